@@ -126,7 +126,8 @@ def session(side: str, workload: str) -> dict[str, float]:
             "Edit": statistics.median(builds[-SETTLED_EDITS.get(side, 1) :]),
             "New name": renamed,
             "Unchanged": statistics.median(it[0] for it in warm),
-            "Again in that process": statistics.median(it[1] for it in warm),
+            "Again, after a hit": statistics.median(it[1] for it in warm),
+            "Again, after a build": statistics.median(it[1] for it in loads),
         }
     finally:
         shutil.rmtree(folder, ignore_errors=True)

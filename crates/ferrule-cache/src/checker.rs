@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use crate::inputs::{FactList, Group, listing};
+use crate::inputs::{FactList, Group};
 use crate::record::Flaw;
 use crate::snapshot::{Recent, Snapshot};
 use crate::store::Bucket;
@@ -60,7 +60,14 @@ impl<'a> Checker<'a> {
 
     /// Trusts this process's recent checks of the files under `installed`, while their folders are unchanged.
     pub fn trusting(store: &'a Store, installed: &'a [PathBuf]) -> Self {
-        Self { installed, watch: (!installed.is_empty()).then(Watch::new), ..Self::new(store) }
+        Self { installed, ..Self::new(store) }
+    }
+
+    /// Adds what it checks to `watch`, whose time starts now.
+    #[must_use]
+    pub fn extending(self, mut watch: Option<Watch>) -> Self {
+        watch.iter_mut().for_each(Watch::restart);
+        Self { watch, ..self }
     }
 
     /// Looks in another store, and writes nothing there.
@@ -162,7 +169,7 @@ impl<'a> Checker<'a> {
     }
 
     fn check_by_stamps(&mut self, all: &[Listed]) -> Result<(), Miss> {
-        let key = all.iter().fold(Key::builder("snapshot"), |key, it| {
+        let key = all.iter().fold(Key::builder("snapshot 2"), |key, it| {
             key.digest("list", it.digest).text("root", it.roots.resolve(it.root, "".as_ref()))
         });
         let key = key.finish();
@@ -180,7 +187,7 @@ impl<'a> Checker<'a> {
                 let lists = all.iter().map(|it| self.facts(it)).collect::<Result<Vec<_>, _>>()?;
                 let listed = lists.iter().zip(all).map(|(list, it)| (list, it.root, it.roots));
                 // These are too many to watch one by one.
-                let (snapshot, watch) = (Snapshot::take(listed), self.watch.take());
+                let (snapshot, watch) = (Snapshot::take(listed, self.installed), self.watch.take());
                 self.check_lists(&lists, all)?;
                 let snapshot = snapshot.inspect(|snapshot| self.own.set_note(key, snapshot));
                 let Some(recent) = snapshot.and_then(|it| it.confirm(key, self.installed)) else {
@@ -191,7 +198,7 @@ impl<'a> Checker<'a> {
             }
         };
         self.watch.iter_mut().for_each(|watch| watch.snapshots.push(recent.clone()));
-        self.check_lists(&recent.snapshot.rest, all)
+        self.check_lists(&recent.rest, all)
     }
 
     fn check_lists(&mut self, lists: &[FactList], all: &[Listed]) -> Result<(), Miss> {
@@ -201,18 +208,8 @@ impl<'a> Checker<'a> {
     fn check_list(&mut self, list: &FactList, root: Root, roots: &Roots) -> Result<(), Miss> {
         for (name, state) in list {
             let path = roots.resolve(root, Path::new(name));
-            self.watch.iter_mut().for_each(|watch| watch.add(&path));
-            let holds = match state {
-                State::Absent => !path.exists(),
-                State::Folder => path.is_dir(),
-                State::Present => path.metadata().is_ok_and(|found| !found.is_dir()),
-                State::Content(digest) | State::Program(digest) => {
-                    self.own.files().fingerprint(&path).is_ok_and(|(found, _)| found == *digest)
-                }
-                State::Listing(digest) => listing(&path).is_ok_and(|found| found == *digest),
-                State::At(expected) => path == Path::new(expected),
-            };
-            if !holds {
+            self.watch.iter_mut().for_each(|watch| watch.expect(&path, state));
+            if !state.holds(&path, self.own.files()) {
                 return Err(match state {
                     State::Absent => Miss::Appeared(path),
                     State::At(_) => Miss::Moved(path),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::Flaw;
 use crate::store::Bucket;
-use crate::{Digest, Key, Location, Root, Roots, Store, os, read_at_most, record};
+use crate::{Digest, Files, Key, Location, Root, Roots, Store, os, read_at_most, record};
 
 /// A list this long gets a record of its own, which all manifests with the same list share.
 const SHARED_FROM: usize = 48;
@@ -30,6 +30,21 @@ pub enum State {
     Listing(Digest),
     /// The root must be at this very path, because the path is part of the result.
     At(OsString),
+}
+
+impl State {
+    pub(crate) fn holds(&self, path: &Path, files: &Files) -> bool {
+        match self {
+            Self::Absent => !path.exists(),
+            Self::Folder => path.is_dir(),
+            Self::Present => path.metadata().is_ok_and(|found| !found.is_dir()),
+            Self::Content(digest) | Self::Program(digest) => {
+                files.fingerprint(path).is_ok_and(|(found, _)| found == *digest)
+            }
+            Self::Listing(digest) => listing(path).is_ok_and(|found| found == *digest),
+            Self::At(expected) => path == Path::new(expected),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -149,8 +164,14 @@ impl Store {
     }
 }
 
+pub(crate) fn names_in(folder: &Path) -> io::Result<BTreeSet<OsString>> {
+    fs_err::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect()
+}
+
 pub(crate) fn listing(folder: &Path) -> io::Result<Digest> {
-    let names = fs_err::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
-    let names = names.collect::<io::Result<BTreeSet<_>>>()?;
-    Ok(Key::builder("listing").texts("name", names).finish().digest())
+    Ok(listing_of(&names_in(folder)?))
+}
+
+pub(crate) fn listing_of(names: &BTreeSet<OsString>) -> Digest {
+    Key::builder("listing").texts("name", names).finish().digest()
 }

@@ -15,6 +15,7 @@ mod lock;
 mod manifest;
 mod notes;
 pub mod os;
+mod part;
 pub mod record;
 mod recorder;
 mod repair;

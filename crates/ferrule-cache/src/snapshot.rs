@@ -3,21 +3,23 @@
 //! For a few seconds after that, a process lets the folders of installed headers stand for them. That
 //! sees a file added, removed or replaced, as package managers do it. A write in place has to wait.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ffi::OsString;
-use std::hash::{Hash, Hasher};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use crate::inputs::FactList;
-use crate::{Digest, Key, Root, Roots, Stamp, State, os};
+use crate::inputs::{FactList, names_in};
+use crate::part::Part;
+use crate::{Key, Root, Roots, State};
 
 pub(crate) const TRUSTED_FOR: Duration = Duration::from_secs(5);
 /// One of torch's folders has most of its headers, so threads share out parts of folders.
 const NAMES_PER_PART: usize = 256;
+/// One look at a folder's entries is quicker than seeking this many names that are not there.
+const LISTED_FROM: usize = 32;
 const MOST_THREADS: usize = 4;
 
 /// Only ever tried: after a fork, it may belong to a thread that is gone.
@@ -30,25 +32,21 @@ pub(crate) struct Snapshot {
     pub rest: Vec<FactList>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Part {
-    folder: OsString,
-    /// With a NUL after each.
-    names: String,
-    stamps: Digest,
-}
-
 pub(crate) struct Recent {
     checked: Instant,
-    pub snapshot: Snapshot,
-    /// Each installed folder, if it had settled.
-    folders: HashMap<OsString, Option<Stamp>>,
+    /// The installed folders that had settled, and the files of all other folders.
+    parts: Vec<Part>,
+    pub rest: Vec<FactList>,
 }
 
 impl Snapshot {
     /// Take it before the full check, so that a change during that shows. `None` if a file is too new.
-    pub fn take<'a>(lists: impl Iterator<Item = (&'a FactList, Root, &'a Roots)>) -> Option<Self> {
-        let (mut folders, mut rest) = (BTreeMap::<OsString, BTreeSet<String>>::new(), Vec::new());
+    pub fn take<'a>(
+        lists: impl Iterator<Item = (&'a FactList, Root, &'a Roots)>,
+        installed: &[PathBuf],
+    ) -> Option<Self> {
+        let (mut folders, mut rest) =
+            (BTreeMap::<OsString, BTreeMap<String, bool>>::new(), Vec::new());
         for (list, root, roots) in lists {
             let mut unstamped = Vec::new();
             for (name, state) in list {
@@ -61,7 +59,8 @@ impl Snapshot {
                     .filter(|_| is_plain)
                 {
                     Some((folder, name)) => {
-                        folders.entry(folder.into()).or_default().insert(format!("{name}\0"));
+                        let names = folders.entry(folder.into()).or_default();
+                        *names.entry(name.into()).or_insert(true) &= *state == State::Absent;
                     }
                     None => unstamped.push((name.clone(), state.clone())),
                 }
@@ -70,29 +69,18 @@ impl Snapshot {
         }
         let mut parts = Vec::new();
         for (folder, names) in folders {
-            for names in Vec::from_iter(names).chunks(NAMES_PER_PART).map(<[_]>::concat) {
-                let mut is_settled = true;
-                let stamps =
-                    digest_of(folder.as_ref(), &names, |stamp| is_settled &= stamp.is_settled());
-                parts.push(is_settled.then_some(Part { folder: folder.clone(), names, stamps })?);
-            }
+            let is_installed = installed.iter().any(|it| Path::new(&folder).starts_with(it));
+            parts.extend(parts_of(&folder, names, is_installed)?);
         }
         Some(Self { parts, rest })
     }
 
     /// Looks at every file, and if all are as they were, keeps that in mind for a while.
     pub fn confirm(self, key: Key, installed: &[PathBuf]) -> Option<Arc<Recent>> {
-        let is_installed =
-            |folder: &&OsString| installed.iter().any(|it| Path::new(folder).starts_with(it));
-        let folders: BTreeSet<_> = self.parts.iter().map(|part| &part.folder).collect();
-        let stamped = folders
-            .into_iter()
-            .filter(is_installed)
-            .map(|it| (it.clone(), Stamp::at(it.as_ref()).ok()));
-        let folders = stamped.filter(|(_, stamp)| stamp.is_none_or(|it| it.is_settled())).collect();
+        let (mut parts, covered) = self.installed_folders(installed);
         let checked = Instant::now();
 
-        let names: usize = self.parts.iter().map(|part| part.names.len() / 16).sum();
+        let names: usize = self.parts.iter().map(Part::rough_count).sum();
         let processors = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = if names > 1000 { processors().min(MOST_THREADS) } else { 1 };
         let share = |first| self.parts.iter().skip(first).step_by(threads).all(Part::holds);
@@ -103,12 +91,37 @@ impl Snapshot {
         })
         .then_some(())?;
 
-        let recent = Arc::new(Recent { checked, snapshot: self, folders });
+        parts.extend(self.parts.into_iter().filter(|part| !covered.contains(&part.folder)));
+        let recent = Arc::new(Recent { checked, parts, rest: self.rest });
         if let Ok(mut all) = RECENT.try_lock() {
             all.retain(|_, other| other.checked.elapsed() < TRUSTED_FOR);
             all.insert(key, recent.clone());
         }
         Some(recent)
+    }
+
+    /// Parts whose names are those of folders, and the paths of these folders.
+    fn installed_folders(&self, installed: &[PathBuf]) -> (Vec<Part>, HashSet<OsString>) {
+        let folders: BTreeSet<_> = self.parts.iter().map(|part| &part.folder).collect();
+        let mut by_root = BTreeMap::<&Path, Vec<_>>::new();
+        for folder in folders {
+            let place = installed.iter().find_map(|root| {
+                Some((root, Path::new(folder).strip_prefix(root).ok()?.to_str()?))
+            });
+            if let Some((root, name)) = place {
+                let name = if name.is_empty() { "." } else { name };
+                by_root.entry(root).or_default().push((name, folder));
+            }
+        }
+        let (mut parts, mut covered) = (Vec::new(), HashSet::new());
+        for (root, folders) in by_root {
+            let names = folders.iter().map(|(name, _)| name);
+            if let Some(part) = Part::stamps(root.as_os_str(), names) {
+                parts.push(part);
+                covered.extend(folders.into_iter().map(|(_, folder)| folder.clone()));
+            }
+        }
+        (parts, covered)
     }
 }
 
@@ -119,37 +132,30 @@ impl Recent {
     }
 
     pub fn holds(&self) -> bool {
-        let is_covered = |part: &Part| self.folders.contains_key(&part.folder);
-        self.checked.elapsed() < TRUSTED_FOR
-            && self.folders.iter().all(|(folder, stamp)| Stamp::at(folder.as_ref()).ok() == *stamp)
-            && self.snapshot.parts.iter().all(|part| is_covered(part) || part.holds())
+        self.checked.elapsed() < TRUSTED_FOR && self.parts.iter().all(Part::holds)
     }
 }
 
-impl Part {
-    fn holds(&self) -> bool {
-        digest_of(self.folder.as_ref(), &self.names, |_| {}) == self.stamps
+/// The parts for one folder. `names` tells of each whether it should be missing.
+fn parts_of(
+    folder: &OsStr,
+    mut names: BTreeMap<String, bool>,
+    is_installed: bool,
+) -> Option<Vec<Part>> {
+    let missing = names.values().filter(|is_missing| **is_missing).count();
+    let mut parts = Vec::new();
+    // Other folders gain and lose files too often.
+    if is_installed
+        && missing >= LISTED_FROM
+        && let Ok(entries) = names_in(folder.as_ref())
+        && entries.len() <= 2 * missing
+    {
+        parts.push(Part::listing(folder, &entries));
+        // A link that leads nowhere may come to life with no change to its folder.
+        names.retain(|name, is_missing| !*is_missing || entries.contains(OsStr::new(name)));
     }
-}
-
-fn digest_of(folder: &Path, names: &str, mut inspect: impl FnMut(&Stamp)) -> Digest {
-    let mut bytes = Bytes(Vec::with_capacity(NAMES_PER_PART * 96));
-    let stamp_in = os::stamps_in(folder);
-    for name in names.split_terminator('\0') {
-        stamp_in(name).inspect(&mut inspect).hash(&mut bytes);
+    for names in Vec::from_iter(names.keys()).chunks(NAMES_PER_PART) {
+        parts.push(Part::stamps(folder, names)?);
     }
-    Digest::of(&bytes.0)
-}
-
-/// Collects what would be hashed, for a stronger hash than `Hasher`'s 64 bits.
-struct Bytes(Vec<u8>);
-
-impl Hasher for Bytes {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.extend_from_slice(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0.len() as u64
-    }
+    Some(parts)
 }

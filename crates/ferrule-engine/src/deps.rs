@@ -92,6 +92,7 @@ impl Needs {
         self.include_dirs.extend(toolkit.include_folders().chain(env.path("CUDA_INC_PATH")));
         self.include_dirs.extend(cudnn.as_ref().map(|home| home.join("include")));
         self.installed.extend(toolkit.includes_through_nvcc());
+        self.installed.extend(toolkit.library_folders());
         self.link_flags.extend(toolkit.library_folders().map(|lib| words::joined("-L", lib)));
         self.link_flags.push("-lcudart".into());
         let cudnn_lib = cudnn.map(|home| {

@@ -4,17 +4,19 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use ferrule_cache::os::{allows_execution, make_executable};
-use ferrule_cache::{FileId, Stamp, write_atomically};
+use ferrule_cache::{FileId, Stamp, read_at_most, write_atomically};
 
 use crate::{Env, Event, Front, Process, Product, Source, Spec};
 
 /// Makes the folder, and writes the inline sources there if they differ. Gives each source's path.
 pub fn show_sources(spec: &Spec, env: &Env) -> Vec<PathBuf> {
     let folder = &spec.workdir(env);
-    let _ = fs_err::create_dir_all(folder);
+    if !folder.is_dir() {
+        let _ = fs_err::create_dir_all(folder);
+    }
     for source in &spec.sources {
         if let Source::Text { name, text } = source
-            && fs_err::read(folder.join(name)).ok().as_ref() != Some(text)
+            && read_at_most(&folder.join(name), text.len() as u64).ok().as_ref() != Some(text)
         {
             let _ = write_atomically(&folder.join(name), text);
         }

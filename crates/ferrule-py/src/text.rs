@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyString};
 
 /// Decoded as Python decodes file names. PyO3 would take it for UTF-8, whatever the locale.
 pub(crate) struct FsText(OsString);
@@ -24,6 +24,9 @@ impl<'py> IntoPyObject<'py> for FsText {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        if let Some(text) = self.0.to_str().filter(|text| text.is_ascii()) {
+            return Ok(PyString::new(py, text).into_any());
+        }
         py.import("os")?.call_method1("fsdecode", (PyBytes::new(py, self.0.as_encoded_bytes()),))
     }
 }

@@ -154,9 +154,10 @@ impl Compilation {
     /// Only the releases whose steps are known, with nothing in between.
     pub fn can_run_by_steps(&self) -> bool {
         let keeps_files = |flag: &OsString| {
-            ["-keep", "--keep", "-save-temps", "--save-temps", "-time", "--time"]
-                .iter()
-                .any(|it| words::starts_with(flag, it))
+            flags::saves_temps(flag)
+                || ["-keep", "--keep", "-time", "--time"]
+                    .iter()
+                    .any(|it| words::starts_with(flag, it))
         };
         cfg!(target_os = "linux")
             && self.compiler.is_bare_nvcc()

@@ -61,6 +61,10 @@ pub(crate) fn keeps_paths(flags: &[OsString], for_debugging: bool) -> bool {
     pieces(flags).any(|piece| starts_with_any(piece, KEEP_PATHS) || for_debugging && debugs(piece))
 }
 
+pub(crate) fn saves_temps(flag: &OsString) -> bool {
+    starts_with_any(flag.as_encoded_bytes(), &["-save-temps", "--save-temps"])
+}
+
 /// Whether the compile, past its preprocessor, reads or writes more than its source and its object.
 pub(crate) fn needs_this_machine(flags: &[OsString]) -> bool {
     let others =

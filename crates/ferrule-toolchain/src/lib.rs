@@ -54,7 +54,7 @@ pub use language::Language;
 pub use launcher::{LAUNCHER, Launcher};
 pub use link::{Linking, Prepared, library_folders};
 pub use process::{Cancel, Outcome, Runner, become_command, beside};
-pub use scan::{first_include, may_include_from};
+pub use scan::{first_include, sought_beside};
 pub use scans::own_sources;
 pub use spare::{SpareJobs, giving_way};
 pub use toolbox::{Ran, Toolbox};

@@ -84,15 +84,12 @@ impl Run<'_> {
     /// For a small C file, starting the assembler is a twentieth of the compile.
     fn gains_by_a_pipe(&self) -> bool {
         let (compilation, env) = (self.compilation, self.toolbox.env);
-        // gcc warns of a pipe beside this.
-        let needs_files = |flag: &OsString| {
-            ["-save-temps", "--save-temps"].iter().any(|it| words::starts_with(flag, it))
-        };
         (self.kind.family, self.kind.platform) == (Family::Gcc, Platform::Linux)
             && compilation.language() == Language::C
             && self.shortcuts.launcher.is_none()
             && !env.is_on(NO_FAST_PATHS)
-            && !compilation.literal_flags(env).iter().any(needs_files)
+            // gcc would warn that it ignores the pipe.
+            && !compilation.literal_flags(env).iter().any(flags::saves_temps)
     }
 
     /// `None` if nvcc must run `argv` itself.

@@ -142,14 +142,13 @@ pub fn first_include(text: &[u8]) -> Option<&str> {
     name.to_str().ok().filter(|_| directive == b"include")
 }
 
-/// Whether the text, if it stood in `folder`, might find a header beside itself.
-pub fn may_include_from(text: &[u8], folder: &Path) -> bool {
+/// Where the text, if it stood in `folder`, might seek headers beside itself. `None` if anywhere.
+pub fn sought_beside(text: &[u8], folder: &Path) -> Option<Vec<PathBuf>> {
     let scan = scan(text);
-    let is_there = |lookup: &Lookup| lookup.quoted && folder.join(&lookup.name).is_file();
-    scan.computes_include
-        || !scan.tested_macros.is_empty()
-        || !scan.test_builders.is_empty()
-        || scan.lookups.iter().chain(&scan.roaming).any(is_there)
+    let is_known =
+        !scan.computes_include && scan.tested_macros.is_empty() && scan.test_builders.is_empty();
+    let quoted = scan.lookups.iter().chain(&scan.roaming).filter(|lookup| lookup.quoted);
+    is_known.then(|| quoted.map(|lookup| folder.join(&lookup.name)).collect())
 }
 
 /// The word after each `#`, and the text from its first operand on.

@@ -45,14 +45,12 @@ pub(crate) fn share_out<T: Sync, R: Send, E: Send>(
 /// Runs `work` so that its tools give way to others. Only on Linux has each thread its own priority.
 pub fn giving_way<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     // A priority cannot be raised again, so this takes a thread that then ends.
-    std::thread::scope(|scope| {
-        let thread = scope.spawn(|| {
-            #[cfg(target_os = "linux")]
-            let _ = rustix::process::nice(7);
-            work()
-        });
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    let lowered = || {
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::nice(7);
+        work()
+    };
+    crate::beside(|| (), lowered).1
 }
 
 #[cfg(all(test, target_os = "linux"))]

@@ -58,15 +58,20 @@ fn from_metadata(metadata: &Metadata) -> Stamp {
     }
 }
 
-/// Returns once a write would get a later time than `moment`. Linux's file times lag by a tick.
-pub(crate) fn wait_for_file_clock(moment: i128) {
+/// The earliest time that a write could get now. Linux's file times lag by a tick.
+pub(crate) fn file_clock() -> i128 {
     #[cfg(target_os = "linux")]
     let clock = rustix::time::ClockId::RealtimeCoarse;
     #[cfg(not(target_os = "linux"))]
     let clock = rustix::time::ClockId::Realtime;
+    let time = rustix::time::clock_gettime(clock);
+    i128::from(time.tv_sec) * SECOND + i128::from(time.tv_nsec)
+}
+
+/// Returns once a write would get a later time than `moment`.
+pub(crate) fn wait_for_file_clock(moment: i128) {
     for _ in 0..100 {
-        let time = rustix::time::clock_gettime(clock);
-        if i128::from(time.tv_sec) * SECOND + i128::from(time.tv_nsec) > moment {
+        if file_clock() > moment {
             break;
         }
         std::thread::sleep(std::time::Duration::from_micros(250));

@@ -1,0 +1,74 @@
+//! How some of one folder looked, as a single digest.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::hash::{Hash, Hasher};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::inputs::{listing, listing_of};
+use crate::{Digest, Stamp, os};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub folder: OsString,
+    subject: Subject,
+    digest: Digest,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Subject {
+    /// Of these paths in the folder, with a NUL after each.
+    Stamps(String),
+    Listing,
+}
+
+impl Part {
+    /// `None` if a stamp is too new to be relied on.
+    pub fn stamps(folder: &OsStr, names: impl IntoIterator<Item: AsRef<str>>) -> Option<Self> {
+        let names: String = names.into_iter().map(|it| format!("{}\0", it.as_ref())).collect();
+        let mut is_settled = true;
+        let digest = digest_of(folder.as_ref(), &names, |stamp| is_settled &= stamp.is_settled());
+        is_settled.then(|| Self { folder: folder.into(), subject: Subject::Stamps(names), digest })
+    }
+
+    pub fn listing(folder: &OsStr, entries: &BTreeSet<OsString>) -> Self {
+        Self { folder: folder.into(), subject: Subject::Listing, digest: listing_of(entries) }
+    }
+
+    pub fn holds(&self) -> bool {
+        let folder = Path::new(&self.folder);
+        match &self.subject {
+            Subject::Stamps(names) => digest_of(folder, names, |_| {}) == self.digest,
+            Subject::Listing => listing(folder).is_ok_and(|found| found == self.digest),
+        }
+    }
+
+    /// Of the files that `holds` looks at.
+    pub fn rough_count(&self) -> usize {
+        if let Subject::Stamps(names) = &self.subject { names.len() / 16 } else { 1 }
+    }
+}
+
+fn digest_of(folder: &Path, names: &str, mut inspect: impl FnMut(&Stamp)) -> Digest {
+    let mut bytes = Bytes(Vec::with_capacity(names.len() * 8));
+    let stamp_in = os::stamps_in(folder);
+    for name in names.split_terminator('\0') {
+        stamp_in(name).inspect(&mut inspect).hash(&mut bytes);
+    }
+    Digest::of(&bytes.0)
+}
+
+/// Collects what would be hashed, for a stronger hash than `Hasher`'s 64 bits.
+struct Bytes(Vec<u8>);
+
+impl Hasher for Bytes {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.len() as u64
+    }
+}
