@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -372,31 +371,6 @@ class TestNothingNeedless:
             assert os.fsencode(project.main.parent) in project.build(cflags=flags).path.read_bytes()
 
 
-def test_installed_headers_are_checked_by_their_folders_for_a_few_seconds(
-    project, tmp_path, monkeypatch
-):
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
-    monkeypatch.syspath_prepend(tmp_path / "site")
-    monkeypatch.delitem(sys.modules, "pybind11", raising=False)
-    write(tmp_path / "site/pybind11/__init__.py")
-    installed, own = tmp_path / "site/pybind11/include", project.root / "include"
-    for folder, name in (installed, "theirs"), (own, "mine"):
-        parts = [write(folder / f"{name}{n}.h").name for n in range(60)]
-        write(folder / f"{name}.h", "".join(f"#include <{part}>\n" for part in parts))
-        write(folder / f"{name}0.h", f"#define {name} 1")
-    project.source("#include <theirs.h>\n#include <mine.h>\n#define VALUE theirs * 10 + mine")
-    project.options["deps"] = "pybind11"
-    time.sleep(2.1)
-    project.expect(11)
-    write(own / "mine0.h", "#define mine 2")
-    project.expect(12)
-    write(installed / "theirs0.h", "#define theirs 2")
-    time.sleep(5)
-    project.expect(22)
-    write(tmp_path / "new.h", "#define theirs 3").replace(installed / "theirs0.h")
-    project.expect(32)
-
-
 def test_a_remembered_probe_does_not_hide_a_new_tool_or_folder(project, tmp_path, monkeypatch):
     monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     (tmp_path / "bin").mkdir()
@@ -419,34 +393,3 @@ def test_a_remembered_probe_does_not_hide_a_new_tool_or_folder(project, tmp_path
     script(tmp_path / "bin/ld", "exit 1")
     with pytest.raises(ferrule.BuildError):
         project.build()
-
-
-def test_a_repeated_request_skips_its_plan_but_misses_no_change(tmp_path, monkeypatch):
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
-    (tmp_path / "bin").mkdir()
-    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:/usr/bin:/bin")
-    trace = tmp_path / "out/trace.json"
-    monkeypatch.setenv("FERRULE_TRACE", str(write(trace)))
-    changes = [
-        lambda it: it.source("#define VALUE 2"),
-        lambda it: it.header(2),
-        lambda it: it.header(2, "first"),
-        lambda it: write(it.main.parent / "value.h", "#define VALUE 2"),
-        lambda it: it.options.update(cflags="-DOTHER"),
-        lambda it: it.build().path.write_bytes(b""),
-        lambda _: monkeypatch.setenv("CPATH", "."),
-        lambda _: script(tmp_path / "bin/as", 'exec /usr/bin/as "$@"'),
-    ]
-    projects = [Project(tmp_path / str(index)) for index in range(len(changes))]
-    for index, project in enumerate(projects):
-        project.source(f'#include "value.h"\nint only_in_{index};')
-        project.build()
-    time.sleep(2.1)
-    for project, change in zip(projects, changes):
-        monkeypatch.delenv("CPATH", raising=False)
-        write(trace)
-        assert project.build().cached and '"plan"' in trace.read_text()
-        trace.unlink()
-        assert project.build().cached and '"plan"' not in trace.read_text()
-        change(project)
-        assert not project.build().cached

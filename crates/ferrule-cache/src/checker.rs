@@ -102,10 +102,15 @@ impl<'a> Checker<'a> {
 
     pub fn check_all(&mut self, inputs: &[Inputs], roots: &[&Roots]) -> Result<(), Miss> {
         let others = self.other_lists(inputs, roots)?;
-        if self.installed.is_empty() || others.is_empty() {
+        if self.installed.is_empty() {
             return others.into_iter().try_for_each(|it| self.check_shared(it));
         }
-        self.check_by_stamps(&others)
+        // Apart, so that an edit to a project's header leaves the larger snapshot in use.
+        let (theirs, own): (Vec<_>, Vec<_>) = others.into_iter().partition(|it| {
+            it.root == Root::Absolute
+                || self.is_under_installed(&it.roots.resolve(it.root, "".as_ref()))
+        });
+        [own, theirs].iter().filter(|it| !it.is_empty()).try_for_each(|it| self.check_by_stamps(it))
     }
 
     /// Checks the project's own files, and gives each of the other lists once.
@@ -141,12 +146,15 @@ impl<'a> Checker<'a> {
     }
 
     fn is_installed(&self, list: &FactList, root: Root, base: &Path) -> bool {
-        let is_under = |path: &Path| self.installed.iter().any(|it| path.starts_with(it));
         match root {
-            Root::Absolute => list.iter().all(|(path, _)| is_under(path.as_ref())),
-            Root::Anchor(_) => is_under(base),
+            Root::Absolute => list.iter().all(|(path, _)| self.is_under_installed(path.as_ref())),
+            Root::Anchor(_) => self.is_under_installed(base),
             Root::Workdir | Root::Programs => false,
         }
+    }
+
+    fn is_under_installed(&self, path: &Path) -> bool {
+        self.installed.iter().any(|it| path.starts_with(it))
     }
 
     fn check_shared(&mut self, listed: Listed) -> Result<(), Miss> {
@@ -187,7 +195,7 @@ impl<'a> Checker<'a> {
                 let lists = all.iter().map(|it| self.facts(it)).collect::<Result<Vec<_>, _>>()?;
                 let listed = lists.iter().zip(all).map(|(list, it)| (list, it.root, it.roots));
                 // These are too many to watch one by one.
-                let (snapshot, watch) = (Snapshot::take(listed, self.installed), self.watch.take());
+                let (snapshot, watch) = (Snapshot::take(listed), self.watch.take());
                 self.check_lists(&lists, all)?;
                 let snapshot = snapshot.inspect(|snapshot| self.own.set_note(key, snapshot));
                 let Some(recent) = snapshot.and_then(|it| it.confirm(key, self.installed)) else {

@@ -13,13 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::inputs::{FactList, names_in};
 use crate::part::Part;
-use crate::{Key, Root, Roots, State};
+use crate::{Key, Root, Roots, Stamp, State};
 
 pub(crate) const TRUSTED_FOR: Duration = Duration::from_secs(5);
 /// One of torch's folders has most of its headers, so threads share out parts of folders.
 const NAMES_PER_PART: usize = 256;
 /// One look at a folder's entries is quicker than seeking this many names that are not there.
 const LISTED_FROM: usize = 32;
+/// Beyond this, a snapshot is worth more once they have settled.
+const MOST_NEW_FILES: usize = 64;
 const MOST_THREADS: usize = 4;
 
 /// Only ever tried: after a fork, it may belong to a thread that is gone.
@@ -40,19 +42,21 @@ pub(crate) struct Recent {
 }
 
 impl Snapshot {
-    /// Take it before the full check, so that a change during that shows. `None` if a file is too new.
-    pub fn take<'a>(
-        lists: impl Iterator<Item = (&'a FactList, Root, &'a Roots)>,
-        installed: &[PathBuf],
-    ) -> Option<Self> {
+    /// Take it before the full check, so that a change during that shows. `None` if many files are too new.
+    pub fn take<'a>(lists: impl Iterator<Item = (&'a FactList, Root, &'a Roots)>) -> Option<Self> {
+        let mut room_for_new = MOST_NEW_FILES;
         let (mut folders, mut rest) =
             (BTreeMap::<OsString, BTreeMap<String, bool>>::new(), Vec::new());
         for (list, root, roots) in lists {
             let mut unstamped = Vec::new();
             for (name, state) in list {
-                let is_plain =
-                    root != Root::Programs && !matches!(state, State::At(_) | State::Listing(_));
                 let path = roots.resolve(root, name.as_ref());
+                let is_new =
+                    *state != State::Absent && Stamp::at(&path).is_ok_and(|it| !it.is_settled());
+                room_for_new = room_for_new.checked_sub(is_new.into())?;
+                let is_plain = !is_new
+                    && root != Root::Programs
+                    && !matches!(state, State::At(_) | State::Listing(_));
                 match path
                     .parent()
                     .zip(path.file_name().and_then(|it| it.to_str()))
@@ -69,8 +73,7 @@ impl Snapshot {
         }
         let mut parts = Vec::new();
         for (folder, names) in folders {
-            let is_installed = installed.iter().any(|it| Path::new(&folder).starts_with(it));
-            parts.extend(parts_of(&folder, names, is_installed)?);
+            parts.extend(parts_of(&folder, names)?);
         }
         Some(Self { parts, rest })
     }
@@ -137,16 +140,13 @@ impl Recent {
 }
 
 /// The parts for one folder. `names` tells of each whether it should be missing.
-fn parts_of(
-    folder: &OsStr,
-    mut names: BTreeMap<String, bool>,
-    is_installed: bool,
-) -> Option<Vec<Part>> {
+fn parts_of(folder: &OsStr, mut names: BTreeMap<String, bool>) -> Option<Vec<Part>> {
     let missing = names.values().filter(|is_missing| **is_missing).count();
+    if missing == names.len() && Path::new(folder).try_exists().is_ok_and(|exists| !exists) {
+        return Some(vec![Part::stamps(folder, ["."])?]);
+    }
     let mut parts = Vec::new();
-    // Other folders gain and lose files too often.
-    if is_installed
-        && missing >= LISTED_FROM
+    if missing >= LISTED_FROM
         && let Ok(entries) = names_in(folder.as_ref())
         && entries.len() <= 2 * missing
     {
