@@ -298,3 +298,24 @@ pub fn newest_first(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     });
     names.iter().map(|name| folder.join(name)).collect()
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn headers_are_known_by_the_paths_that_nvcc_gives_them() {
+        for base in ["", "targets/x86_64-linux"] {
+            let folder = tempfile::tempdir().unwrap();
+            let (home, header) = (folder.path(), Path::new(base).join("include").join(HEADER));
+            for file in [home.join(&header), home.join("bin/nvcc")] {
+                ferrule_cache::write_atomically(&file, b"").unwrap();
+                ferrule_cache::os::make_executable(&file);
+            }
+            let folders = Toolkit::at(home).unwrap().includes_through_nvcc();
+            let covers = |path: &Path| folders.iter().any(|it| path.starts_with(it));
+            assert!(covers(&home.join("bin/..").join(header)));
+            assert!(!covers(&home.join("bin/../projects/own.h")));
+        }
+    }
+}
