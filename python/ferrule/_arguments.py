@@ -19,6 +19,8 @@ def items(argument: str, value: object) -> list[object]:
     """One item may stand for a list of one, and None for an empty list."""
     if value is None:
         return []
+    if isinstance(value, (list, tuple)):
+        return list(value)
     if isinstance(value, (str, bytes, os.PathLike)):
         return [value]
     if not isinstance(value, Iterable) or isinstance(value, Mapping):

@@ -29,6 +29,8 @@ def describe(deps: Sequence[str]) -> Host:
     names = {name.strip().lower() for name in deps}
     # The engine finds other packages on the import path.
     packages = [*names.intersection(_HEADER_PACKAGES), *filter(sys.modules.get, _IMPORTED)]
+    folders = {name: _folders_of(name) for name in packages}
+    has_torch = "torch" in names and (folders.get("torch") or _folders_of("torch"))
     return {
         "python_tag": _python_tag(),
         "platform": sys.platform,
@@ -39,8 +41,8 @@ def describe(deps: Sequence[str]) -> Host:
         "prefix": sys.prefix,
         "site_packages": _site_packages(),
         "include_dirs": _include_dirs(),
-        "packages": {name: _folders_of(name) for name in packages},
-        "torch": _torch() if "torch" in names and _folders_of("torch") else None,
+        "packages": folders,
+        "torch": _torch() if has_torch else None,
         "background_command": _background_command(),
         "check_stop": _threads.check_stop,
     }

@@ -238,10 +238,16 @@ def _describe() -> Host:
     return _host.describe(["torch"])
 
 
+_OWN_HOOKS = {name: globals().get(name) for name in _torch_original.HOOKS}
+
+
 def _assigned_hooks() -> dict[str, Any]:
-    hooks = {name: globals()[name] for name in _torch_original.HOOKS if name in globals()}
+    now = globals()
+    names = [it for it in _torch_original.HOOKS if now.get(it) is not _OWN_HOOKS[it]]
     # Undoing a patch leaves the original function assigned here.
-    return {name: hook for name, hook in hooks.items() if not _torch_original.is_own(hook)}
+    return {
+        name: now[name] for name in names if name in now and not _torch_original.is_own(now[name])
+    }
 
 
 def _reason_to_hand_over(uses_sycl: bool) -> str | None:
@@ -258,9 +264,7 @@ def _hand_over(reason: str, function: str, arguments: dict[str, Any]) -> Any:
 
 def _request(arguments: dict[str, Any], sources: list[str], inline: Inline | None) -> Request:
     def line(argument: str) -> str:
-        return " ".join(
-            flag.strip() for flag in _arguments.strings(argument, arguments.get(argument))
-        )
+        return " ".join(map(str.strip, _arguments.strings(argument, arguments.get(argument))))
 
     call: TorchCall = {
         "build_folder": os.fspath(arguments["build_directory"]),

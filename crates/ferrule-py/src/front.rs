@@ -7,6 +7,7 @@ use ferrule_cli::{Interpreter, Progress};
 use ferrule_engine::{Dependency, Error, Event, Front, Host, Process};
 use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
 use crate::convert::HostData;
 use crate::errors;
@@ -80,9 +81,9 @@ impl Front for Caller<'_> {
 impl Process for Caller<'_> {
     fn version(&mut self, subject: &OsStr, library: &Path) -> usize {
         let version = self.call(|py, _| {
-            py.import("ferrule._loader")?
-                .call_method1("version", (FsText::of(subject), FsText::of(library)))?
-                .extract()
+            static VERSION: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+            let version = VERSION.import(py, "ferrule._loader", "version")?;
+            version.call1((FsText::of(subject), FsText::of(library)))?.extract()
         });
         version.unwrap_or_default()
     }
