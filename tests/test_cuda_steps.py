@@ -7,7 +7,16 @@ import re
 import pytest
 
 import ferrule
-from support import device_code, module_text, need_package, run, script, wheel_toolkit, write
+from support import (
+    device_code,
+    module_text,
+    need_package,
+    run,
+    run_python,
+    script,
+    wheel_toolkit,
+    write,
+)
 
 KERNELS = """
 __constant__ int table[4] = {1, 2, 3, 4};
@@ -105,6 +114,16 @@ def test_an_edit_to_a_kernel_runs_only_the_devices_steps(capsys):
     assert load(1234567, 1) == (True, True, True)
     assert load(7654321, 1) == (True, False, False)
     assert load(7654321, 2) == (True, True, True)
+
+
+def test_a_build_does_not_fork_the_callers_process():
+    code = f"""
+        import ctypes, ferrule
+        libc = ctypes.CDLL(None)
+        libc.__register_atfork(libc.abort, None, None, None)
+        print(ferrule.load_inline("tiny", cuda_source={source(1, 5)!r}, **{OPTIONS}).value())
+    """
+    assert run_python(code) == "5"
 
 
 def test_an_error_in_a_kernel_is_plain_nvccs(tmp_path):

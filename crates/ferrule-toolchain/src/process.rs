@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
+use ferrule_cache::find_program;
 
 use crate::{Env, Error, processes, words};
 
@@ -93,26 +94,28 @@ impl Runner<'_> {
         // A file, because a daemon that a tool leaves behind would hold a pipe open for ever.
         // In memory, so that a tool can still say that the disk is full.
         let mut log = file_in_memory().or_else(|_| tempfile::tempfile_in(self.scratch))?;
-        let mut command = command(self.env, argv)?;
-        command
-            .current_dir(self.workdir)
-            .envs(["TMPDIR", "TMP", "TEMP"].map(|name| (name, self.scratch)))
-            .env("ZIG_LOCAL_CACHE_DIR", self.zig_cache())
-            // Diagnostics and probes are parsed, so they must be in English.
-            .envs([("LC_ALL", "C"), ("VSLANG", "1033")])
-            // If the user's compiler is ccache, its direct mode would miss shadowing headers.
-            .envs([("CCACHE_NODIRECT", "1"), ("CCACHE_NODEPEND", "1")])
-            // A tool might print these, or send them on.
-            .env_remove("FERRULE_REMOTE_CACHE")
-            .env_remove("FERRULE_REMOTE_SECRET")
-            .env_remove("DEPENDENCIES_OUTPUT")
-            .env_remove("SUNPRO_DEPENDENCIES")
-            .envs(self.variables.iter().cloned())
-            .envs(variables.iter().copied())
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log.try_clone()?);
-        let status = self.wait(spawn(&mut command)?)?;
+        let child = self.spawn(argv, |command| {
+            command
+                .current_dir(self.workdir)
+                .envs(["TMPDIR", "TMP", "TEMP"].map(|name| (name, self.scratch)))
+                .env("ZIG_LOCAL_CACHE_DIR", self.zig_cache())
+                // Diagnostics and probes are parsed, so they must be in English.
+                .envs([("LC_ALL", "C"), ("VSLANG", "1033")])
+                // If the user's compiler is ccache, its direct mode would miss shadowing headers.
+                .envs([("CCACHE_NODIRECT", "1"), ("CCACHE_NODEPEND", "1")])
+                // A tool might print these, or send them on.
+                .env_remove("FERRULE_REMOTE_CACHE")
+                .env_remove("FERRULE_REMOTE_SECRET")
+                .env_remove("DEPENDENCIES_OUTPUT")
+                .env_remove("SUNPRO_DEPENDENCIES")
+                .envs(self.variables.iter().cloned())
+                .envs(variables.iter().copied())
+                .stdin(Stdio::null())
+                .stdout(log.try_clone()?)
+                .stderr(log.try_clone()?);
+            Ok(())
+        })?;
+        let status = self.wait(child)?;
         let mut output = Vec::new();
         log.rewind().and_then(|()| log.take(OUTPUT_KEPT).read_to_end(&mut output))?;
         Ok(Outcome { status, output: output.replace("\r\n", "\n") })
@@ -122,11 +125,39 @@ impl Runner<'_> {
     pub fn launch(&self, argv: &[OsString], input: &[u8]) -> Result<(), Error> {
         let mut file = tempfile::tempfile_in(self.scratch)?;
         file.write_all(input).and_then(|()| file.rewind())?;
-        let mut command = command(self.env, argv)?;
-        command.current_dir("/").stdin(file).stdout(Stdio::null()).stderr(Stdio::null());
-        let child = spawn(&mut command)?;
+        let child = self.spawn(argv, |command| {
+            command.current_dir("/").stdin(file.try_clone()?);
+            command.stdout(Stdio::null()).stderr(Stdio::null());
+            Ok(())
+        })?;
         // Windows has no fork, and no zombies.
         if cfg!(windows) { Ok(()) } else { self.wait(child).map(drop) }
+    }
+
+    fn spawn(
+        &self,
+        argv: &[OsString],
+        set_up: impl Fn(&mut Command) -> io::Result<()>,
+    ) -> Result<Child, Error> {
+        let prepare = |file: Option<&Path>| {
+            let mut command = command(self.env, argv, file)?;
+            set_up(&mut command).map(|()| command)
+        };
+        let mut by_name = prepare(None)?;
+        // For a bare name, std forks. That copies the page tables of a large process, and runs the
+        // fork handlers of its libraries. It is left for a script with no `#!`, which needs it.
+        if let Some(file) = file_on_path(&by_name)
+            && let Ok(child) = prepare(Some(&file))?.spawn()
+        {
+            return Ok(child);
+        }
+        by_name.spawn().map_err(|error| {
+            let program = by_name.get_program().display();
+            Error::setup(
+                format!("cannot start `{program}`: {error}"),
+                "check that it runs in a terminal",
+            )
+        })
     }
 
     fn wait(&self, mut child: Child) -> Result<ExitStatus, Error> {
@@ -149,9 +180,9 @@ impl Runner<'_> {
 /// Hands this process over to a command, which then gets its signals. Windows waits for a child instead.
 pub fn become_command(argv: &[OsString], env: &Env) -> io::Result<i32> {
     #[cfg(unix)]
-    return Err(std::os::unix::process::CommandExt::exec(&mut command(env, argv)?));
+    return Err(std::os::unix::process::CommandExt::exec(&mut command(env, argv, None)?));
     #[cfg(not(unix))]
-    Ok(command(env, argv)?.status()?.code().unwrap_or(1))
+    Ok(command(env, argv, None)?.status()?.code().unwrap_or(1))
 }
 
 /// Runs `second` on a thread of its own while `first` runs.
@@ -170,21 +201,25 @@ fn file_in_memory() -> io::Result<std::fs::File> {
 }
 
 #[expect(clippy::disallowed_methods, reason = "this is the spawner")]
-fn command(env: &Env, argv: &[OsString]) -> io::Result<Command> {
-    let (program, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command = Command::new(program);
+fn command(env: &Env, argv: &[OsString], file: Option<&Path>) -> io::Result<Command> {
+    let (name, arguments) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut command = Command::new(file.unwrap_or(name.as_ref()));
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::arg0(&mut command, name);
     command.args(arguments).env_clear().envs(env.variables());
     Ok(command)
 }
 
-fn spawn(command: &mut Command) -> Result<Child, Error> {
-    command.spawn().map_err(|error| {
-        let program = command.get_program().display();
-        Error::setup(
-            format!("cannot start `{program}`: {error}"),
-            "check that it runs in a terminal",
-        )
-    })
+/// The file that a bare name stands for, on the command's own `PATH`.
+fn file_on_path(command: &Command) -> Option<PathBuf> {
+    let name = command.get_program();
+    if !cfg!(unix) || name.as_encoded_bytes().contains(&b'/') {
+        return None;
+    }
+    let path = command.get_envs().find(|(variable, _)| *variable == "PATH")?.1?;
+    let workdir = command.get_current_dir()?;
+    let folders: Vec<_> = std::env::split_paths(path).map(|it| workdir.join(it)).collect();
+    find_program(&folders, name.as_ref())
 }
 
 fn lost_status(error: io::Error) -> Error {
@@ -193,4 +228,29 @@ fn lost_status(error: io::Error) -> Error {
         "this process ignores SIGCHLD or reaps every child; \
          call `signal.signal(signal.SIGCHLD, signal.SIG_DFL)` first",
     )
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_name_is_sought_on_the_tools_path_from_its_folder() {
+        let folder = tempfile::tempdir().unwrap();
+        let workdir = folder.path();
+        for (name, text) in [("marked", "#!/bin/sh\necho 1"), ("unmarked", "echo 2")] {
+            let file = workdir.join("bin").join(name);
+            ferrule_cache::write_atomically(&file, text.as_bytes()).unwrap();
+            ferrule_cache::os::make_executable(&file);
+        }
+        let (env, cancel) = (&Env::of(&[("PATH", "/nowhere".as_ref())]), &Cancel::default());
+        let runner = Runner { env, cancel, workdir, scratch: workdir, variables: &[] };
+        let output = |argv: &[&str]| {
+            let argv: Vec<_> = argv.iter().map(OsString::from).collect();
+            runner.run_with(&argv, &[("PATH", "bin:/bin".as_ref())]).unwrap().output
+        };
+        assert_eq!(output(&["marked"]), b"1\n");
+        assert_eq!(output(&["unmarked"]), b"2\n");
+        assert_eq!(output(&["sh", "-c", "echo $0"]), b"sh\n");
+    }
 }
