@@ -87,7 +87,8 @@ def _folders_of(package: str) -> list[str]:
 
 
 def _torch() -> Torch:
-    torch = importlib.import_module("torch")
+    import torch
+
     root, loader, pybind11_abi = _lasting_parts_of(torch)
     return {
         "root": root,

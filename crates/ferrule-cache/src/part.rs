@@ -53,9 +53,15 @@ impl Part {
 
 fn digest_of(folder: &Path, names: &str, mut inspect: impl FnMut(&Stamp)) -> Digest {
     let mut bytes = Bytes(Vec::with_capacity(names.len() * 8));
-    let stamp_in = os::stamps_in(folder);
-    for name in names.split_terminator('\0') {
-        stamp_in(name).inspect(&mut inspect).hash(&mut bytes);
+    let names = names.split_terminator('\0');
+    // Opening and closing the folder are two calls, which a few names do not repay.
+    let stamp_in = names.clone().nth(2).map(|_| os::stamps_in(folder));
+    for name in names {
+        let stamp = match &stamp_in {
+            Some(stamp_in) => stamp_in(name),
+            None => Stamp::at(&folder.join(name)).ok(),
+        };
+        stamp.inspect(&mut inspect).hash(&mut bytes);
     }
     Digest::of(&bytes.0)
 }

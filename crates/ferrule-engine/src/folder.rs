@@ -52,6 +52,8 @@ pub(crate) fn show_product(
     if spec.product == Product::Executable {
         // A cache that went through a zip file has lost its modes.
         make_executable(product);
+    } else if id(&target) == id(product) {
+        return target;
     }
     let is_fit = |target: &PathBuf| match spec.product {
         Product::Executable => allows_execution(target),
