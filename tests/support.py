@@ -120,13 +120,14 @@ def run_python(code, **options):
     return output.strip()
 
 
-def run_ferrule(*arguments):
+def run_ferrule(*arguments, **variables):
     command = [sys.executable, "-m", "ferrule", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    options = {"env": {**os.environ, **variables}, "timeout": 600}
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
 
 
-def ask_ferrule(*arguments, status=0):
-    done = run_ferrule(*arguments, "--json")
+def ask_ferrule(*arguments, status=0, **variables):
+    done = run_ferrule(*arguments, "--json", **variables)
     assert done.returncode == status, done.stdout + done.stderr
     return json.loads(done.stdout)
 

@@ -32,8 +32,8 @@ enum Method {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Known {
-    stamp: Stamp,
+pub(crate) struct Known {
+    pub stamp: Stamp,
     method: Method,
     digest: Digest,
 }
@@ -103,8 +103,8 @@ impl Files {
         if let Some(digest) = verified(before).filter(|_| method == Method::Whole) {
             return Ok((digest, before));
         }
-        let known = self.with_folder(path, |folder, name| folder.known.get(name).copied());
-        if let Some(known) = known.filter(|it| it.stamp == before && it.method == method) {
+        if let Some(known) = self.known(path).filter(|it| it.stamp == before && it.method == method)
+        {
             return Ok((known.digest, before));
         }
         let was_settled = before.is_settled();
@@ -119,6 +119,10 @@ impl Files {
             self.remember(path, Known { stamp, method, digest });
         }
         Ok((digest, stamp))
+    }
+
+    pub(crate) fn known(&self, path: &Path) -> Option<Known> {
+        self.with_folder(path, |folder, name| folder.known.get(name).copied())
     }
 
     fn remember(&self, path: &Path, known: Known) {

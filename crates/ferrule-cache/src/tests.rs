@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
-use crate::inputs::Group;
+use crate::inputs::{FactList, Group};
+use crate::store::Bucket;
 use crate::*;
 
 struct Lab {
@@ -263,4 +264,40 @@ fn what_comes_from_elsewhere_cannot_leave_the_store_or_pass_its_size() -> std::i
     }
     assert!(!receive("inside", 3) && receive("inside", 4) && !outside.exists());
     Ok(())
+}
+
+/// The cache that commit aa6e383 wrote. `tests/test_released.py` loads an extension from it.
+fn released_store() -> Store {
+    Store::read_only(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/released/aa6e383/cache"),
+    )
+}
+
+#[test]
+fn every_released_manifest_and_list_keeps_its_bytes() {
+    let store = released_store();
+    for index in Index::ALL {
+        let items = store.items(Bucket::Manifests(index));
+        assert!(!items.is_empty(), "{index:?}");
+        for item in items {
+            let (_, manifest) = record::read::<Manifest>(&item.path).unwrap();
+            assert_eq!(record::encode(&manifest).unwrap().1, fs_err::read(&item.path).unwrap());
+            let has_passport = matches!(index, Index::Extensions | Index::Imported);
+            assert_eq!(manifest.passport().is_some(), has_passport);
+            assert_eq!(manifest.artifact.shelf == Shelf::Precompiled, index == Index::Precompiled);
+        }
+    }
+    let lists = store.items(Bucket::FactSets);
+    assert!(!lists.is_empty());
+    for item in lists {
+        let (_, list) = record::read::<FactList>(&item.path).unwrap();
+        assert_eq!(record::encode(&list).unwrap().1, fs_err::read(&item.path).unwrap());
+    }
+}
+
+#[test]
+fn released_stamps_are_read() {
+    let header = Path::new("/srv/project/include/value.h");
+    let known = released_store().files().known(header).unwrap();
+    assert_eq!((known.stamp.kind, known.stamp.size / 10_000), (FileKind::Regular, 7));
 }

@@ -1,0 +1,94 @@
+"""What a release stored still serves, and what it offered is still there.
+
+The files in `released/aa6e383` were written by that commit, through golden.py and surface.py.
+"""
+
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import golden
+import surface
+from golden import RELEASED
+from server import Server
+from support import ask_ferrule, need_package, run_python
+
+# Results under these keys may be wrong, so they have new ones. See `Revision` in plan.rs.
+CORRECTED = json.loads((RELEASED.parent / "corrected_keys.json").read_text())
+
+
+@pytest.fixture
+def released(tmp_path):
+    return shutil.copytree(RELEASED, tmp_path / "released")
+
+
+def test_nothing_has_left_the_public_surface():
+    need_package("torch")
+    assert set((RELEASED / "surface.txt").read_text().splitlines()) - surface.surface() == set()
+
+
+def test_the_keys_of_fixed_requests():
+    released = json.loads((RELEASED / "keys.json").read_text())
+    assert golden.current_keys() == {**released, **CORRECTED}
+    assert all(released[name] != keys for name, keys in CORRECTED.items())
+
+
+@pytest.mark.parametrize(
+    "preparation",
+    [
+        "os.environ['FERRULE_CACHE_DIR'] = f'{released}/cache'",
+        "os.environ['FERRULE_CACHE_LAYERS'] = f'{released}/cache'",
+        "os.environ.update(FERRULE_REMOTE_CACHE=f'{released}/remote', FERRULE_REMOTE_SECRET=SECRET)",
+        "command('cache', 'import', f'{released}/bundle.ferrule')",
+        "command('cache', 'import', f'{released}/bundle.ferrule'); os.environ['CC'] = 'absent'",
+        "os.environ['FERRULE_CACHE_DIR'] = f'{released}/cache'; os.environ['CC'] = 'absent'",
+    ],
+    ids=["cache", "layer", "remote", "bundle", "bundle-no-compiler", "imported-no-compiler"],
+)
+def test_a_plain_c_extension_serves_with_no_compile(released, preparation):
+    printed = golden.isolated(f"released = {str(released)!r}\n{preparation}\nshow_plain_c()")
+    assert printed.splitlines()[-1] == "42 cached"
+
+
+@pytest.mark.parametrize(
+    "variable, place, extensions",
+    [
+        ("FERRULE_CACHE_DIR", "cache", "extensions-v1"),
+        ("FERRULE_REMOTE_CACHE", "remote", "v1/extensions"),
+    ],
+)
+def test_its_objects_serve_by_themselves(released, variable, place, extensions):
+    shutil.rmtree(released / place / extensions)
+    printed = golden.isolated(
+        f"os.environ[{variable!r}] = {str(released / place)!r}\n"
+        "sys.stderr = sys.stdout\n"
+        "ferrule.build(**PLAIN_C, verbose=True)\n"
+        "show_plain_c()"
+    )
+    assert " -c " not in printed and printed.endswith("42 cached")
+    # A shared cache has no links.
+    assert (" -shared " in printed) == (place == "remote")
+
+
+def test_the_commands_read_a_released_cache(released, monkeypatch):
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(released / "cache"))
+    assert ask_ferrule("cache", "verify")["damaged"] == []
+    assert [it["name"] for it in ask_ferrule("cache", "list")["extensions"]] == ["golden"]
+    assert set(ask_ferrule("cache", "stats")["sizes"]) == {"damaged", "files", "logs", "records"}
+    assert ask_ferrule("explain", "golden")["reason"] == "this cache had no earlier build of it"
+    assert ask_ferrule("explain", "broken")["outcome"] == "failed"
+    ask_ferrule("cache", "clean")
+    assert list((released / "cache").iterdir()) == []
+
+
+def test_a_wheel_index(released, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with Server(released / "wheels") as server:
+        command = need_package("ferrule.wheels").prebuilt_or_build(server.url)
+        golden.make_wheel("#error not to be compiled", {"bdist_wheel": command})
+    (wheel,) = Path("dist").iterdir()
+    zipfile.ZipFile(wheel).extractall("site")
+    assert run_python("import golden; print(golden.value())", cwd="site") == "7"
