@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 
 from support import Project, Spy, need_program
@@ -7,7 +9,8 @@ INHERITED_SETTINGS = """
     PYTORCH_NVCC TORCH_CUDA_ARCH_LIST NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS FERRULE_CACHE_MAX_SIZE
     ROCM_HOME ROCM_PATH PYTORCH_ROCM_ARCH MIOPEN_HOME TRITON_LIBCUDA_PATH NCCL_ROOT NCCL_HOME
     FERRULE_REMOTE_CACHE FERRULE_REMOTE_WRITE FERRULE_REMOTE_SECRET FERRULE_CACHE_LAYERS
-    FERRULE_NO_BUILD FERRULE_LAUNCHER AWS_ENDPOINT_URL_S3 AWS_SESSION_TOKEN AWS_REGION
+    FERRULE_NO_BUILD FERRULE_NO_FAST_PATHS FERRULE_LAUNCHER AWS_ENDPOINT_URL_S3 AWS_SESSION_TOKEN
+    AWS_REGION
 """
 
 
@@ -27,19 +30,21 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
-    """Each test has an empty cache and no GPU, and starts nothing in the background."""
+    """Each test has an empty cache and no GPU, and the fast paths are on, as for users."""
     for name in INHERITED_SETTINGS.split():
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "torch_extensions"))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
-    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
     monkeypatch.setenv("TORCH_NO_COMPILER_WRAPPER", "1")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     (tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     monkeypatch.chdir(tmp_path)
-    return tmp_path / "cache"
+    yield tmp_path / "cache"
+    # A precompile in the background ends once its cache is gone.
+    with contextlib.suppress(OSError):
+        (tmp_path / "cache").rename(tmp_path / "used cache")
 
 
 @pytest.fixture(params=["gcc", "clang"])

@@ -1,7 +1,7 @@
 """Fixed requests, whose keys and stored files are the same on every x86-64 Linux machine.
 
 A key has the compiler's path, and a manifest has the digest of each file that was read. So these
-requests run with an empty `/srv`, where real compilers stand behind scripts and read no system file.
+requests run with an empty `/srv`, where real compilers stand behind scripts.
 
 `python tests/golden.py FOLDER` writes the golden files with whichever Ferrule is installed.
 """

@@ -99,7 +99,7 @@ def json_fields():
         answer = ask_ferrule(*words.split(), *arguments, status=status)
         yield from fields(f"ferrule {words} --json ", answer)
     # With no compiler, the doctor has no builds to try.
-    nothing = {name: "/nowhere" for name in ["CC", "CXX", "CUDA_HOME", "ROCM_HOME"]}
+    nothing = dict.fromkeys(["CC", "CXX", "CUDA_HOME", "ROCM_HOME"], "/nowhere")
     yield from fields("ferrule doctor --json ", ask_ferrule("doctor", status=1, **nothing))
 
 

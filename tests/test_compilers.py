@@ -175,6 +175,7 @@ def test_gccs_pipe_changes_neither_the_library_nor_the_output(flags, tmp_path, m
     monkeypatch.setenv("CC", need_program("gcc"))
     monkeypatch.chdir(tmp_path)
     source = write(tmp_path / "piped.c", module_text(1))
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
     plain = ferrule.build("piped", [source], cflags=flags)
     monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     fast = ferrule.build("piped", [source], cflags=flags, verbose=True)

@@ -50,9 +50,8 @@ OPTIONS = {"cuda_archs": "8.0;9.0+PTX", "cuda_flags": "--extended-lambda --no-co
 
 
 @pytest.fixture(autouse=True)
-def fast_paths(cache, monkeypatch):
+def toolkit():
     wheel_toolkit()
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
 
 
 def source(constant, value=1):

@@ -85,15 +85,15 @@ def output_of(source, code):
     ids=["tensors", "network"],
 )
 def test_behaviour_is_the_same_with_and_without_them(source, code, expected, monkeypatch):
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
     plain = output_of(source, code)
     assert all(it in plain for it in expected), plain
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "")
     assert output_of(source, code) == plain
 
 
 def test_bindings_are_compiled_once_and_a_name_costs_a_link(cache, capsys, monkeypatch):
     drop_in, torch = need_package("ferrule.torch"), need_package("torch")
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     monkeypatch.setenv("CXX", need_program("clang++-19"))
     need_program("ld.mold")
 
@@ -115,7 +115,6 @@ def test_bindings_are_compiled_once_and_a_name_costs_a_link(cache, capsys, monke
 
 def test_a_source_that_uses_its_name_is_compiled_with_it(tmp_path, monkeypatch):
     drop_in = need_package("ferrule.torch")
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     write(tmp_path / "named.h", "#define NAME C10_STRINGIZE(TORCH_EXTENSION_NAME)\n")
     text = """#include <c10/macros/Macros.h>
         #define HEADER "named.h"
@@ -128,7 +127,6 @@ def test_a_source_that_uses_its_name_is_compiled_with_it(tmp_path, monkeypatch):
 
 
 def test_a_hit_imports_neither_torchs_loader_nor_setuptools(tmp_path, monkeypatch):
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     code = f"""
         import json, sys, ferrule.torch
         ferrule.torch.load("empty", {str(write(tmp_path / "empty.cpp"))!r}, is_python_module=False)

@@ -372,7 +372,6 @@ class TestNothingNeedless:
 
 
 def test_a_remembered_probe_does_not_hide_a_new_tool_or_folder(project, tmp_path, monkeypatch):
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     (tmp_path / "bin").mkdir()
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:/usr/bin:/bin")
     time.sleep(2.1)

@@ -26,7 +26,6 @@ from support import (
 @pytest.fixture
 def worker(tmp_path, monkeypatch):
     """Starts distccd with some variables, and gives a function that counts its compiles."""
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     monkeypatch.setenv("FERRULE_LAUNCHER", need_program("distcc"))
     monkeypatch.setenv("DISTCC_DIR", str(tmp_path))
     with contextlib.ExitStack() as stack:
@@ -177,7 +176,6 @@ def sccache(request, tmp_path, monkeypatch):
     monkeypatch.setenv("SCCACHE_DIR", str(tmp_path / "sccache"))
     monkeypatch.setenv("SCCACHE_SERVER_PORT", str(client))
     monkeypatch.setenv("FERRULE_LAUNCHER", str(folder / "sccache"))
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
 
     def count():
         stats = json.loads(run(folder / "sccache", "-s", "--stats-format=json"))["stats"]

@@ -88,7 +88,6 @@ def test_torch_2_6_with_cuda_12_from_wheels_and_condas_nvcc(tmp_path, monkeypatc
     python = need_tool("python-3.9/bin/python")
     run(python, "-m", "pip", "install", "--target", tmp_path / "site", wheel(tmp_path / "wheel"))
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     monkeypatch.setenv("CONDA_PREFIX", str(need_tool("cuda-12")))
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
     code = """if True:

@@ -12,11 +12,6 @@ NUMBERS = itertools.count()
 HEADER = "#include <pybind11/pybind11.h>\n"
 
 
-@pytest.fixture(autouse=True)
-def fast_paths(cache, monkeypatch):
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
-
-
 @pytest.fixture
 def light_header(tmp_path):
     """Stands in for pybind11's header where only the bookkeeping is under test."""

@@ -14,6 +14,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 import ferrule
 from support import files_in, need_program, start_python, write
 
@@ -236,7 +238,11 @@ class World:
         return self.call(built.path), "hit" if built.cached else "miss"
 
 
-def test_every_result_is_that_of_a_clean_build(tmp_path, cache, monkeypatch, pytestconfig):
+@pytest.mark.parametrize("no_fast_paths", ["", "1"], ids=["fast", "plain"])
+def test_every_result_is_that_of_a_clean_build(
+    no_fast_paths, tmp_path, cache, monkeypatch, pytestconfig
+):
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", no_fast_paths)
     steps, seed = pytestconfig.getoption("steps"), pytestconfig.getoption("seed")
     world, taken, tally, values = World(tmp_path, cache, monkeypatch, seed), [], Counter(), set()
     for number in range(steps):

@@ -39,17 +39,17 @@ def test_the_keys_of_fixed_requests():
 @pytest.mark.parametrize(
     "preparation",
     [
-        "os.environ['FERRULE_CACHE_DIR'] = f'{released}/cache'",
-        "os.environ['FERRULE_CACHE_LAYERS'] = f'{released}/cache'",
-        "os.environ.update(FERRULE_REMOTE_CACHE=f'{released}/remote', FERRULE_REMOTE_SECRET=SECRET)",
-        "command('cache', 'import', f'{released}/bundle.ferrule')",
-        "command('cache', 'import', f'{released}/bundle.ferrule'); os.environ['CC'] = 'absent'",
-        "os.environ['FERRULE_CACHE_DIR'] = f'{released}/cache'; os.environ['CC'] = 'absent'",
+        "os.environ['FERRULE_CACHE_DIR'] = '%s/cache'",
+        "os.environ['FERRULE_CACHE_LAYERS'] = '%s/cache'",
+        "os.environ.update(FERRULE_REMOTE_CACHE='%s/remote', FERRULE_REMOTE_SECRET=SECRET)",
+        "command('cache', 'import', '%s/bundle.ferrule')",
+        "command('cache', 'import', '%s/bundle.ferrule'); os.environ['CC'] = 'absent'",
+        "os.environ['FERRULE_CACHE_DIR'] = '%s/cache'; os.environ['CC'] = 'absent'",
     ],
     ids=["cache", "layer", "remote", "bundle", "bundle-no-compiler", "imported-no-compiler"],
 )
 def test_a_plain_c_extension_serves_with_no_compile(released, preparation):
-    printed = golden.isolated(f"released = {str(released)!r}\n{preparation}\nshow_plain_c()")
+    printed = golden.isolated(f"{preparation % released}\nshow_plain_c()")
     assert printed.splitlines()[-1] == "42 cached"
 
 

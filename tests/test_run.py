@@ -94,7 +94,6 @@ print(torchac.decode_float_cdf(cdf, torchac.encode_float_cdf(cdf, symbols)).toli
 
 @pytest.mark.slow
 def test_torchsort(tmp_path, monkeypatch):
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     monkeypatch.setenv("PATH", str(wheel_toolkit() / "bin"), prepend=":")
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
     sdist, options = (

@@ -30,7 +30,6 @@ def test_the_cpp_example():
 
 
 def test_the_cuda_example_with_nothing_set(monkeypatch):
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     wheel_toolkit()
     with pytest.warns(UserWarning, match="no GPU is visible"):
         module = runpy.run_path(str(REPOSITORY / "examples/cuda/run.py"))["module"]
@@ -44,7 +43,6 @@ def test_the_cuda_example_with_nothing_set(monkeypatch):
     "compiler", ["gcc", pytest.param("clang", marks=pytest.mark.exhaustive)], indirect=True
 )
 def test_the_edit_loop_after_warm(compiler, monkeypatch, capsys):
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
     headers = run_ferrule("warm", "--cflags", "-DSOME_FLAG").stdout.replace(".gch", "").split()
     name, doc = f"shift_{compiler}", 'Adds "by".\n\\ é'
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use crate::inputs::{FactList, Group};
 use crate::record::Flaw;
-use crate::snapshot::{Recent, Snapshot};
+use crate::snapshot::Snapshot;
 use crate::store::Bucket;
-use crate::{Digest, Inputs, Key, Root, Roots, State, Store, Watch};
+use crate::{Digest, Inputs, Key, Root, Roots, State, Store};
 
 /// Why there is no result to use.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,32 +42,16 @@ pub struct Checker<'a> {
     repairs: bool,
     installed: &'a [PathBuf],
     verdicts: HashMap<(Digest, PathBuf), Result<(), Miss>>,
-    /// Covers all that has been checked, if that can be had cheaply.
-    pub watch: Option<Watch>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self {
-            store,
-            own: store,
-            repairs: false,
-            installed: &[],
-            verdicts: HashMap::new(),
-            watch: None,
-        }
+        Self { store, own: store, repairs: false, installed: &[], verdicts: HashMap::new() }
     }
 
-    /// Trusts this process's recent checks of the files under `installed`, while their folders are unchanged.
-    pub fn trusting(store: &'a Store, installed: &'a [PathBuf]) -> Self {
+    /// Checks long lists by snapshots of their stamps. The lists under `installed` get one of their own.
+    pub fn with_snapshots(store: &'a Store, installed: &'a [PathBuf]) -> Self {
         Self { installed, ..Self::new(store) }
-    }
-
-    /// Adds what it checks to `watch`, whose time starts now.
-    #[must_use]
-    pub fn extending(self, mut watch: Option<Watch>) -> Self {
-        watch.iter_mut().for_each(Watch::restart);
-        Self { watch, ..self }
     }
 
     /// Looks in another store, and writes nothing there.
@@ -176,47 +160,33 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn check_by_stamps(&mut self, all: &[Listed]) -> Result<(), Miss> {
+    fn check_by_stamps(&self, all: &[Listed]) -> Result<(), Miss> {
         let key = all.iter().fold(Key::builder("snapshot 2"), |key, it| {
             key.digest("list", it.digest).text("root", it.roots.resolve(it.root, "".as_ref()))
         });
         let key = key.finish();
-        let stored = || {
+        if let Some(snapshot) = self.own.note::<Snapshot>(key).filter(Snapshot::holds) {
             // An unused list would be trimmed, and no other check could then be made.
-            let shared = all.iter().filter(|it| matches!(it.group, Group::Shared(_)));
-            shared.for_each(|it| {
-                self.store.mark_used(&self.store.entry(Bucket::FactSets, it.digest))
-            });
-            self.own.note::<Snapshot>(key)?.confirm(key, self.installed)
-        };
-        let recent = match Recent::recall(key).or_else(stored) {
-            Some(recent) => recent,
-            None => {
-                let lists = all.iter().map(|it| self.facts(it)).collect::<Result<Vec<_>, _>>()?;
-                let listed = lists.iter().zip(all).map(|(list, it)| (list, it.root, it.roots));
-                // These are too many to watch one by one.
-                let (snapshot, watch) = (Snapshot::take(listed), self.watch.take());
-                self.check_lists(&lists, all)?;
-                let snapshot = snapshot.inspect(|snapshot| self.own.set_note(key, snapshot));
-                let Some(recent) = snapshot.and_then(|it| it.confirm(key, self.installed)) else {
-                    return Ok(());
-                };
-                self.watch = watch;
-                recent
+            for listed in all.iter().filter(|it| matches!(it.group, Group::Shared(_))) {
+                self.store.mark_used(&self.store.entry(Bucket::FactSets, listed.digest));
             }
-        };
-        self.watch.iter_mut().for_each(|watch| watch.snapshots.push(recent.clone()));
-        self.check_lists(&recent.rest, all)
+            return self.check_lists(&snapshot.rest, all);
+        }
+        let lists = all.iter().map(|it| self.facts(it)).collect::<Result<Vec<_>, _>>()?;
+        let snapshot =
+            Snapshot::take(lists.iter().zip(all).map(|(list, it)| (list, it.root, it.roots)));
+        self.check_lists(&lists, all)?;
+        snapshot.iter().for_each(|snapshot| self.own.set_note(key, snapshot));
+        Ok(())
     }
 
-    fn check_lists(&mut self, lists: &[FactList], all: &[Listed]) -> Result<(), Miss> {
+    fn check_lists(&self, lists: &[FactList], all: &[Listed]) -> Result<(), Miss> {
         lists.iter().zip(all).try_for_each(|(list, it)| self.check_list(list, it.root, it.roots))
     }
 
-    fn check_list(&mut self, list: &FactList, root: Root, roots: &Roots) -> Result<(), Miss> {
+    fn check_list(&self, list: &FactList, root: Root, roots: &Roots) -> Result<(), Miss> {
         for (name, state) in list {
             let path = roots.resolve(root, Path::new(name));
-            self.watch.iter_mut().for_each(|watch| watch.expect(&path, state));
             if !state.holds(&path, self.own.files()) {
                 return Err(match state {
                     State::Absent => Miss::Appeared(path),

@@ -25,7 +25,6 @@ mod stamp;
 mod store;
 mod transfer;
 mod verify;
-mod watch;
 mod workspace;
 
 pub use artifact::{Artifact, Shelf};
@@ -44,7 +43,6 @@ pub use roots::{Location, Root, Roots, find_program};
 pub use stamp::{FileId, FileKind, Moment, Stamp};
 pub use store::Store;
 pub use transfer::{Blob, Passport};
-pub use watch::Watch;
 pub use workspace::Workspace;
 
 #[cfg(test)]

@@ -92,22 +92,11 @@ impl Checker<'_> {
         if !is_wanted(&manifest) {
             return Err(Miss::Unknown);
         }
-        let watch_before = self.watch.clone();
-        let checked = self.check_manifest(&manifest, roots);
-        let path = checked.inspect_err(|_| self.watch = watch_before)?;
-        self.store.mark_used(file);
-        Ok(Hit { manifest, path })
-    }
-
-    /// Gives the artifact's path.
-    fn check_manifest(&mut self, manifest: &Manifest, roots: &[&Roots]) -> Result<PathBuf, Miss> {
         self.check_all(&manifest.inputs, roots)?;
         let path = self.store.path(&manifest.artifact);
-        self.watch
-            .iter_mut()
-            .for_each(|watch| watch.expect_artifact(&path, manifest.artifact.digest));
         self.store.check(&manifest.artifact).map_err(|flaw| self.flawed(&path, flaw))?;
-        Ok(path)
+        self.store.mark_used(file);
+        Ok(Hit { manifest, path })
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{Digest, Stamp, os};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Part {
-    pub folder: OsString,
+    folder: OsString,
     subject: Subject,
     digest: Digest,
 }

@@ -1,21 +1,15 @@
 //! The quick way to check thousands of headers: that their stamps are as they were at a full check.
-//!
-//! For a few seconds after that, a process lets the folders of installed headers stand for them. That
-//! sees a file added, removed or replaced, as package managers do it. A write in place has to wait.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex};
-use std::time::{Duration, Instant};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use crate::inputs::{FactList, names_in};
 use crate::part::Part;
-use crate::{Key, Root, Roots, Stamp, State};
+use crate::{Root, Roots, Stamp, State};
 
-pub(crate) const TRUSTED_FOR: Duration = Duration::from_secs(5);
 /// One of torch's folders has most of its headers, so threads share out parts of folders.
 const NAMES_PER_PART: usize = 256;
 /// One look at a folder's entries is quicker than seeking this many names that are not there.
@@ -24,20 +18,10 @@ const LISTED_FROM: usize = 32;
 const MOST_NEW_FILES: usize = 64;
 const MOST_THREADS: usize = 4;
 
-/// Only ever tried: after a fork, it may belong to a thread that is gone.
-static RECENT: LazyLock<Mutex<HashMap<Key, Arc<Recent>>>> = LazyLock::new(Mutex::default);
-
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Snapshot {
     parts: Vec<Part>,
     /// For each list, the facts that no stamp can stand for.
-    pub rest: Vec<FactList>,
-}
-
-pub(crate) struct Recent {
-    checked: Instant,
-    /// The installed folders that had settled, and the files of all other folders.
-    parts: Vec<Part>,
     pub rest: Vec<FactList>,
 }
 
@@ -78,11 +62,8 @@ impl Snapshot {
         Some(Self { parts, rest })
     }
 
-    /// Looks at every file, and if all are as they were, keeps that in mind for a while.
-    pub fn confirm(self, key: Key, installed: &[PathBuf]) -> Option<Arc<Recent>> {
-        let (mut parts, covered) = self.installed_folders(installed);
-        let checked = Instant::now();
-
+    /// Looks at every file.
+    pub fn holds(&self) -> bool {
         let names: usize = self.parts.iter().map(Part::rough_count).sum();
         let processors = || std::thread::available_parallelism().map_or(1, usize::from);
         let threads = if names > 1000 { processors().min(MOST_THREADS) } else { 1 };
@@ -92,50 +73,6 @@ impl Snapshot {
                 (1..threads).map(|first| scope.spawn(move || share(first))).collect();
             share(0) && others.into_iter().all(|other| other.join().unwrap_or(false))
         })
-        .then_some(())?;
-
-        parts.extend(self.parts.into_iter().filter(|part| !covered.contains(&part.folder)));
-        let recent = Arc::new(Recent { checked, parts, rest: self.rest });
-        if let Ok(mut all) = RECENT.try_lock() {
-            all.retain(|_, other| other.checked.elapsed() < TRUSTED_FOR);
-            all.insert(key, recent.clone());
-        }
-        Some(recent)
-    }
-
-    /// Parts whose names are those of folders, and the paths of these folders.
-    fn installed_folders(&self, installed: &[PathBuf]) -> (Vec<Part>, HashSet<OsString>) {
-        let folders: BTreeSet<_> = self.parts.iter().map(|part| &part.folder).collect();
-        let mut by_root = BTreeMap::<&Path, Vec<_>>::new();
-        for folder in folders {
-            let place = installed.iter().find_map(|root| {
-                Some((root, Path::new(folder).strip_prefix(root).ok()?.to_str()?))
-            });
-            if let Some((root, name)) = place {
-                let name = if name.is_empty() { "." } else { name };
-                by_root.entry(root).or_default().push((name, folder));
-            }
-        }
-        let (mut parts, mut covered) = (Vec::new(), HashSet::new());
-        for (root, folders) in by_root {
-            let names = folders.iter().map(|(name, _)| name);
-            if let Some(part) = Part::stamps(root.as_os_str(), names) {
-                parts.push(part);
-                covered.extend(folders.into_iter().map(|(_, folder)| folder.clone()));
-            }
-        }
-        (parts, covered)
-    }
-}
-
-impl Recent {
-    pub fn recall(key: Key) -> Option<Arc<Self>> {
-        let this = RECENT.try_lock().ok()?.get(&key)?.clone();
-        this.holds().then_some(this)
-    }
-
-    pub fn holds(&self) -> bool {
-        self.checked.elapsed() < TRUSTED_FOR && self.parts.iter().all(Part::holds)
     }
 }
 

@@ -60,12 +60,6 @@ impl Stamp {
         self.changed + RESOLUTION < now()
     }
 
-    /// Leaves out the ctime, which a new hard link changes. `None` if a write now might not show.
-    pub(crate) fn of_writes(self) -> Option<Self> {
-        let this = Self { changed: self.modified, ..self };
-        (!this.changed_since(Moment(os::file_clock() - 1))).then_some(this)
-    }
-
     /// Goes by ctime, which tools that preserve mtime cannot set.
     pub(crate) fn changed_since(&self, moment: Moment) -> bool {
         let rounded_away = if self.changed % SECOND == 0 { RESOLUTION } else { 0 };

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ferrule_cache::{Checker, Digest, Index, Store, Watch};
+use ferrule_cache::{Checker, Digest, Index, Store};
 use ferrule_toolchain::Env;
 
 use crate::front::supervise;
@@ -11,7 +11,7 @@ use crate::make::Maker;
 use crate::plan::{Compile, Plan};
 use crate::sharing::Sharing;
 use crate::steps::Workshop;
-use crate::{Error, Event, Front, Host, Spec, folder, imported, refuge, repeat};
+use crate::{Error, Event, Front, Host, Spec, folder, imported, refuge};
 
 /// How often a build starts again when its files are removed under it.
 const RESTARTS: usize = 3;
@@ -123,17 +123,12 @@ impl Request<'_> {
         if spec.torch_call().is_some() && spec.validate().is_ok() {
             folder::show_sources(spec, env);
         }
-        if let Some(built) = repeat::recall(self, store) {
-            return Ok(built);
-        }
         let mut plan = Plan::new(spec, host, env, store, front)
             .inspect_err(|error| *was_disturbed = error.is_for_a_vanished_file())?;
         if self.has_failed_split {
             plan.compiles.iter_mut().take(1).for_each(|compile| compile.is_plain = true);
         }
-        let watch = repeat::watch_over(self, &plan);
-        let look_up = || self.look_up(&plan, store, watch.as_ref());
-        let result = match suspect.is_none().then(look_up).flatten() {
+        let result = match suspect.is_none().then(|| self.look_up(&plan, store)).flatten() {
             Some(built) => Ok(built),
             _ if plan.is_outdated(env, store)? && !std::mem::replace(was_disturbed, true) => {
                 return self.attempt(store, front, was_disturbed);
@@ -150,10 +145,6 @@ impl Request<'_> {
                         result
                     })
                 });
-                if made.is_ok() && watch.is_some() && spec.may_be_asked_again() {
-                    // The check that makes the next request quick is best hidden behind this wait.
-                    look_up();
-                }
                 made.map(|(it, cached)| {
                     Built::new(store.path(&it), it.digest, cached, &plan, store)
                 })
@@ -177,16 +168,13 @@ impl Request<'_> {
         result
     }
 
-    /// In the store, and then in the layers. A hit is remembered if there is a `watch` over the plan.
-    fn look_up(&self, plan: &Plan, store: &Store, watch: Option<&Watch>) -> Option<Built> {
+    /// In the store, and then in the layers.
+    fn look_up(&self, plan: &Plan, store: &Store) -> Option<Built> {
         let (_span, roots) = (self.env.span("look up"), plan.roots());
         let look_in = |layer: &Store| {
-            let checker = Checker::trusting(store, &plan.installed).in_layer(layer);
-            let mut checker = checker.extending(watch.cloned());
+            let mut checker = Checker::with_snapshots(store, &plan.installed).in_layer(layer);
             let hit = checker.look_up(Index::Extensions, plan.key, &roots).ok()?;
-            let built = Built::new(hit.path, hit.manifest.artifact.digest, true, plan, store);
-            checker.watch.into_iter().for_each(|watch| repeat::remember(self, &built, watch));
-            Some(built)
+            Some(Built::new(hit.path, hit.manifest.artifact.digest, true, plan, store))
         };
         let mut layers = imported::layers(self.env).filter(|layer| layer.root() != store.root());
         look_in(store).or_else(|| layers.find_map(|layer| look_in(&layer)))

@@ -29,7 +29,6 @@ mod plan;
 mod portable;
 mod recipe;
 mod refuge;
-mod repeat;
 mod schedule;
 mod sharing;
 mod slots;

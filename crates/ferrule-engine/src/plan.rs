@@ -56,10 +56,6 @@ pub(crate) struct Plan {
     pub split: Option<Key>,
     /// The sources that a split made.
     pub generated: Vec<Source>,
-    /// The source files, as they were read.
-    pub files_read: Vec<(PathBuf, Digest)>,
-    /// The places in the workdir where a header would change how inline text is compiled.
-    pub headers_sought: Vec<PathBuf>,
     /// Told only if there is something to build: a hit is silent.
     pub warnings: Vec<String>,
 }
@@ -113,7 +109,6 @@ struct Unit {
     uses_name: bool,
     /// Inline text is compiled from the store, but it includes files as if it stood in the workdir.
     looks_in_workdir: bool,
-    headers_sought: Vec<PathBuf>,
 }
 
 impl Plan {
@@ -206,7 +201,6 @@ impl Plan {
         installed.retain(|_| !env.is_on(NO_FAST_PATHS));
         let archives =
             recipe.needs.device_archives.iter().filter_map(|it| Some(it.parent()?.into()));
-        let files = units.iter().filter(|unit| !unit.is_inline);
         Ok(Self {
             toolkit_folders: recipe.gpu.iter().flat_map(Gpu::folders).collect(),
             library_folders: archives.chain(recipe.needs.library_includes.clone()).collect(),
@@ -220,8 +214,6 @@ impl Plan {
             installed,
             split: halves.as_ref().map(|(note, _)| *note),
             generated: halves.into_iter().flat_map(|(_, it)| it).collect(),
-            files_read: files.map(|unit| (unit.path.clone(), unit.digest)).collect(),
-            headers_sought: units.into_iter().flat_map(|unit| unit.headers_sought).collect(),
             warnings,
         })
     }
@@ -332,8 +324,7 @@ impl Unit {
             is_inline,
             names_own_path: !is_inline && !spec.is_for_a_wheel() && text.contains_str("__FILE__"),
             uses_name: nameless::uses_name(&text),
-            looks_in_workdir: sought.as_ref().is_none_or(|all| all.iter().any(|it| it.is_file())),
-            headers_sought: sought.unwrap_or_default(),
+            looks_in_workdir: sought.is_none_or(|all| all.iter().any(|it| it.is_file())),
         })
     }
 

@@ -166,11 +166,6 @@ impl Spec {
         self.torch_call().map_or(env.cwd().into(), |call| env.absolute(&call.build_folder))
     }
 
-    /// Triton keeps its own modules, and a package builds each extension once.
-    pub(crate) fn may_be_asked_again(&self) -> bool {
-        matches!(self.style, Style::Plain | Style::Torch(_))
-    }
-
     pub(crate) fn product_name(&self, platform: Platform) -> String {
         let suffix = match (&self.style, self.product, platform == Platform::Windows) {
             (Style::Package(call), ..) => return call.file_name.clone(),

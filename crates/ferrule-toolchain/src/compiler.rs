@@ -119,11 +119,6 @@ impl Compiler {
         is_binary(&real) && ["gcc", "++", "clang"].iter().any(|mark| name.contains(mark))
     }
 
-    /// Whether its one program is all that identifies it.
-    pub fn is_bare(&self) -> bool {
-        self.words.len() == 1 && (self.is_bare_nvcc() || self.is_bare_driver())
-    }
-
     pub(crate) fn is_bare_nvcc(&self) -> bool {
         self.is_nvcc() && self.program().ends_with("nvcc") && is_binary(self.program())
     }

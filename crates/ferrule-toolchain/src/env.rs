@@ -115,16 +115,6 @@ impl Env {
         changed
     }
 
-    /// A copy to keep. A trace is written only once the last of its holders has gone.
-    #[must_use]
-    pub fn without_trace(&self) -> Self {
-        Self { trace: None, ..self.clone() }
-    }
-
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.variables == other.variables && self.cwd == other.cwd
-    }
-
     pub fn cwd(&self) -> &Path {
         &self.cwd
     }

@@ -13,24 +13,9 @@ SETTLING = 2.1
 
 
 @pytest.fixture(autouse=True)
-def fast_paths(cache, tmp_path, monkeypatch):
-    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
+def first_on_path(cache, tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:/usr/bin:/bin")
-
-
-@pytest.fixture
-def is_planned(tmp_path, monkeypatch):
-    """Tells whether a call made a plan."""
-    trace = tmp_path / "out/trace.json"
-    monkeypatch.setenv("FERRULE_TRACE", str(write(trace)))
-
-    def is_planned(call):
-        trace.unlink()
-        call()
-        return '"plan"' in trace.read_text()
-
-    return is_planned
 
 
 @pytest.fixture
@@ -50,7 +35,7 @@ def overwrite_keeping_times(path, old, new):
 
 
 @pytest.mark.parametrize("after", ["a build", "a hit"])
-def test_a_repeated_request_skips_its_plan(after, tmp_path, monkeypatch, is_planned):
+def test_a_repeated_request_sees_each_change(after, tmp_path, monkeypatch):
     changes = [
         lambda it: it.source("#define VALUE 2"),
         lambda it: it.header(2),
@@ -79,12 +64,12 @@ def test_a_repeated_request_skips_its_plan(after, tmp_path, monkeypatch, is_plan
         # A new project's files are too young for their stamps to count.
         project = projects[index] if after == "a hit" else create(index)
         assert project.build().cached == (after == "a hit")
-        assert not is_planned(project.build) and project.build().cached
+        assert project.build().cached
         change(project)
         assert not project.build().cached
 
 
-def test_a_repeat_sees_a_header_that_appears_below_the_working_folder(tmp_path, is_planned):
+def test_a_repeat_sees_a_header_that_appears_below_the_working_folder(tmp_path):
     write(tmp_path / "include/sub/value.h", "#define VALUE 1")
     (tmp_path / "sub").mkdir()
     text = module_text('#include "sub/value.h"')
@@ -93,28 +78,25 @@ def test_a_repeat_sees_a_header_that_appears_below_the_working_folder(tmp_path, 
         return ferrule.load_inline("tiny", c_source=text, include_dirs="include").value()
 
     time.sleep(SETTLING)
-    assert value() == 1 and not is_planned(value)
+    assert [value(), value()] == [1, 1]
     write(tmp_path / "sub/value.h", "#define VALUE 2")
     assert value() == 2
 
 
-def test_torchs_build_folder_does_not_disturb_a_repeat(tmp_path, is_planned):
+def test_a_repeat_fills_torchs_build_folder_again(tmp_path):
     load_inline = need_package("ferrule.torch").load_inline
 
     def load():
         return load_inline("tiny", module_text(1), no_implicit_headers=True)
 
-    time.sleep(SETTLING)
-    assert is_planned(load) and not is_planned(load)
+    assert load() is load()
     shown = [tmp_path / "torch_extensions/tiny" / name for name in ("main.cpp", "tiny.so")]
     for path in shown:
         path.unlink()
     assert load().value() == 1 and all(path.exists() for path in shown)
 
 
-def test_installed_headers_are_checked_by_their_folders_for_a_few_seconds(
-    project, tmp_path, installed
-):
+def test_an_installed_header_that_is_overwritten_is_seen_at_once(project, tmp_path, installed):
     own = project.root / "include"
     for folder, name in (installed, "theirs"), (own, "mine"):
         parts = [write(folder / f"{name}{n}.h").name for n in range(60)]
@@ -124,10 +106,9 @@ def test_installed_headers_are_checked_by_their_folders_for_a_few_seconds(
     project.options["deps"] = "pybind11"
     time.sleep(SETTLING)
     project.expect(11)
+    overwrite_keeping_times(installed / "theirs0.h", b"1", b"2")
+    project.expect(21)
     write(own / "mine0.h", "#define mine 2")
-    project.expect(12)
-    write(installed / "theirs0.h", "#define theirs 2")
-    time.sleep(5)
     project.expect(22)
     write(tmp_path / "new.h", "#define theirs 3").replace(installed / "theirs0.h")
     project.expect(32)
