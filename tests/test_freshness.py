@@ -1,5 +1,6 @@
 """A cached result behaves as a clean build would, and nothing needless is rebuilt."""
 
+import functools
 import json
 import os
 import shutil
@@ -283,16 +284,75 @@ def test_a_linker_that_lists_no_inputs_links_every_time(project, tmp_path, monke
 
 @pytest.mark.parametrize("point", ["before", "after"])
 def test_an_edit_during_the_compile_is_not_remembered(project, spy, point):
-    gate = spy.hold(point)
-    with pytest.warns(UserWarning, match="changed during the build"), ThreadPoolExecutor() as pool:
-        building = pool.submit(project.build)
-        spy.wait_until_held()
-        project.header(2)
-        gate.unlink()
-        building.result()
+    with pytest.warns(UserWarning, match="changed during the build"):
+        while_held(project, spy, point, lambda: project.header(2))
     for value in 2, 1:
         project.header(value)
         project.expect(value)
+
+
+def while_held(project, spy, point, act):
+    """Builds, and calls `act` at that point of the compile."""
+    gate = spy.hold(point)
+    with ThreadPoolExecutor() as pool:
+        building = pool.submit(project.build)
+        spy.wait_until_held()
+        act()
+        gate.unlink()
+        building.result()
+
+
+@pytest.mark.parametrize("point", ["before", "after"])
+@pytest.mark.parametrize("change", ["link", "unlink", "link beside it"])
+def test_a_hard_link_during_the_build_changes_nothing(project, spy, tmp_path, point, change):
+    project.source('#include "value.h"\nextern int dep;\nint *needed = &dep;')
+    make_library(project.root / "lib/libdep.a", 1)
+    inputs = [project.root / "include/value.h", project.root / "lib/libdep.a", spy.path]
+    project.options["ldflags"] = [str(inputs[1])]
+    (tmp_path / "other").mkdir()
+
+    def link(name):
+        for path in inputs:
+            folder = path.parent if change == "link beside it" else tmp_path / "other"
+            os.link(path, folder / f"{path.name}.{name}")
+
+    link("first")
+    remove = functools.partial(shutil.rmtree, tmp_path / "other")
+    link_again = functools.partial(link, "second")
+    if change == "unlink":
+        # As with uv, one more link stays in its own cache.
+        os.rename(tmp_path / "other", tmp_path / "uv")
+        (tmp_path / "other").mkdir()
+        link_again()
+    while_held(project, spy, point, remove if change == "unlink" else link_again)
+    assert project.build().cached and project.value() == 1
+
+
+def test_a_link_in_every_compile_does_not_keep_it_from_the_cache(project, tmp_path, monkeypatch):
+    (tmp_path / "other").mkdir()
+    link = f"/bin/ln {project.header(1)} {tmp_path}/other/$$"
+    monkeypatch.setenv("CC", str(script(tmp_path / "bin/cc", f'{link}; exec gcc "$@"')))
+    project.expect(1)
+
+
+@pytest.mark.filterwarnings("ignore:ferrule.*not cached")
+@pytest.mark.parametrize("point", ["before", "after"])
+@pytest.mark.parametrize("change", ["edit", "shadow"])
+def test_a_hard_link_hides_no_change(project, spy, tmp_path, point, change):
+    header, other = project.header(1), project.header(2, "elsewhere")
+    (project.root / "first").mkdir()
+
+    def edit():
+        old = header.stat()
+        os.link(header, tmp_path / "link.h")
+        os.utime(project.header(2), ns=(old.st_atime_ns, old.st_mtime_ns))
+
+    shadow = functools.partial(os.link, other, project.root / "first/value.h")
+    while_held(project, spy, point, edit if change == "edit" else shadow)
+    project.expect(2)
+    (project.root / "first/value.h").unlink(missing_ok=True)
+    project.header(1)
+    project.expect(1)
 
 
 class TestNothingNeedless:

@@ -96,9 +96,12 @@ def _torch() -> Torch:
         "version": str(torch.__version__),
         "cuda": torch.version.cuda,
         "hip": torch.version.hip,
+        "rocm": getattr(torch.version, "rocm", None),
+        "built_for": (torch.version.hip and torch._C._cuda_getArchFlags()) or "",
         "cxx11_abi": bool(getattr(torch._C, "_GLIBCXX_USE_CXX11_ABI", True)),
         "pybind11_abi": pybind11_abi,
         "gpus": _torch_gpus,
+        "amd_gpus": _torch_amd_gpus if torch.version.hip else None,
     }
 
 
@@ -118,6 +121,11 @@ def _torch_gpus() -> list[tuple[int, int]]:
     cuda = importlib.import_module("torch").cuda
     count = cuda.device_count() if cuda.is_available() else 0
     return [cuda.get_device_capability(index) for index in range(count)]
+
+
+def _torch_amd_gpus() -> list[str]:
+    cuda = importlib.import_module("torch").cuda
+    return [cuda.get_device_properties(index).gcnArchName for index in range(cuda.device_count())]
 
 
 @functools.cache

@@ -9,6 +9,12 @@ def tell(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
 
+def show(text: str) -> None:
+    """torch has the commands and their output on standard output."""
+    if sys.stdout is not None:
+        print(text, flush=True)
+
+
 def warn(text: str) -> None:
     """Points at the caller's line, however deep in this package the warning arose."""
     level, frame = 1, sys._getframe()

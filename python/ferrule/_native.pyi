@@ -3,7 +3,7 @@ from typing import TypedDict
 
 from typing_extensions import TypeAlias
 
-# A string is split as by a shell.
+# A string is split as by a shell, and so is the list of a call of torch's.
 Flags: TypeAlias = str | list[str]
 
 class Inline(TypedDict):
@@ -63,9 +63,12 @@ class Torch(TypedDict):
     version: str
     cuda: str | None
     hip: str | None
+    rocm: str | None
+    built_for: str
     cxx11_abi: bool
     pybind11_abi: list[tuple[str, str]]
     gpus: Callable[[], list[tuple[int, int]]]
+    amd_gpus: Callable[[], list[str]] | None
 
 class Host(TypedDict):
     python_tag: str
@@ -119,6 +122,7 @@ def rocm_home(host: Host) -> str | None: ...
 def cuda_include_dir(host: Host) -> str: ...
 def driver_folders() -> list[str]: ...
 def judge_compiler(command: str, host: Host) -> tuple[bool, str | None, str]: ...
+def has_sycl_arguments(loader: str) -> bool: ...
 def keep_copy(name: str, library: str) -> str: ...
 def place_copy(library: str, target: str) -> None: ...
 def show_sources(request: Request) -> list[str]: ...

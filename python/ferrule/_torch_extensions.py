@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from typing import Any
 
 import setuptools
@@ -15,7 +16,8 @@ from ferrule._errors import ToolchainError
 
 def CppExtension(name: str, sources: Any, *arguments: Any, **options: Any) -> setuptools.Extension:
     """An extension with torch's headers and libraries."""
-    return _extension(name, sources, arguments, options, "cpu", [])
+    more = ["sleef"] if sys.platform == "win32" else []
+    return _extension(name, sources, arguments, options, "cpu", more)
 
 
 def CUDAExtension(name: str, sources: Any, *arguments: Any, **options: Any) -> setuptools.Extension:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from ferrule import _messages
+from ferrule import _messages, _native
 from ferrule._errors import BuildError
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 NAME = "torch.utils.cpp_extension"
 
@@ -28,7 +31,13 @@ HOOKS = (
     "get_cxx_compiler",
     "include_paths",
 )
-
+_SINCE_2_7 = (
+    "sycl_sources",
+    "extra_sycl_cflags",
+    "with_sycl",
+    "no_implicit_headers",
+    "gil_not_used",
+)
 
 # What `install` took out of each module, by the names of both.
 replaced: dict[tuple[str, str], Any] = {}
@@ -44,6 +53,28 @@ def function(name: str) -> Any:
     current = getattr(module(), name)
     is_ours = getattr(current, "__module__", "").startswith("ferrule.")
     return replaced.get((NAME, name), current) if is_ours else current
+
+
+def in_installed_order(function: F) -> F:
+    """Gives `function` the positional arguments of the installed torch. 2.7 put SYCL's among them."""
+    torch = sys.modules["torch"]
+    if _native.has_sycl_arguments(os.path.join(torch.__path__[0], "utils", "cpp_extension.py")):
+        return function
+    import inspect
+
+    signature = inspect.signature(function)
+    parameters = [
+        it.replace(kind=it.KEYWORD_ONLY) if it.name in _SINCE_2_7 else it
+        for it in signature.parameters.values()
+    ]
+    older = signature.replace(parameters=sorted(parameters, key=lambda it: it.kind))
+
+    @functools.wraps(function)
+    def reordered(*arguments: Any, **options: Any) -> Any:
+        return function(**older.bind(*arguments, **options).arguments)
+
+    vars(reordered)["__signature__"] = older
+    return cast(F, reordered)
 
 
 def is_building() -> bool:
@@ -88,7 +119,7 @@ def hand_over(
     """Lets torch do a build, with what was assigned in `ferrule.torch` assigned there too."""
     name, original = arguments["name"], module()
     build = function(entry)
-    if _is_defined_in(build, "ferrule.torch"):
+    if _is_defined_in(getattr(build, "__wrapped__", build), "ferrule.torch"):
         raise BuildError(
             f"Error building extension '{name}': {reason}, so torch must build it, but torch's "
             f"`{entry}` has been replaced by Ferrule's"

@@ -39,6 +39,7 @@ if torch.__version__ >= "2.7":
     __all__ += ["SyclExtension"]  # noqa: F822
 
 
+@_torch_original.in_installed_order
 def load(
     name: str,
     sources: Paths,
@@ -67,6 +68,7 @@ def load(
     return _build_and_load(arguments, sources, None)
 
 
+@_torch_original.in_installed_order
 def load_inline(
     name: str,
     cpp_sources: Texts,
@@ -263,8 +265,8 @@ def _hand_over(reason: str, function: str, arguments: dict[str, Any]) -> Any:
 
 
 def _request(arguments: dict[str, Any], sources: list[str], inline: Inline | None) -> Request:
-    def line(argument: str) -> str:
-        return " ".join(map(str.strip, _arguments.strings(argument, arguments.get(argument))))
+    def flags(argument: str) -> list[str]:
+        return _arguments.strings(argument, arguments.get(argument))
 
     call: TorchCall = {
         "build_folder": os.fspath(arguments["build_directory"]),
@@ -279,9 +281,9 @@ def _request(arguments: dict[str, Any], sources: list[str], inline: Inline | Non
         "sources": [os.path.abspath(source) for source in sources],
         "inline": inline,
         "deps": ["torch", "cuda"] if arguments["with_cuda"] else ["torch"],
-        "cflags": line("extra_cflags"),
-        "cuda_flags": line("extra_cuda_cflags"),
-        "ldflags": line("extra_ldflags"),
+        "cflags": flags("extra_cflags"),
+        "cuda_flags": flags("extra_cuda_cflags"),
+        "ldflags": flags("extra_ldflags"),
         "include_dirs": [os.path.abspath(folder.strip()) for folder in include_dirs],
         "torch_call": call,
     }

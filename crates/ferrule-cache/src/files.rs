@@ -11,7 +11,7 @@ use object::read::elf::{FileHeader, Note, ProgramHeader};
 use object::{Endianness, ReadCache};
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, FileKind, Key, Stamp, Store, os, record};
+use crate::{Digest, FileId, FileKind, Key, Moment, Stamp, Store, os, record};
 
 /// Shared libraries from this size up are known by their build ID: torch's take over a gigabyte.
 const LARGE_LIBRARY: u64 = 16 << 20;
@@ -46,11 +46,13 @@ struct Folder {
 pub struct Files {
     bucket: PathBuf,
     folders: Mutex<HashMap<OsString, Folder>>,
+    /// Each state in which this request has seen a file, the earliest first.
+    seen: Mutex<HashMap<FileId, Vec<(Stamp, Digest)>>>,
 }
 
 impl Files {
     pub(crate) fn new(bucket: PathBuf) -> Self {
-        Self { bucket, folders: Mutex::default() }
+        Self { bucket, folders: Mutex::default(), seen: Mutex::default() }
     }
 
     /// Identifies the content of an input, and gives the stamp that it had then.
@@ -58,7 +60,26 @@ impl Files {
         let stamp = regular_file(path)?;
         let is_library = || path.file_name().is_some_and(|it| it.to_string_lossy().contains(".so"));
         let is_large_library = stamp.size >= LARGE_LIBRARY && is_library();
-        self.hash(path, stamp, if is_large_library { Method::BuildId } else { Method::Whole })
+        let method = if is_large_library { Method::BuildId } else { Method::Whole };
+        let (digest, after) = self.hash(path, stamp, method)?;
+        if after == stamp {
+            self.note_seen(stamp, digest);
+        }
+        Ok((digest, after))
+    }
+
+    /// The file as this request last saw it before any change since `moment`.
+    pub(crate) fn seen_before(&self, file: FileId, moment: Moment) -> Option<(Stamp, Digest)> {
+        let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        seen.get(&file)?.iter().rfind(|(stamp, _)| !stamp.changed_since(moment)).copied()
+    }
+
+    fn note_seen(&self, stamp: Stamp, digest: Digest) {
+        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let states = seen.entry(stamp.id).or_default();
+        if states.last() != Some(&(stamp, digest)) {
+            states.push((stamp, digest));
+        }
     }
 
     /// The digest of every byte.
@@ -93,8 +114,11 @@ impl Files {
         let mut file = fs_err::File::open(path)?;
         let bytes = record::read_whole(&mut file, LARGEST_SOURCE)?;
         let (digest, stamp) = (Digest::of(&bytes), os::stamp_of_open(&file)?);
-        if was_settled && stamp == before {
-            self.remember(path, Known { stamp, method: Method::Whole, digest });
+        if stamp == before {
+            self.note_seen(stamp, digest);
+            if was_settled {
+                self.remember(path, Known { stamp, method: Method::Whole, digest });
+            }
         }
         Ok((bytes, digest, stamp))
     }

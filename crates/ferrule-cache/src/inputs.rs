@@ -79,6 +79,10 @@ impl Inputs {
     pub fn inline(facts: BTreeSet<Fact>) -> Self {
         Self(by_root(facts).map(|(root, list)| (root, Group::Inline(list))).collect())
     }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of(&postcard::to_stdvec(self).unwrap_or_default())
+    }
 }
 
 fn by_root(facts: BTreeSet<Fact>) -> impl Iterator<Item = (Root, FactList)> {

@@ -11,23 +11,31 @@ use crate::{Fact, FileId, FileKind, Files, Location, Moment, Root, Roots, Stamp,
 
 /// Why a result may be used but not remembered.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Doubt(pub String);
+pub struct Doubt {
+    reason: String,
+    /// A second run would settle it, since the file's content is now known beforehand.
+    pub is_worth_a_rerun: bool,
+}
 
 impl Doubt {
+    pub fn new(reason: String) -> Self {
+        Self { reason, is_worth_a_rerun: false }
+    }
+
     pub fn changed(path: &Path) -> Self {
-        Self(format!("`{}` changed during the build", path.display()))
+        Self::new(format!("`{}` changed during the build", path.display()))
     }
 }
 
 impl From<io::Error> for Doubt {
     fn from(error: io::Error) -> Self {
-        Self(error.to_string())
+        Self::new(error.to_string())
     }
 }
 
 impl fmt::Display for Doubt {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(formatter)
+        self.reason.fmt(formatter)
     }
 }
 
@@ -55,13 +63,15 @@ pub struct Recorder<'a> {
     /// Most misses repeat one, and paths are slow to compare.
     missed: HashSet<(Root, OsString)>,
     unmoved: HashSet<OsString>,
+    /// A file that seems only to have been linked. Recording goes on, so that a rerun knows every file.
+    unproven: Option<PathBuf>,
 }
 
 impl<'a> Recorder<'a> {
     /// `started` must have been marked before the work read anything.
     pub fn new(files: &'a Files, roots: &'a Roots, started: Moment) -> Self {
-        let (facts, entries, missed, unmoved) = Default::default();
-        Self { files, roots, started, facts, entries, missed, unmoved }
+        let (facts, entries, missed, unmoved, unproven) = Default::default();
+        Self { files, roots, started, facts, entries, missed, unmoved, unproven }
     }
 
     /// Looks for `name` in `folder`. If it is not there, records the first missing part of its
@@ -143,8 +153,11 @@ impl<'a> Recorder<'a> {
         self.add(location, State::At(path.into()));
     }
 
-    pub fn finish(self) -> BTreeSet<Fact> {
-        self.facts
+    pub fn finish(self) -> Result<BTreeSet<Fact>, Doubt> {
+        match self.unproven {
+            Some(path) => Err(Doubt { is_worth_a_rerun: true, ..Doubt::changed(&path) }),
+            None => Ok(self.facts),
+        }
     }
 
     fn add(&mut self, location: Location, state: State) {
@@ -154,10 +167,35 @@ impl<'a> Recorder<'a> {
     /// Records a file that the caller has looked at, unless it changed after the work began.
     pub fn observed(&mut self, found: Found, state: State) -> Result<(), Doubt> {
         if found.stamp.changed_since(self.started) {
-            return Err(Doubt::changed(&found.path));
+            self.check_only_linked(&found, &state)?;
         }
         self.check_route(&found.path)?;
         self.add(found.location, state);
+        Ok(())
+    }
+
+    /// A hard link that comes or goes moves a file's ctime, as when uv makes another environment.
+    /// So does an edit that puts the mtime back, and only an earlier digest tells the two apart.
+    fn check_only_linked(&mut self, found: &Found, state: &State) -> Result<(), Doubt> {
+        let now = found.stamp;
+        let before = self.files.seen_before(now.id, self.started);
+        let digest = match state {
+            State::Content(digest) | State::Program(digest) => Some(*digest),
+            _ => None,
+        };
+        let is_edited = before.is_some_and(|(old, old_digest)| {
+            old.modified != now.modified || digest.is_some_and(|it| it != old_digest)
+        });
+        let is_relinked = before.is_some_and(|(old, _)| old.links != now.links);
+        if now.written_since(self.started) || is_edited || !is_relinked && now.links < 2 {
+            return Err(Doubt::changed(&found.path));
+        }
+        // A link may also have put the file at this path, which would show on its folder.
+        let real = os::canonical(&found.path)?;
+        let folder = Stamp::at(real.parent().unwrap_or(&real))?;
+        if folder.changed_since(self.started) || digest.is_some() && !is_relinked {
+            self.unproven.get_or_insert_with(|| found.path.clone());
+        }
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! What the file system says about a file without reading it.
 
 use std::fs::Metadata;
+use std::hash::{Hash, Hasher};
 use std::io;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -40,16 +41,37 @@ impl FileKind {
 }
 
 /// Stamps only save hashing: a changed stamp causes a rehash, never a compile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Stamp {
     pub id: FileId,
     pub kind: FileKind,
     pub size: u64,
     pub(crate) modified: i128,
     pub(crate) changed: i128,
+    /// The count of hard links is neither stored nor compared, since a change to it moves the ctime.
+    #[serde(skip)]
+    pub(crate) links: u64,
+}
+
+impl PartialEq for Stamp {
+    fn eq(&self, other: &Self) -> bool {
+        self.compared() == other.compared()
+    }
+}
+
+impl Eq for Stamp {}
+
+impl Hash for Stamp {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.compared().hash(state);
+    }
 }
 
 impl Stamp {
+    fn compared(&self) -> (FileId, FileKind, u64, i128, i128) {
+        (self.id, self.kind, self.size, self.modified, self.changed)
+    }
+
     /// Follows links.
     pub fn at(path: &Path) -> io::Result<Self> {
         os::stamp(path, true)
@@ -64,6 +86,11 @@ impl Stamp {
     pub(crate) fn changed_since(&self, moment: Moment) -> bool {
         let rounded_away = if self.changed % SECOND == 0 { RESOLUTION } else { 0 };
         self.changed + rounded_away > moment.0
+    }
+
+    /// Goes by mtime, which a hard link leaves alone.
+    pub(crate) fn written_since(&self, moment: Moment) -> bool {
+        Self { changed: self.modified, ..*self }.changed_since(moment)
     }
 
     /// A new entry sets both times of a folder, while a rename of the folder sets only its ctime.

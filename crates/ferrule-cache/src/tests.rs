@@ -39,7 +39,7 @@ impl Lab {
                 recorder.content(found.location).unwrap();
             }
         }
-        let inputs = vec![self.store.save_inputs(recorder.finish()).unwrap()];
+        let inputs = vec![self.store.save_inputs(recorder.finish().unwrap()).unwrap()];
         let artifact = self.store.add_text("result", b"built").unwrap();
         let manifest = Manifest::new(inputs, artifact.clone());
         self.store.publish(Index::Objects, key(), &manifest).unwrap();
@@ -126,7 +126,7 @@ fn a_change_during_the_work_is_a_doubt() {
         lab.write("one/unrelated.txt", "");
         assert_eq!(record(), Ok(()));
         change(&lab, lab.folder.path());
-        assert!(record().unwrap_err().0.contains("changed during the build"));
+        assert!(record().unwrap_err().to_string().contains("changed during the build"));
     }
 }
 

@@ -129,7 +129,9 @@ impl Front for Terminal<'_> {
             Some(Event::Warning(text)) => {
                 self.progress.suspend(|| tell(&format!("warning: {text}")))
             }
-            Some(Event::Detail(text)) if self.verbose => self.progress.suspend(|| tell(&text)),
+            Some(Event::Output(text) | Event::Detail(text)) if self.verbose => {
+                self.progress.suspend(|| tell(&text))
+            }
             _ => {}
         }
     }

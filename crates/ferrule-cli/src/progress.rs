@@ -51,7 +51,7 @@ impl Progress {
                 self.running.remove(index);
                 self.finished += 1;
             }
-            Event::Detail(_) | Event::Warning(_) => return Some(event),
+            Event::Output(_) | Event::Detail(_) | Event::Warning(_) => return Some(event),
         }
         None
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use ferrule_cache::{Checker, Digest, Index, Store};
-use ferrule_toolchain::Env;
+use ferrule_toolchain::{Env, words};
 
 use crate::front::supervise;
 use crate::make::Maker;
@@ -72,6 +72,13 @@ impl Request<'_> {
         let built = match built {
             Err(obstacle @ (Error::Setup { .. } | Error::NotBuilt(_) | Error::Cache(_))) => {
                 imported::stand_in(obstacle, spec, host, env, front)?
+            }
+            Err(Error::Failed(failure)) => {
+                let output = failure.transcript.of_failures.trim_end();
+                if !output.is_empty() {
+                    front.event(Event::Output(output.into()));
+                }
+                return Err(Error::Failed(failure));
             }
             result => result?,
         };
@@ -151,6 +158,10 @@ impl Request<'_> {
             }
         };
         store.save_stamps();
+        if spec.torch_call().is_some() && result.as_ref().is_ok_and(|built| built.cached) {
+            // Programs that read torch's output look for the commands, and would find none on a hit.
+            plan.plain_commands().for_each(|argv| front.event(Event::Output(words::quote(&argv))));
+        }
         if let (Err(Error::Failed(failure)), Some(note)) = (&result, plan.split)
             && failure.source.is_none_or(|index| index < 2)
             && !self.has_failed_split

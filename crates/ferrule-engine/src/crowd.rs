@@ -21,7 +21,7 @@ impl<'a> Crowd<'a> {
     /// Call this before waiting for the lock.
     pub fn join(plan: &'a Plan, store: &'a Store) -> Self {
         // A copy of a project has the same key, but other files.
-        let key = plan.roots().into_iter().fold(Key::builder("failure"), |key, roots| {
+        let key = plan.roots().into_iter().fold(Key::builder("failure 2"), |key, roots| {
             key.text("workdir", &roots.workdir).texts("anchor", &roots.anchors)
         });
         let key =

@@ -72,13 +72,27 @@ fn find_toolkit(
     assigned: Option<&Path>,
     needs_nvcc: bool,
 ) -> Result<Toolkit, Error> {
+    check_torch_has_cuda(host)?;
+    Ok(with_search(host, env, assigned, needs_nvcc, |search| search.run())?)
+}
+
+pub(crate) fn toolkit_for_paths(
+    host: &Host,
+    env: &Env,
+    assigned: Option<&Path>,
+) -> Result<Toolkit, Error> {
+    check_torch_has_cuda(host)?;
+    Ok(with_search(host, env, assigned, false, |search| search.run_for_paths())?)
+}
+
+fn check_torch_has_cuda(host: &Host) -> Result<(), Error> {
     if host.torch.as_ref().is_some_and(|torch| torch.cuda.is_none()) {
         return Err(Error::setup(
             "this torch was built without CUDA",
             "install a CUDA build of torch, or leave CUDA out of this extension",
         ));
     }
-    Ok(with_search(host, env, assigned, needs_nvcc, |search| search.run())?)
+    Ok(())
 }
 
 pub(crate) fn version_warning(host: &Host, toolkit: &Toolkit) -> Option<String> {
@@ -110,14 +124,18 @@ pub fn cuda_version(host: &Host, env: &Env) -> Option<Version> {
 
 /// Those of `TORCH_CUDA_ARCH_LIST`, or else the visible ones.
 pub(crate) fn wanted_gpus(env: &Env, front: &mut dyn Front) -> Result<Vec<String>, Error> {
-    let mut architectures = listed(env)?;
+    let mut architectures = named(None, env)?;
     if architectures.needs_gpus() {
         architectures.add_gpus(&front.torch_gpus().unwrap_or_else(|| gpus::visible(env)), None);
     }
     Ok(architectures.gpus())
 }
 
-fn listed(env: &Env) -> Result<Architectures, Error> {
+/// Those of the caller's `argument`, or else of `TORCH_CUDA_ARCH_LIST`.
+pub(crate) fn named(argument: Option<&str>, env: &Env) -> Result<Architectures, Error> {
+    if let Some(list) = argument {
+        return Ok(Architectures::parse(list)?);
+    }
     Architectures::parse(&env.get(ARCH_VARIABLE).unwrap_or_default().to_string_lossy())
         .map_err(|error| Error::Invalid(format!("{ARCH_VARIABLE}: {error}")))
 }
@@ -132,7 +150,7 @@ pub(crate) struct ArchChoice {
 
 pub(crate) fn choose_architectures(
     argument: Option<&str>,
-    nvcc_flags: &[OsString],
+    (nvcc_flags, from_variables): (&[OsString], &[OsString]),
     toolkit: Option<Version>,
     env: &Env,
     front: &mut dyn Front,
@@ -142,23 +160,19 @@ pub(crate) fn choose_architectures(
         flag == "native"
             || ["-arch=native", "--gpu-architecture=native"].iter().any(|it| flag == it)
     };
-    if arch::is_set_by(nvcc_flags) {
-        if argument.is_some() {
-            return Err(Error::Invalid(
-                "the architectures are given twice: as an argument, and in the CUDA flags".into(),
-            ));
-        }
-        let native_gpus = if nvcc_flags.iter().any(is_native) {
-            format!("{:?}", visible_gpus())
-        } else {
-            String::new()
-        };
+    let mut native_gpus = String::new();
+    if nvcc_flags.iter().chain(from_variables).any(is_native) {
+        native_gpus.extend(visible_gpus().iter().map(|(major, minor)| format!("{major}.{minor} ")));
+    }
+    if arch::is_set_by(nvcc_flags) && argument.is_some() {
+        return Err(Error::Invalid(
+            "the architectures are given twice: as an argument, and in the CUDA flags".into(),
+        ));
+    }
+    if arch::is_set_by(nvcc_flags) || arch::is_set_by(from_variables) && argument.is_none() {
         return Ok(ArchChoice { flags: Vec::new(), warning: None, native_gpus });
     }
-    let mut architectures = match argument {
-        Some(list) => Architectures::parse(list)?,
-        None => listed(env)?,
-    };
+    let mut architectures = named(argument, env)?;
     if architectures.needs_gpus() {
         architectures.add_gpus(&visible_gpus(), toolkit);
     }
@@ -170,7 +184,7 @@ pub(crate) fn choose_architectures(
             arch::DEFAULT
         ));
     }
-    Ok(ArchChoice { flags: architectures.flags(), warning, native_gpus: String::new() })
+    Ok(ArchChoice { flags: architectures.flags(), warning, native_gpus })
 }
 
 /// The architecture flags that a build would add to `nvcc_flags`.
@@ -181,7 +195,7 @@ pub fn arch_flags(
     front: &mut dyn Front,
 ) -> Result<Vec<OsString>, Error> {
     let toolkit = find_toolkit(host, env, None, false).ok().and_then(|toolkit| toolkit.version);
-    let choice = choose_architectures(None, nvcc_flags, toolkit, env, front)?;
+    let choice = choose_architectures(None, (nvcc_flags, &[]), toolkit, env, front)?;
     choice.warning.into_iter().for_each(|warning| front.event(Event::Warning(warning)));
     Ok(choice.flags)
 }

@@ -15,6 +15,8 @@ pub(crate) struct Needs {
     /// Kept apart, so that extensions with different names can share a precompiled header.
     pub name_macro: Option<OsString>,
     pub macros: Vec<OsString>,
+    /// In a package, torch's macros come after the author's flags, and the name is among them.
+    pub last_macros: Vec<OsString>,
     pub include_dirs: Vec<PathBuf>,
     /// Those of them that are not the user's to edit, as a vendored library's are.
     pub installed: Vec<PathBuf>,
@@ -65,7 +67,7 @@ impl Needs {
         match gpu {
             Some(Gpu::Cuda(toolkit)) => needs.add_cuda(toolkit, env),
             Some(Gpu::Rocm(rocm)) => {
-                needs.include_dirs.push(rocm.home.join("include"));
+                needs.include_dirs.extend(rocm.include_folders());
                 needs.link_flags.extend([words::joined("-L", &rocm.lib), "-lamdhip64".into()]);
                 let is_told = !needs.last_host_flags.is_empty();
                 needs.last_host_flags.extend((!is_told).then(|| "-D__HIP_PLATFORM_AMD__=1".into()));
@@ -85,6 +87,11 @@ impl Needs {
             needs.add_library(Located { presence_macro: None, ..found });
         }
         Ok(needs)
+    }
+
+    /// The macro with the extension's name, unless it is among the last ones.
+    pub fn first_macro(&self) -> Option<&OsString> {
+        self.name_macro.as_ref().filter(|_| self.last_macros.is_empty())
     }
 
     fn add_cuda(&mut self, toolkit: &Toolkit, env: &Env) {
@@ -113,10 +120,7 @@ impl Needs {
 
 /// A caller of torch can ask for cuDNN or MIOpen only by linking it.
 fn implied_libraries(spec: &Spec, gpu: Option<&Gpu>) -> Result<Option<Library>, Error> {
-    let links = |flag: &str| {
-        (spec.torch_call().is_some() || spec.names_its_libraries())
-            && spec.ldflags.iter().any(|it| it == flag)
-    };
+    let links = |flag: &str| spec.follows_torch() && spec.ldflags.iter().any(|it| it == flag);
     let folders = ferrule_toolchain::library_folders(&spec.ldflags);
     let lacks =
         |flag: &str| links(flag) && !folders.iter().any(|folder| provides(folder, &flag.into()));

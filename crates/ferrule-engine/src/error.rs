@@ -36,11 +36,36 @@ pub struct Failure {
     pub hint: Option<String>,
     pub command: String,
     pub output: String,
+    pub(crate) transcript: Transcript,
     pub log: Option<PathBuf>,
     /// Which of the sources was being compiled.
     pub(crate) source: Option<usize>,
     /// What the tool read, if it got far enough to say.
     pub(crate) inputs: Option<Inputs>,
+}
+
+/// What the tools of a whole build printed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Transcript {
+    pub all: String,
+    /// This part is reported only at the end, since another attempt may yet succeed.
+    pub of_failures: String,
+}
+
+impl Failure {
+    pub(crate) fn plain(problem: &str) -> Self {
+        let (hint, command, output, transcript, log, source, inputs) = Default::default();
+        Self {
+            diagnostic: Diagnostic::plain(problem.into()),
+            hint,
+            command,
+            output,
+            transcript,
+            log,
+            source,
+            inputs,
+        }
+    }
 }
 
 impl Error {
@@ -74,13 +99,35 @@ impl Error {
             Self::Setup { hint, .. } => Some(hint),
             Self::Failed(failure) => failure.hint.as_deref(),
             Self::NotBuilt(_) => Some(
-                "build it where it matches and run `ferrule cache export`, or unset FERRULE_NO_BUILD",
+                "build it where it matches and bring it here with `ferrule cache export` and `import`, or unset FERRULE_NO_BUILD",
             ),
             Self::Load { hint, .. } => hint.as_deref(),
             Self::Cache(_) if self.is_for_lack_of_space() => Some(crate::hint::DISK_FULL),
             Self::Cache(_) => Some("set FERRULE_CACHE_DIR to a writable folder with free space"),
             _ => None,
         }
+    }
+
+    /// The message as torch has it: with all the tools' output, unless that `was_printed`.
+    pub fn report_as_torch(&self, name: &str, was_printed: bool) -> String {
+        let Self::Failed(failure) = self else { return self.report(name) };
+        let mut lines = vec![format!("Error building extension '{name}'")];
+        // A tool that was killed has said nothing.
+        let own_words =
+            Some(failure.diagnostic.headline()).filter(|_| failure.output.trim().is_empty());
+        let parts: Vec<_> = own_words
+            .into_iter()
+            .chain(
+                Some(failure.transcript.all.trim_end()).filter(|it| !was_printed && !it.is_empty()),
+            )
+            .collect();
+        if !parts.is_empty() {
+            lines[0] += &format!(": {}", parts.join("\n"));
+        }
+        lines.extend(self.hint().map(|hint| format!("hint: {hint}")));
+        lines.extend((!was_printed).then(|| format!("command: {}", failure.command)));
+        lines.extend(failure.log.iter().map(|log| format!("log: {}", log.display())));
+        lines.join("\n")
     }
 
     /// The whole message. Programs match on its first words, which are the same as torch's.

@@ -25,7 +25,9 @@ pub enum Event {
     Finished {
         step: String,
     },
-    /// For verbose output: a command, what it printed, or a decision.
+    /// For verbose output: a command, or what it printed.
+    Output(String),
+    /// For verbose output: a decision.
     Detail(String),
     Warning(String),
 }
@@ -38,6 +40,11 @@ pub trait Front {
 
     /// The visible GPUs as torch sees them, if torch is the one to ask.
     fn torch_gpus(&mut self) -> Option<Vec<Capability>> {
+        None
+    }
+
+    /// The same for a ROCm build of torch, such as `gfx942`.
+    fn torch_amd_gpus(&mut self) -> Option<Vec<String>> {
         None
     }
 }

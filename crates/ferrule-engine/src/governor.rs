@@ -206,7 +206,8 @@ impl<'a> Governor<'a> {
             return false;
         }
         // What it takes is counted with the step, so its claim names no folder of its own.
-        let part = scratch.join(format!("{:?}", std::thread::current().id()));
+        static PARTS: AtomicU64 = AtomicU64::new(0);
+        let part = scratch.join(format!("part-{}", PARTS.fetch_add(1, Relaxed)));
         let key = Key::builder("job").text("scratch", &part).finish();
         let _job = self.register.as_ref().map(|it| {
             it.register_job(key, &Claim { scratch: part.into(), bytes, is_background: false })

@@ -3,9 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ferrule_toolchain::arch::Architectures;
 use ferrule_toolchain::cuda::Toolkit;
-use ferrule_toolchain::rocm::{self, Rocm};
+use ferrule_toolchain::rocm::Rocm;
 use ferrule_toolchain::{Env, gpus, words};
 
 use crate::{Dependency, Error, Front, Host, Source, Spec, cuda, hip};
@@ -30,6 +29,14 @@ impl Gpu {
         }))
     }
 
+    /// For a caller who only asks for folders.
+    pub fn for_paths(spec: &Spec, host: &Host, env: &Env) -> Result<Option<Self>, Error> {
+        if !spec.uses(Dependency::Cuda) || is_hip(spec, host) {
+            return Self::of(spec, host, env);
+        }
+        Ok(Some(Self::Cuda(cuda::toolkit_for_paths(host, env, spec.assigned.gpu_home.as_deref())?)))
+    }
+
     pub fn home(&self) -> &Path {
         match self {
             Self::Cuda(toolkit) => &toolkit.home,
@@ -40,7 +47,7 @@ impl Gpu {
     pub fn folders(&self) -> Vec<PathBuf> {
         match self {
             Self::Cuda(it) => it.include_folders().chain(it.library_folders()).collect(),
-            Self::Rocm(rocm) => vec![rocm.home.join("include"), rocm.lib.clone()],
+            Self::Rocm(rocm) => rocm.include_folders().chain([rocm.lib.clone()]).collect(),
         }
     }
 
@@ -60,7 +67,7 @@ pub(crate) fn is_hip(spec: &Spec, host: &Host) -> bool {
 /// The GPUs that code on this machine is to run on, such as `sm_90` or `gfx942`.
 pub fn wanted_gpus(host: &Host, env: &Env, front: &mut dyn Front) -> Result<Vec<String>, Error> {
     match host.torch.as_ref().is_some_and(|torch| torch.hip.is_some()) {
-        true => hip::wanted_gpus(env).map(Vec::from_iter),
+        true => hip::wanted_gpus(env, front).map(Vec::from_iter),
         false => cuda::wanted_gpus(env, front),
     }
 }
@@ -70,21 +77,21 @@ pub(crate) fn named_architectures(
     spec: &Spec,
     host: &Host,
     env: &Env,
+    front: &mut dyn Front,
 ) -> Result<Option<Vec<OsString>>, Error> {
-    let is_hip = is_hip(spec, host);
-    let variable = env.get(if is_hip { hip::ARCH_VARIABLE } else { cuda::ARCH_VARIABLE });
-    let list = spec.cuda_archs.clone().or(variable.map(|it| it.to_string_lossy().into()));
-    let Some(list) = list else { return Ok(None) };
-    if is_hip {
-        let names = rocm::parse_architectures(&list)?;
-        return Ok(Some(names.iter().map(|name| words::joined("--offload-arch=", name)).collect()));
+    let argument = spec.cuda_archs.as_deref();
+    if is_hip(spec, host) {
+        let names = hip::named(argument, env, front)?;
+        return Ok(names.map(|names| {
+            names.iter().map(|name| words::joined("--offload-arch=", name)).collect()
+        }));
     }
-    Ok(Some(Architectures::parse(&list)?).filter(|it| !it.needs_gpus()).map(|it| it.flags()))
+    Ok(Some(cuda::named(argument, env)?).filter(|it| !it.needs_gpus()).map(|it| it.flags()))
 }
 
 pub(crate) fn visible(spec: &Spec, host: &Host, env: &Env, front: &mut dyn Front) -> Vec<String> {
     if is_hip(spec, host) {
-        return rocm::visible_gpus().into_iter().collect();
+        return hip::visible(env, front).into_iter().collect();
     }
     let found = front.torch_gpus().unwrap_or_else(|| gpus::visible(env));
     found.iter().map(|(major, minor)| format!("sm_{major}{minor}")).collect()

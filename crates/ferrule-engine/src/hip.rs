@@ -8,7 +8,7 @@ use ferrule_toolchain::rocm::{self, Rocm};
 use ferrule_toolchain::{Env, words};
 
 use crate::cuda::ArchChoice;
-use crate::{Error, Host};
+use crate::{Error, Front, Host};
 
 pub(crate) const ARCH_VARIABLE: &str = "PYTORCH_ROCM_ARCH";
 
@@ -23,35 +23,65 @@ pub fn rocm_home(host: &Host, env: &Env) -> Option<PathBuf> {
     named.or_else(|| Some(find(host, env, None).ok()?.home))
 }
 
-/// Those of `PYTORCH_ROCM_ARCH`, or else the visible ones.
-pub(crate) fn wanted_gpus(env: &Env) -> Result<BTreeSet<String>, Error> {
-    rocm::parse_architectures(
-        &env.get(ARCH_VARIABLE).unwrap_or("native".as_ref()).to_string_lossy(),
-    )
-    .map_err(|error| Error::Invalid(format!("{ARCH_VARIABLE}: {error}")))
+/// torch knows what `HIP_VISIBLE_DEVICES` and `HSA_OVERRIDE_GFX_VERSION` make of them.
+pub(crate) fn visible(env: &Env, front: &mut dyn Front) -> BTreeSet<String> {
+    let without_features = |name: &String| name.split(':').next().unwrap_or_default().into();
+    let from_torch =
+        front.torch_amd_gpus().map(|names| names.iter().map(without_features).collect());
+    from_torch.unwrap_or_else(|| rocm::visible_gpus(env))
 }
 
+/// Those of the caller's `argument`, or else of `PYTORCH_ROCM_ARCH`.
+pub(crate) fn named(
+    argument: Option<&str>,
+    env: &Env,
+    front: &mut dyn Front,
+) -> Result<Option<BTreeSet<String>>, Error> {
+    let mut parse = |list: &str| rocm::parse_architectures(list, &mut || visible(env, front));
+    match (argument, env.get(ARCH_VARIABLE)) {
+        (Some(list), _) => Ok(Some(parse(list)?)),
+        (None, Some(list)) => parse(&list.to_string_lossy())
+            .map(Some)
+            .map_err(|error| Error::Invalid(format!("{ARCH_VARIABLE}: {error}"))),
+        (None, None) => Ok(None),
+    }
+}
+
+/// Those of `PYTORCH_ROCM_ARCH`, or else the visible ones.
+pub(crate) fn wanted_gpus(env: &Env, front: &mut dyn Front) -> Result<BTreeSet<String>, Error> {
+    Ok(named(None, env, front)?.unwrap_or_else(|| visible(env, front)))
+}
+
+/// `indirect` are the options that the compiler takes from files and variables.
 pub(crate) fn choose_architectures(
     argument: Option<&str>,
-    flags: &[OsString],
+    (flags, indirect): (&[OsString], &[OsString]),
+    host: &Host,
     env: &Env,
+    front: &mut dyn Front,
 ) -> Result<ArchChoice, Error> {
     let mut choice = ArchChoice::default();
-    if rocm::sets_architectures(flags) {
-        if argument.is_some() {
-            return Err(Error::Invalid(
-                "the architectures are given twice: as an argument, and in the HIP flags".into(),
-            ));
-        }
-        if flags.iter().any(|flag| flag.to_string_lossy().ends_with("arch=native")) {
-            choice.native_gpus = format!("{:?}", rocm::visible_gpus());
-        }
+    if flags
+        .iter()
+        .chain(indirect)
+        .any(|flag| flag.to_string_lossy().ends_with("arch=native") || flag == "native")
+    {
+        choice.native_gpus = Vec::from_iter(rocm::visible_gpus(env)).join(" ");
+    }
+    if rocm::sets_architectures(flags) && argument.is_some() {
+        return Err(Error::Invalid(
+            "the architectures are given twice: as an argument, and in the HIP flags".into(),
+        ));
+    }
+    if rocm::sets_architectures(flags) || rocm::sets_architectures(indirect) && argument.is_none() {
         return Ok(choice);
     }
-    let mut names = match argument {
-        Some(list) => rocm::parse_architectures(list)?,
-        None => wanted_gpus(env)?,
+    let torchs = || {
+        Some(BTreeSet::from_iter(host.torch.as_ref()?.default_amd_architectures()))
+            .filter(|it| !it.is_empty())
     };
+    let mut names =
+        named(argument, env, front)?.or_else(torchs).unwrap_or_else(|| visible(env, front));
     if names.is_empty() {
         names.insert(rocm::DEFAULT_ARCHITECTURE.into());
         choice.warning = Some(format!(

@@ -38,6 +38,9 @@ pub struct Torch {
     pub version: String,
     pub cuda: Option<String>,
     pub hip: Option<String>,
+    pub rocm: Option<String>,
+    /// For ROCm, the architectures that torch itself has code for, with spaces between them.
+    pub built_for: String,
     pub cxx11_abi: bool,
     /// pybind11's ABI macros and their values, in the versions that export them.
     pub pybind11_abi: Vec<(String, String)>,

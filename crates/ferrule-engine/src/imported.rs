@@ -134,7 +134,7 @@ impl Gpus {
         if !gpu::has_kernels(spec) {
             return Ok(Self::Named(Vec::new()));
         }
-        Ok(match gpu::named_architectures(spec, host, env)? {
+        Ok(match gpu::named_architectures(spec, host, env, front)? {
             Some(flags) => Self::Named(code_names(&flags)),
             None => Self::Visible(gpu::visible(spec, host, env, front)),
         })

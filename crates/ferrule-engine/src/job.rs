@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use bstr::ByteSlice;
-use ferrule_cache::{Index, Key, State};
-use ferrule_toolchain::{Compilation, Mode, Overlay, Ran, Shortcuts, own_sources};
+use ferrule_cache::{Index, Key};
+use ferrule_toolchain::{Compilation, Mode, Overlay, Ran, Shortcuts, own_sources, words};
 
 use crate::lean::{self, Tier};
 use crate::make::Maker;
@@ -12,7 +12,11 @@ use crate::objects::Object;
 use crate::pch::{Prelude, Supply};
 use crate::plan::Compile;
 use crate::workers::Workers;
-use crate::{Dependency, Error, Event, nameless};
+use crate::{Dependency, Error, Event, Failure, nameless};
+
+/// The purposes of the notes that a source cannot have the lean headers, or go without its name.
+const NEEDS_ALL: &str = "needs all of torch";
+const NEEDS_NAME: &str = "needs its name";
 
 /// A compile that has to run, with the shortcuts that are open to it.
 pub(crate) struct Job<'a> {
@@ -48,7 +52,11 @@ impl<'a> Maker<'a> {
         };
         let folders = &task.compilation.roots().anchors;
         let mut texts = own_sources(&task.compilation.source(), folders, &self.plan.installed);
-        job.nameless.take_if(|_| texts.iter().any(|text| nameless::uses_name(text)));
+        job.nameless.take_if(|_| {
+            texts.iter().any(|text| nameless::uses_name(text))
+                || nameless::may_show_in_module(&texts)
+                || self.is_noted(NEEDS_NAME, task)
+        });
         texts.push(task.compilation.plain_command().join(" ".as_ref()).into_encoded_bytes());
         let asks_for_umbrella = |text: &Vec<u8>| {
             ["extension.h>", "extension.h\"", "torch/torch.h", "torch/all.h"]
@@ -60,7 +68,7 @@ impl<'a> Maker<'a> {
         if texts.iter().any(asks_for_umbrella)
             && !is_unusual
             && task.compilation.can_take_overlay()
-            && self.workshop.store.note::<()>(self.needs_all(task)).is_none()
+            && (self.is_half(task) || !self.is_noted(NEEDS_ALL, task))
         {
             job.overlay = texts
                 .iter()
@@ -72,15 +80,20 @@ impl<'a> Maker<'a> {
         job
     }
 
-    /// Of the note that a source did not compile with the lean headers.
-    fn needs_all(&self, task: &Compile) -> Key {
+    fn is_noted(&self, purpose: &str, task: &Compile) -> bool {
+        self.workshop.store.note::<()>(self.note_key(purpose, task)).is_some()
+    }
+
+    /// Whether it is a part of a split source. If that fails, the source is tried again whole.
+    fn is_half(&self, task: &Compile) -> bool {
+        self.plan.split.is_some() && task.is_inline && !task.compilation.language().is_for_gpus()
+    }
+
+    fn note_key(&self, purpose: &str, task: &Compile) -> Key {
         let source = task.compilation.source();
         let place =
             if task.is_inline { self.request.spec.name.as_ref() } else { source.as_os_str() };
-        Key::builder("needs all of torch")
-            .text("place", place)
-            .texts("file", source.file_name())
-            .finish()
+        Key::builder(purpose).text("place", place).texts("file", source.file_name()).finish()
     }
 
     /// Workers get one try. The user is owed this machine's verdict.
@@ -108,14 +121,17 @@ impl<'a> Maker<'a> {
         };
         (self.workshop.report)(Event::Planned { steps: 1 });
         let object = self.compile_here(job, supply, is_fast)?;
-        let was_too_lean =
-            job.overlay.is_some() && self.workshop.store.note::<()>(self.needs_all(task)).is_some();
+        let was_too_lean = job.overlay.is_some() && self.is_noted(NEEDS_ALL, task);
         problem.filter(|_| !was_too_lean).inspect(|problem| workers.give_up(problem));
         Ok(object)
     }
 
     fn compile_here(&self, job: &Job, supply: &Supply, is_fast: bool) -> Result<Object, Error> {
         let (task, workshop) = (job.task, self.workshop);
+        if is_fast && job.overlay.is_none() && self.is_half(task) && job.index == 0 {
+            // Only the overlay's check shows that the code has no casters for its bindings.
+            return Err(Error::Failed(Failure::plain("the source cannot be split").into()));
+        }
         let is_nameless = std::cell::Cell::new(false);
         let host_only_folders = self.request.host.torch.as_ref().map(lean::host_only_folders);
         let host_only_folders = host_only_folders.unwrap_or_default();
@@ -133,10 +149,15 @@ impl<'a> Maker<'a> {
             {
                 return Ok(plain()?);
             }
+            if by_steps && self.request.spec.follows_torch() {
+                // Programs that read torch's output look for nvcc's command.
+                (workshop.report)(Event::Output(words::quote(&task.compilation.plain_command())));
+            }
             let mode = header.as_ref().map_or(Mode::Plain, |(header, _)| Mode::Using(header));
             let shortcuts = Shortcuts {
                 overlay: job.overlay.as_ref(),
-                by_steps: by_steps.then_some(&spare_jobs),
+                by_steps,
+                spare_jobs: Some(&spare_jobs),
                 host_only_folders: &host_only_folders,
                 launcher: None,
                 is_trial: true,
@@ -147,11 +168,13 @@ impl<'a> Maker<'a> {
                 mode,
                 shortcuts,
             )?;
-            // A part of a split source is tried again whole.
-            let is_final = fast.outcome.was_killed()
-                || self.plan.split.is_some()
-                    && task.is_inline
-                    && !task.compilation.language().is_for_gpus();
+            if fast.outcome.status.success() && !fast.succeeded() {
+                let (file, loss) = (job.file_name(), fast.outcome.output.as_bstr());
+                (workshop.report)(Event::Detail(format!(
+                    "{file} cannot have the lean headers: {loss}"
+                )));
+            }
+            let is_final = fast.outcome.was_killed() || self.is_half(task);
             if fast.succeeded() && (job.nameless.is_none() || !self.saw_name(&fast, task))
                 || !fast.succeeded() && is_final
             {
@@ -163,7 +186,7 @@ impl<'a> Maker<'a> {
             let plain = plain()?;
             match (&job.overlay, header) {
                 _ if !had_failed || !plain.succeeded() => {}
-                (Some(_), _) => workshop.store.set_note(self.needs_all(task), &()),
+                (Some(_), _) => workshop.store.set_note(self.note_key(NEEDS_ALL, task), &()),
                 (None, Some((_, artifact))) => workshop.store.discard(&artifact),
                 (None, None) => {}
             }
@@ -187,15 +210,20 @@ impl<'a> Maker<'a> {
         Ok(Object { made, is_nameless })
     }
 
-    /// Whether a header that could not be foreseen uses the extension's name.
+    /// Whether the name went further than was foreseen: into a header, or into the object.
     fn saw_name(&self, ran: &Ran, task: &Compile) -> bool {
-        let read =
-            ran.facts.iter().flatten().filter(|fact| matches!(fact.state, State::Content(_)));
-        let mut paths = read.map(|fact| task.compilation.roots().path(&fact.location));
-        let is_installed = |path: &Path| self.plan.installed.iter().any(|it| path.starts_with(it));
-        paths.any(|path| {
-            !is_installed(&path)
-                && fs_err::read(path).map_or(true, |text| nameless::uses_name(&text))
-        })
+        let torch = self.request.host.torch.as_ref().map(|torch| torch.root.join("include"));
+        let mut others = ran
+            .files_read
+            .iter()
+            .filter(|path| torch.as_ref().is_none_or(|it| !path.starts_with(it)));
+        let saw_name = ran.files_read.is_empty()
+            || others
+                .any(|path| fs_err::read(path).map_or(true, |text| nameless::uses_name(&text)))
+            || nameless::shows_in(&ran.product).unwrap_or(true);
+        if saw_name {
+            self.workshop.store.set_note(self.note_key(NEEDS_NAME, task), &());
+        }
+        saw_name
     }
 }

@@ -1,7 +1,8 @@
 //! Leaves out the parts of `<torch/extension.h>` that a source has no use for.
 //!
-//! Most of a compile goes on templates that those parts instantiate, precompiled or not. A source
-//! that needs one after all fails to compile, and is then compiled with them.
+//! Most of a compile goes on templates that those parts instantiate, precompiled or not. The
+//! words in a source only suggest a tier. Each compile checks its overlay against the whole headers,
+//! and a source that could tell the difference is compiled with those.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,7 @@ const ALL: &str = "torch/all.h";
 const PYTHON: &str = "torch/python.h";
 const LEFT_OUT: &[&str] =
     &["torch/nn", "torch/optim", "torch/data", "torch/serialize", "torch/jit"];
-/// They declare names of their own and change no others, so code without these does not use them.
+/// Signs that a source uses those parts.
 const MARKS_OF_THE_REST: &[&str] = &[
     "nn::",
     "::nn",
@@ -76,8 +77,7 @@ impl Tier {
         if self == Self::Whole || users_folders.iter().any(|it| is_shadowed(it.as_ref())) {
             return None;
         }
-        let originals = [ALL, PYTHON].map(|name| folder.join(name));
-        let [all, python] = originals.each_ref().map(|file| fs_err::read(file).ok());
+        let [all, python] = [ALL, PYTHON].map(|name| fs_err::read(folder.join(name)).ok());
         let is_kept = |line: &&[u8]| {
             !LEFT_OUT.iter().any(|it| line.contains_str(it)) && !line.contains_str("#pragma once")
         };
@@ -107,7 +107,8 @@ impl Tier {
         });
         (is_umbrella && python.contains_str("python_headers.h")).then(|| Overlay {
             headers: vec![(ALL.into(), all), (PYTHON.into(), python)],
-            originals: originals.into(),
+            library: torch.root.join("include"),
+            open_namespaces: &["std", "torch", "at", "c10"],
         })
     }
 }

@@ -37,6 +37,7 @@ mod split;
 mod steps;
 mod tool;
 mod torch;
+mod torch_loader;
 mod triton;
 mod workers;
 
@@ -59,5 +60,7 @@ pub use package::{PackageCall, build_into, check, listed_sources};
 pub use pch::{run_background_job, warm};
 pub use recipe::search_paths;
 pub use spec::{Assigned, Dependency, Product, Source, Spec, Style, TorchCall};
-pub use torch::{CompilerVerdict, build_folder, default_build_root, judge_compiler};
+pub use torch::{
+    CompilerVerdict, build_folder, default_build_root, has_sycl_arguments, judge_compiler,
+};
 pub use triton::{TritonCall, cuda_include_dir};

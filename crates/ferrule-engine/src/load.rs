@@ -52,6 +52,10 @@ impl Loading {
         Self { spec, offered: None, suspect: None, vanishings: 0, is_renamed: false }
     }
 
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
     pub fn offer(
         &mut self,
         host: &Host,

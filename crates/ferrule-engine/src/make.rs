@@ -1,5 +1,6 @@
 //! A build that missed the cache: lock, look up again, compile, link and publish.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use ferrule_cache::{Artifact, Checker, Doubt, Index, Key, Manifest, Miss};
@@ -11,11 +12,11 @@ use crate::governor::Demand;
 use crate::history::{self, Outcome};
 use crate::imported::NO_BUILD;
 use crate::objects::Object;
-use crate::plan::{Plan, REVISION};
+use crate::plan::{Plan, Revision};
 use crate::portable::Portable;
 use crate::sharing::Sharing;
 use crate::steps::{Made, Workshop};
-use crate::{Dependency, Error, Event, Source, load, nameless};
+use crate::{Dependency, Error, Event, Source, hint, load, nameless};
 
 pub(crate) struct Maker<'a> {
     pub request: Request<'a>,
@@ -73,7 +74,11 @@ impl Maker<'_> {
         store.sweep();
 
         let record = history::begin(&spec.name, reason, plan, store);
-        let result = self.run_steps(found.is_err() && suspect.is_none());
+        let mut result = self.run_steps(found.is_err() && suspect.is_none());
+        if let Err(Error::Failed(failure)) = &mut result {
+            failure.transcript = workshop.transcript().clone();
+            failure.hint = hint::for_request(failure, self.request, plan).or(failure.hint.take());
+        }
         match &result {
             Ok(Finished { doubt: None, .. }) => record.end(Outcome::Built),
             Ok(Finished { doubt: Some(doubt), .. }) => {
@@ -119,7 +124,7 @@ impl Maker<'_> {
                 // Beside the compiles, the probe may have been killed for lack of memory.
                 let known = prepared.ok().filter(Prepared::knows_linker);
                 let prepared = known.map_or_else(|| self.prepare(first_choice), Ok)?;
-                self.link(fast_link.as_ref(), &prepared, &objects, link_key)?
+                self.link(fast_link.as_ref(), prepared, &objects, link_key)?
             }
         };
         let inputs = objects.into_iter().map(|object| object.made.inputs).chain([inputs]).collect();
@@ -154,13 +159,14 @@ impl Maker<'_> {
     fn link(
         &self,
         fast: Option<&Linking>,
-        prepared: &Prepared,
+        prepared: Prepared,
         objects: &[Object],
         key: Key,
     ) -> Result<Made, Error> {
         let (link, workshop) = (&self.plan.link, self.workshop);
         let paths: Vec<_> =
             objects.iter().map(|it| workshop.store.path(&it.made.artifact)).collect();
+        let prepared = Cell::new(Some(prepared));
         let run = |scratch: &Path| {
             let name =
                 |(index, (object, path)): (usize, (&Object, &PathBuf))| match object.is_nameless {
@@ -173,7 +179,10 @@ impl Maker<'_> {
                 };
             let named =
                 objects.iter().zip(&paths).enumerate().map(name).collect::<Result<Vec<_>, _>>()?;
-            let ran = fast.unwrap_or(link).run(&workshop.tools, prepared, scratch, &named)?;
+            // A second run must not be blamed for what changed before it.
+            let first_choice = fast.unwrap_or(link);
+            let prepared = prepared.take().map_or_else(|| self.prepare(first_choice), Ok)?;
+            let ran = first_choice.run(&workshop.tools, &prepared, scratch, &named)?;
             if fast.is_none() || ran.succeeded() && ran.facts.is_ok() {
                 return Ok(ran);
             }
@@ -200,7 +209,7 @@ impl Maker<'_> {
             .filter(|(task, _)| task.compilation.language() == Language::Cuda)
             .map(|(_, it)| &it.made.artifact)
             .collect();
-        let subject = link.key(workshop.tools.env).text("revision", REVISION);
+        let subject = link.key(workshop.tools.env).text("revision", Revision::Corrected.text());
         let key = subject.clone().digests("object", objects.iter().map(|it| it.digest)).finish();
         if let Some(hit) =
             may_reuse.then(|| workshop.look_up(Index::Links, key, link.roots())).flatten()

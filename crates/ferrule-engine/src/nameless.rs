@@ -1,20 +1,28 @@
 //! Keeps an extension's name out of its objects, so that a new name costs only a link.
 //!
 //! They are compiled under a long stand-in, which is overwritten before the link. That gives what
-//! compiling with the name would, as long as only `PYBIND11_MODULE` sees it.
+//! compiling with the name would, as long as only `PYBIND11_MODULE` sees it, and nothing in that
+//! macro's body takes its name from the function around it. The object itself is checked for that.
 
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use object::{Object, ObjectSection};
+use object::{Object, ObjectSection, ObjectSymbol, SectionKind};
 
 use crate::spec::LONGEST_NAME;
 use crate::torch::NAME_MACRO;
 
+const MARK: &str = "ferrule_extension_";
+/// With these, code can hold a function's name, or just its length or hash, which leave no trace.
+const FUNCTION_NAMES: &[&str] =
+    &["__func__", "__FUNCTION__", "__PRETTY_FUNCTION__", "__builtin_FUNCTION", "source_location"];
+/// A local type is named after its function.
+const TYPE_KEYWORDS: &[&str] = &["struct", "class", "union", "enum"];
+
 fn stand_in() -> String {
-    format!("{:_<LONGEST_NAME$}x", "ferrule_extension")
+    format!("{MARK:_<LONGEST_NAME$}x")
 }
 
 pub(crate) fn flag() -> OsString {
@@ -31,6 +39,45 @@ pub(crate) fn uses_name(text: &[u8]) -> bool {
             it.last().is_some_and(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
         })
     })
+}
+
+/// Whether the body of the module's definition might see the name. `texts` are a source and its own headers.
+pub(crate) fn may_show_in_module(texts: &[Vec<u8>]) -> bool {
+    let bodies: Vec<_> =
+        texts.iter().filter_map(|text| Some(text.split_once_str(NAME_MACRO)?.1)).collect();
+    let words = |text| <[u8]>::split(text, |byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
+    let has = |text, wanted: &[&str]| {
+        words(text).any(|word| wanted.iter().any(|it| it.as_bytes() == word))
+    };
+    bodies.iter().any(|body| has(body, TYPE_KEYWORDS))
+        || !bodies.is_empty() && texts.iter().any(|text| has(text, FUNCTION_NAMES))
+}
+
+/// Whether the object has the stand-in anywhere but where `with_name` replaces it, or in local symbols.
+pub(crate) fn shows_in(object: &Path) -> io::Result<bool> {
+    let (bytes, stand_in) = (fs_err::read(object)?, stand_in());
+    let file = object::File::parse(bytes.as_slice()).map_err(io::Error::other)?;
+    let is_in_symbol = file.symbols().filter(|symbol| !symbol.is_local()).any(|symbol| {
+        let name = symbol.name_bytes().unwrap_or_default();
+        name.contains_str(MARK) && name != format!("PyInit_{stand_in}").as_bytes()
+    });
+    let whole = format!("{stand_in}\0");
+    let is_in_data =
+        file.sections().filter(|it| it.kind() != SectionKind::Metadata).any(|section| {
+            let (name, data) =
+                (section.name().unwrap_or_default(), section.data().unwrap_or_default());
+            let is_whole_string = |at: usize| {
+                let is_continued =
+                    data[..at].last().is_some_and(|it| it.is_ascii_graphic() || *it == b' ');
+                name.starts_with(".rodata")
+                    && !is_continued
+                    && data[at..].starts_with(whole.as_bytes())
+            };
+            // Debugging information has it too, but may be compressed.
+            name.starts_with(".debug") && bytes.contains_str(&whole)
+                || !data.find_iter(MARK).all(is_whole_string)
+        });
+    Ok(is_in_symbol || is_in_data)
 }
 
 /// The object, or if it has the stand-in, a copy at `copy` with the name.

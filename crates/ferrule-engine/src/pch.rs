@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use crate::front::supervise;
 use crate::governor::Demand;
 use crate::lean::Tier;
-use crate::plan::REVISION;
+use crate::plan::Revision;
 use crate::recipe::Recipe;
 use crate::steps::Workshop;
 use crate::tool::Tool;
@@ -104,7 +104,7 @@ impl Prelude {
         // A precompiled header holds absolute paths, so it cannot move as objects can.
         let key = compilation
             .key(env)
-            .text("revision", REVISION)
+            .text("revision", Revision::First.text())
             .texts("folder", &compilation.roots().anchors)
             .finish();
         Ok((compilation, key))
@@ -160,7 +160,7 @@ fn refuse_named(ran: Ran, compilation: &Compilation) -> Ran {
         for fact in facts.iter().filter(|fact| matches!(fact.state, State::Content(_))) {
             let path = compilation.roots().path(&fact.location);
             if fs_err::read(&path)?.contains_str(NAME_MACRO) {
-                return Err(Doubt(format!("`{}` uses {NAME_MACRO}", path.display())));
+                return Err(Doubt::new(format!("`{}` uses {NAME_MACRO}", path.display())));
             }
         }
         Ok(facts)
@@ -335,7 +335,7 @@ pub fn warm(
                 workshop.governor.jobs,
                 |prelude| {
                     let (compilation, key) = prelude.compilation(workshop)?;
-                    if !compilation.can_use_precompiled(env) {
+                    if !compilation.can_use_precompiled() {
                         return Err(Error::Invalid(
                         "precompiled headers need gcc or clang, and flags without -include, -imacros or -x".into(),
                     ));

@@ -21,8 +21,24 @@ use crate::tool::{Tool, host_compiler};
 use crate::torch::NAME_MACRO;
 use crate::{Dependency, Error, Front, Host, Source, Spec, cuda, nameless};
 
-/// Raise this when a release builds something else from the same request, or tracks more inputs.
-pub(crate) const REVISION: &str = "1";
+/// A part of each key. When a release finds that earlier ones built some requests wrongly, it gives
+/// those requests a new revision. The others keep theirs, and so their cached results.
+#[derive(Clone, Copy)]
+pub(crate) enum Revision {
+    First,
+    /// For sources that have torch, and for GPU code. Their fast paths could change a result.
+    Corrected,
+}
+
+impl Revision {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::First => "1",
+            Self::Corrected => "2",
+        }
+    }
+}
+
 /// Only a package manager writes here.
 pub(crate) const SYSTEM_FOLDERS: &[&str] = &[
     "/usr/include",
@@ -50,6 +66,7 @@ pub(crate) struct Plan {
     pub toolkit_folders: Vec<PathBuf>,
     /// Those of the headers and archives of the libraries among the dependencies.
     pub library_folders: Vec<PathBuf>,
+    pub gpu: Option<Gpu>,
     /// The flags by which Ferrule chose the GPU architectures.
     pub architectures: Vec<OsString>,
     /// If the bindings are apart, the key of the note that says that this failed.
@@ -71,6 +88,7 @@ pub(crate) struct Compile {
     /// The flag with the extension's name, if the object can be made without.
     name_macro: Option<OsString>,
     source: Digest,
+    revision: Revision,
     native_gpus: String,
 }
 
@@ -86,15 +104,15 @@ impl Compile {
 
     /// `compilation` is this one's own, or its nameless form.
     fn key_of(&self, compilation: &Compilation, env: &Env) -> KeyBuilder {
-        revised(compilation.key(env), env)
+        revised(compilation.key(env), self.revision, env)
             .digest("source", self.source)
             .text("gpus", &self.native_gpus)
     }
 }
 
 /// Someone who switches the fast paths off wants nothing that came by one.
-pub(crate) fn revised(key: KeyBuilder, env: &Env) -> KeyBuilder {
-    key.text("revision", REVISION)
+fn revised(key: KeyBuilder, revision: Revision, env: &Env) -> KeyBuilder {
+    key.text("revision", revision.text())
         .texts("variable", env.is_on(NO_FAST_PATHS).then_some(NO_FAST_PATHS))
 }
 
@@ -157,16 +175,21 @@ impl Plan {
         let tool_for =
             |wanted| tools.iter().find(|(language, _)| *language == wanted).map(|(_, tool)| tool);
         let device_link = match tool_for(Language::Cuda) {
-            Some(nvcc) => recipe
-                .device_link_flags(&nvcc.architectures)?
-                .map(|flags| DeviceLink::new(&nvcc.compiler, flags, &recipe.workdir, env)),
+            Some(nvcc) => match recipe.device_link_flags(&nvcc.architectures)? {
+                Some(flags) => {
+                    let compiler = nvcc.compiler.clone().for_flags(&flags, &recipe.workdir, env)?;
+                    Some(DeviceLink::new(&compiler, flags, &recipe.workdir, env))
+                }
+                None => None,
+            },
             None => None,
         };
         let is_plain_c =
             tools.len() == 1 && recipe.needs.link_flags.is_empty() && !spec.names_its_libraries();
         // HIP's compiler links relocatable device code as a part of the host's link.
-        let hip = tool_for(Language::Hip)
-            .filter(|_| recipe.cuda_flags.iter().any(|it| it == "-fgpu-rdc"));
+        let hip = tool_for(Language::Hip).filter(|hip| {
+            recipe.cuda_flags.iter().chain(hip.compiler.other_options()).any(|it| it == "-fgpu-rdc")
+        });
         let driver = match hip
             .or(tool_for(Language::Cpp))
             .or(tool_for(Language::C).filter(|_| is_plain_c))
@@ -178,6 +201,7 @@ impl Plan {
         flags.extend(hip.iter().flat_map(|hip| {
             [words::list(&["-fgpu-rdc", "--hip-link"]), hip.architectures.clone()].concat()
         }));
+        let driver = driver.for_flags(&flags, &recipe.workdir, env)?;
         let libs = library_folders(&flags).into_iter().map(|folder| recipe.workdir.join(folder));
         let dll_folders = libs
             .flat_map(|lib| [lib.join("../bin"), lib.join("../../bin"), lib])
@@ -190,7 +214,7 @@ impl Plan {
             &recipe.workdir,
             env,
         );
-        let link_key = revised(link.key(env), env);
+        let link_key = revised(link.key(env), Revision::First, env);
         let steps = compiles.iter().map(|compile| compile.key.finish());
         let steps = steps.chain(device_link.iter().map(|link| link.key(env).finish()));
         let key = link_key.clone().digests("compile", steps.map(Key::digest)).finish();
@@ -215,6 +239,7 @@ impl Plan {
             split: halves.as_ref().map(|(note, _)| *note),
             generated: halves.into_iter().flat_map(|(_, it)| it).collect(),
             warnings,
+            gpu: recipe.gpu,
         })
     }
 
@@ -243,9 +268,22 @@ impl Plan {
 
     /// With link-time optimisation, linkers differ.
     pub fn has_intermediate_code(&self) -> bool {
-        let mut words =
-            self.compiles.iter().flat_map(|compile| compile.compilation.plain_command());
-        words.any(|word| word.as_encoded_bytes().contains_str("-flto"))
+        self.compiles.iter().any(|compile| compile.compilation.mentions("-flto"))
+    }
+
+    /// As a person would type them, in their order.
+    pub fn plain_commands(&self) -> impl Iterator<Item = Vec<OsString>> {
+        let compilations = || self.compiles.iter().map(|compile| &compile.compilation);
+        let kernels = compilations().filter(|it| it.language() == Language::Cuda);
+        let kernels: Vec<_> = kernels.map(Compilation::object_name).collect();
+        let objects = compilations().map(Compilation::object_name);
+        let objects: Vec<_> =
+            objects.chain(self.device_link.iter().map(DeviceLink::object_name)).collect();
+        let device_link = self.device_link.as_ref().map(|link| link.plain_command(&kernels));
+        compilations()
+            .map(Compilation::plain_command)
+            .chain(device_link)
+            .chain([self.link.plain_command(&objects)])
     }
 
     /// Whether a compiler has turned out to be of another kind than this plan was made for.
@@ -334,7 +372,7 @@ impl Unit {
             flags.push(words::joined("-iquote", &recipe.workdir));
         }
         if !self.language.is_for_gpus() {
-            flags.extend(recipe.needs.name_macro.clone());
+            flags.extend(recipe.needs.first_macro().cloned());
         }
         flags.extend_from_slice(&tool.flags);
         let compilation = Compilation::new(
@@ -348,14 +386,14 @@ impl Unit {
         let compilation = compilation
             .naming_own_path(self.names_own_path)
             .leaving_its_folders(spec.is_for_a_wheel());
-        let header = self.heavy_header.filter(|_| compilation.can_use_precompiled(env));
-        let prelude =
-            header.map(|header| Prelude::new(header, &tool.compiler, &tool.flags, &recipe.workdir));
+        let header = self.heavy_header.filter(|_| compilation.can_use_precompiled());
+        let prelude = header.map(|header| {
+            let flags: Vec<_> = tool.flags_without_name(recipe).cloned().collect();
+            Prelude::new(header, &tool.compiler, &flags, &recipe.workdir)
+        });
         let hides_name = || {
             let mentions = |flag: &OsString| {
-                Some(flag) != recipe.needs.name_macro.as_ref()
-                    && flag.as_encoded_bytes().contains_str(NAME_MACRO)
-                    || flag.as_encoded_bytes().contains_str("-flto")
+                [NAME_MACRO, "-flto"].iter().any(|it| flag.as_encoded_bytes().contains_str(it))
             };
             let kind = tool.compiler.kind();
             matches!(kind.family, Family::Gcc | Family::Clang | Family::Nvcc)
@@ -363,7 +401,10 @@ impl Unit {
                 && spec.package_call().is_none()
                 && is_identifier(&spec.name)
                 && !self.uses_name
-                && !tool.flags.iter().chain(tool.compiler.words()).any(mentions)
+                && !tool
+                    .flags_without_name(recipe)
+                    .chain(tool.compiler.other_options())
+                    .any(mentions)
         };
         let mut compile = Compile {
             compilation,
@@ -374,6 +415,10 @@ impl Unit {
             is_plain: false,
             name_macro: recipe.needs.name_macro.clone().filter(|_| hides_name()),
             source: self.digest,
+            revision: match spec.uses(Dependency::Torch) || self.language.is_for_gpus() {
+                true => Revision::Corrected,
+                false => Revision::First,
+            },
             native_gpus: tool.native_gpus.clone(),
         };
         compile.key = compile.key_of(&compile.compilation, env);
@@ -387,8 +432,7 @@ impl Unit {
         } else {
             self.path.as_os_str()
         };
-        let flags =
-            tool.flags.iter().filter(|flag| Some(*flag) != recipe.needs.name_macro.as_ref());
+        let flags = tool.flags_without_name(recipe);
         let subject =
             Key::builder("source").text("file", file).texts("word", tool.compiler.words());
         let subject = subject.texts("word", flags).texts("header", self.heavy_header).finish();

@@ -7,10 +7,11 @@ use bstr::ByteSlice;
 use ferrule_cache::{
     Digest, Fact, Inputs, Key, KeyBuilder, Location, Passport, Root, Roots, State, Store, os,
 };
+use ferrule_toolchain::response_files::{self, Expansion};
 use ferrule_toolchain::{Env, key_options, words};
 
 use crate::plan::{Plan, SYSTEM_FOLDERS};
-use crate::{Error, Host, Source, Spec};
+use crate::{Error, Host, Platform, Source, Spec};
 
 pub(crate) struct Portable {
     /// It leaves out the architectures, since one result may serve several.
@@ -31,10 +32,16 @@ impl Portable {
             format!("{} ({gpu}, C++11 ABI {})", torch.version, u8::from(torch.cxx11_abi))
         });
         let libc = host.glibc.as_ref().map_or("", |_| " glibc");
+        // Released bundles have these words in their keys.
+        let system = match host.platform {
+            Platform::Linux => "Linux",
+            Platform::MacOs => "MacOs",
+            Platform::Windows => "Windows",
+        };
         let mut key = Key::builder("portable")
             .text("product", spec.product_name(host.platform))
             .text("interface", spec.style.name())
-            .text("system", format!("{} {:?}{libc}", std::env::consts::ARCH, host.platform))
+            .text("system", format!("{} {system}{libc}", std::env::consts::ARCH))
             .text("Python", &host.python_tag)
             .texts("torch", torch)
             .texts("dependency", deps);
@@ -53,7 +60,7 @@ impl Portable {
         let mut flags: Vec<_> = folders.map(|it| words::joined("-I", env.absolute(it))).collect();
         let common = spec.assigned.common_gpu_flags.clone().unwrap_or_default();
         for own in [&spec.cflags, &common, &spec.cuda_flags, &spec.ldflags] {
-            flags.extend(words::expand_response_files(own.clone(), &workdir)?);
+            flags.extend(response_files::expand(own, &workdir, Expansion::All)?);
             flags.push(OsString::new());
         }
         // In a call of torch's, that stands for the build folder.

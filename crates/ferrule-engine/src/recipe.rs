@@ -5,10 +5,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use ferrule_toolchain::cuda::{provides, with_versioned_libraries};
-use ferrule_toolchain::{Env, Family, Kind, Language, Platform, driver, nvcc, words};
+use ferrule_toolchain::response_files::{self, Expansion};
+use ferrule_toolchain::{
+    Env, Family, Kind, Language, Platform, device_lto, driver, library_folders, nvcc, words,
+};
 
 use crate::deps::Needs;
-use crate::gpu::Gpu;
+use crate::gpu::{self, Gpu};
 use crate::spec::{Style, check_flag};
 use crate::{Dependency, Error, Host, Product, Spec};
 
@@ -24,6 +27,10 @@ pub(crate) struct Recipe<'a> {
     common: Vec<OsString>,
     pub cflags: Vec<OsString>,
     pub cuda_flags: Vec<OsString>,
+    /// Those flags with all their files expanded, to be read but not to be passed on.
+    pub nvcc_options: Vec<OsString>,
+    /// What nvcc's variables put before and after them.
+    pub nvcc_variables: [Vec<OsString>; 2],
 }
 
 impl<'a> Recipe<'a> {
@@ -42,12 +49,39 @@ impl<'a> Recipe<'a> {
             .chain(&host.include_dirs)
             .filter(|it| *it != Path::new("/usr/include"));
         common.extend(system.flat_map(|folder| ["-isystem".into(), folder.into()]));
-        let cflags = expand(&spec.cflags, &workdir)?;
-        let cuda_flags = expand(&spec.cuda_flags, &workdir)?;
-        Ok(Self { spec, host, env, workdir, needs, gpu, common, cflags, cuda_flags })
+        let cflags = expand(&spec.cflags, &workdir, Expansion::All)?;
+        let is_nvcc = matches!(gpu, Some(Gpu::Cuda(_))) && gpu::has_kernels(spec);
+        let expansion = if is_nvcc { Expansion::NvccsPlain } else { Expansion::All };
+        let cuda_flags = expand(&spec.cuda_flags, &workdir, expansion)?;
+        let (nvcc_options, nvcc_variables) = match is_nvcc {
+            true => (
+                expand(&cuda_flags, &workdir, Expansion::NvccsOwn)?,
+                nvcc::options_from_variables(env, &workdir)?,
+            ),
+            false => Default::default(),
+        };
+        Ok(Self {
+            spec,
+            host,
+            env,
+            workdir,
+            needs,
+            gpu,
+            common,
+            cflags,
+            cuda_flags,
+            nvcc_options,
+            nvcc_variables,
+        })
     }
 
-    /// For C or C++, without the macro that holds the extension's name.
+    /// The caller's options for nvcc, with those from its variables.
+    pub fn all_nvcc_options(&self) -> Vec<OsString> {
+        let [before, after] = &self.nvcc_variables;
+        [&before[..], &self.nvcc_options, after].concat()
+    }
+
+    /// For C or C++, without the first macro, which holds the extension's name.
     pub fn host_flags(&self, language: Language, kind: Kind) -> Vec<OsString> {
         let is_triton = matches!(self.spec.style, Style::Triton { .. });
         let mut flags =
@@ -76,6 +110,7 @@ impl<'a> Recipe<'a> {
                 || self.spec.torch_call().is_some()
         };
         flags.extend(self.cflags.iter().filter(suits).cloned());
+        flags.extend_from_slice(&self.needs.last_macros);
         flags.extend_from_slice(&self.needs.last_host_flags);
         flags
     }
@@ -102,20 +137,22 @@ impl<'a> Recipe<'a> {
     }
 
     pub fn nvcc_flags(&self, architectures: &[OsString]) -> Result<Vec<OsString>, Error> {
-        let mut flags = nvcc::host_compiler_flags(self.env, &self.cuda_flags)?;
-        let own = self.needs.name_macro.iter().chain(&self.common).chain(&self.needs.gpu_flags);
+        let mut flags = nvcc::host_compiler_flags(self.env, &self.nvcc_options)?;
+        let own =
+            self.needs.first_macro().into_iter().chain(&self.common).chain(&self.needs.gpu_flags);
         flags.extend(own.chain(architectures).cloned());
         flags.extend(self.nvcc_host_flags());
-        flags.extend(self.default_optimisation(&self.cuda_flags));
+        let options = self.all_nvcc_options();
+        flags.extend(self.default_optimisation(&options));
         flags.extend_from_slice(&self.cuda_flags);
+        flags.extend_from_slice(&self.needs.last_macros);
         // torch overrides the other spellings, and code that uses them may build only because of that.
-        let has_standard = match self.spec.torch_call().is_some() || self.spec.names_its_libraries()
-        {
-            true => self.cuda_flags.iter().any(|flag| words::starts_with(flag, "-std=")),
-            false => nvcc::has_option(&self.cuda_flags, &["-std", "--std"]),
+        let has_standard = match self.spec.follows_torch() {
+            true => self.nvcc_options.iter().any(|flag| words::starts_with(flag, "-std=")),
+            false => nvcc::has_option(&options, &["-std", "--std"]),
         };
         flags.extend((!has_standard).then(|| self.standard()));
-        Ok(flags)
+        Ok(device_lto::for_compile(flags))
     }
 
     fn nvcc_host_flags(&self) -> Vec<OsString> {
@@ -128,12 +165,22 @@ impl<'a> Recipe<'a> {
     }
 
     pub fn hip_flags(&self, architectures: &[OsString]) -> Vec<OsString> {
-        let own = self.needs.name_macro.iter().chain(&self.common);
+        let own = self.needs.first_macro().into_iter().chain(&self.common);
         // torch gives hipcc the flags for C++ as well.
+        let is_windows = self.host.platform == Platform::Windows;
         let shared = self.cflags.iter().filter(|_| self.spec.torch_call().is_some());
+        let shared = shared.filter(|flag| !is_windows || !words::starts_with(flag, "/"));
         let mut flags: Vec<_> = own.chain(shared).chain(&self.needs.gpu_flags).cloned().collect();
         flags.extend(["-fPIC".into(), self.standard()]);
-        [&flags, architectures, &self.cuda_flags].concat()
+        if is_windows {
+            // The headers and the runtime are those of Microsoft's compiler.
+            flags.extend(words::list(&[
+                "-fms-extensions",
+                "-Wno-ignored-attributes",
+                "-fms-runtime-lib=dll",
+            ]));
+        }
+        [&flags, architectures, &self.cuda_flags, &self.needs.last_macros].concat()
     }
 
     /// `None` unless the device code is relocatable.
@@ -142,14 +189,15 @@ impl<'a> Recipe<'a> {
         architectures: &[OsString],
     ) -> Result<Option<Vec<OsString>>, Error> {
         let given = self.spec.package_call().and_then(|call| call.device_link_flags.as_ref());
+        let options = self.all_nvcc_options();
         let Some(Gpu::Cuda(toolkit)) =
-            self.gpu.as_ref().filter(|_| given.is_some() || nvcc::is_relocatable(&self.cuda_flags))
+            self.gpu.as_ref().filter(|_| given.is_some() || nvcc::is_relocatable(&options))
         else {
             return Ok(None);
         };
-        let mut flags = nvcc::host_compiler_flags(self.env, &self.cuda_flags)?;
+        let mut flags = nvcc::host_compiler_flags(self.env, &self.nvcc_options)?;
         flags.extend(
-            [architectures, &nvcc::for_device_link(&self.cuda_flags), &self.nvcc_host_flags()]
+            [architectures, &nvcc::for_device_link(&self.nvcc_options), &self.nvcc_host_flags()]
                 .concat(),
         );
         flags.extend(given.into_iter().flatten().filter(|flag| *flag != "-dlink").cloned());
@@ -161,14 +209,18 @@ impl<'a> Recipe<'a> {
                 || Path::new(flag).extension().is_some_and(|it| it == "a")
                     && !words::starts_with(flag, "-")
         };
-        flags.extend(expand(&self.spec.ldflags, &self.workdir)?.into_iter().filter(is_library));
+        flags.extend(
+            expand(&self.spec.ldflags, &self.workdir, Expansion::All)?
+                .into_iter()
+                .filter(is_library),
+        );
         flags.extend(self.needs.device_archives.iter().map(OsString::from));
         flags.extend(toolkit.library_folders().map(|folder| words::joined("-L", folder)));
-        Ok(Some(flags))
+        Ok(Some(device_lto::for_link(flags)))
     }
 
     pub fn link_flags(&self, kind: Kind, has_device_link: bool) -> Result<Vec<OsString>, Error> {
-        let own = expand(&self.spec.ldflags, &self.workdir)?;
+        let own = expand(&self.spec.ldflags, &self.workdir, Expansion::All)?;
         let mut flags = words::list(match (self.spec.product, kind.platform) {
             (Product::Executable, _) => &[],
             // Python's own symbols are there only once the library is loaded.
@@ -233,9 +285,17 @@ impl<'a> Recipe<'a> {
         vendors: &mut Vec<PathBuf>,
         run_path: &mut Vec<PathBuf>,
     ) {
-        let stubs = self.gpu.as_ref().and_then(Gpu::cuda).map(|toolkit| toolkit.lib.join("stubs"));
-        let stubs = stubs.filter(|folder| folder.join("libcuda.so").exists());
-        let found = driver::find(self.env);
+        let toolkit = self.gpu.as_ref().and_then(Gpu::cuda).map(|toolkit| toolkit.lib.clone());
+        // Triton names the driver's folder itself.
+        let is_triton = matches!(self.spec.style, Style::Triton { .. });
+        let named = library_folders(flags)
+            .into_iter()
+            .filter(|_| is_triton)
+            .map(|it| self.workdir.join(it));
+        let found = driver::find_first_in(&named.collect::<Vec<_>>(), self.env);
+        let in_conda =
+            || driver::stubs_in_conda(self.env, &self.host.prefix).filter(|_| found.is_none());
+        let stubs = toolkit.and_then(|lib| driver::stubs_in(&lib)).or_else(in_conda);
         let folders: Vec<_> =
             stubs.into_iter().chain(found.as_ref().map(|it| it.folder.clone())).take(1).collect();
         flags.extend(folders.iter().map(|folder| words::joined("-L", folder)));
@@ -298,8 +358,12 @@ fn run_path_flags(folder: &Path) -> Vec<OsString> {
     vec![words::joined("-Wl,-rpath,", folder)]
 }
 
-fn expand(flags: &[OsString], workdir: &Path) -> Result<Vec<OsString>, Error> {
-    let flags = words::expand_response_files(flags.into(), workdir)?;
+fn expand(
+    flags: &[OsString],
+    workdir: &Path,
+    expansion: Expansion,
+) -> Result<Vec<OsString>, Error> {
+    let flags = response_files::expand(flags, workdir, expansion)?;
     flags.iter().try_for_each(|flag| check_flag(flag)).map(|()| flags)
 }
 
@@ -309,7 +373,8 @@ pub fn search_paths(
     host: &Host,
     env: &Env,
 ) -> Result<(Vec<PathBuf>, Vec<PathBuf>), Error> {
-    let Needs { mut include_dirs, link_flags, .. } = Recipe::new(spec, host, env)?.needs;
+    let Needs { mut include_dirs, link_flags, .. } =
+        Needs::of(spec, host, Gpu::for_paths(spec, host, env)?.as_ref(), env)?;
     include_dirs.retain(|folder| folder != Path::new("/usr/include"));
-    Ok((include_dirs, ferrule_toolchain::library_folders(&link_flags)))
+    Ok((include_dirs, library_folders(&link_flags)))
 }

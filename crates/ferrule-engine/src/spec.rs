@@ -158,6 +158,11 @@ impl Spec {
         self.package_call().is_some_and(|call| call.names_its_libraries)
     }
 
+    /// Whether it came through torch's interface, for a load or for a package.
+    pub fn follows_torch(&self) -> bool {
+        self.torch_call().is_some() || self.names_its_libraries()
+    }
+
     pub(crate) fn is_for_a_wheel(&self) -> bool {
         self.package_call().is_some_and(|call| !call.is_in_place)
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ferrule_cache::{
@@ -10,6 +11,7 @@ use ferrule_cache::{
 };
 use ferrule_toolchain::{Cancel, Diagnostic, Env, Ran, Toolbox, words};
 
+use crate::error::Transcript;
 use crate::front::Report;
 use crate::governor::{Demand, Governor};
 use crate::{Error, Event, Failure, hint};
@@ -24,6 +26,7 @@ pub(crate) struct Workshop<'a> {
     pub governor: Governor<'a>,
     pub tools: Toolbox<'a>,
     pub report: Report<'a>,
+    transcript: Mutex<Transcript>,
 }
 
 /// A step's product, in the store.
@@ -55,7 +58,7 @@ impl Workshop<'_> {
         cancel: &Cancel,
         work: impl FnOnce(&Workshop) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let announce = |argv: &[OsString]| report(Event::Detail(words::quote(argv)));
+        let announce = |argv: &[OsString]| report(Event::Output(words::quote(argv)));
         work(&Workshop {
             name,
             store,
@@ -63,6 +66,7 @@ impl Workshop<'_> {
             governor: Governor::new(store, env, cancel, report),
             tools: Toolbox::new(env, cancel, store, &announce),
             report,
+            transcript: Mutex::default(),
         })
     }
 
@@ -95,7 +99,7 @@ impl Workshop<'_> {
     }
 
     /// Runs a tool in a folder of its own, once there is memory for it. If the kernel kills it, it
-    /// runs again with fewer others beside it.
+    /// runs again with fewer others beside it. It also runs once more if that lets it be cached.
     pub fn step<T>(
         &self,
         step: String,
@@ -104,11 +108,11 @@ impl Workshop<'_> {
         keep: impl FnOnce(Ran) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let _span = self.tools.env.span(&step);
-        let mut raised_to = None;
+        let (mut raised_to, mut is_rerun) = (None, false);
         loop {
             let scratch = self.workspace.scratch()?;
             let permit = self.governor.admit(demand, raised_to.unwrap_or(0), scratch.path())?;
-            if raised_to.is_none() {
+            if raised_to.is_none() && !is_rerun {
                 (self.report)(Event::Started { step: step.clone() });
             }
             let (ran, peak) = permit.watch(scratch.path(), || run(scratch.path()));
@@ -118,6 +122,16 @@ impl Workshop<'_> {
                     "killed while {step}; trying again with fewer jobs"
                 )));
                 raised_to = Some(permit.back_off(peak));
+                continue;
+            }
+            if let Err(doubt) = &ran.facts
+                && doubt.is_worth_a_rerun
+                && ran.succeeded()
+                && !std::mem::replace(&mut is_rerun, true)
+            {
+                (self.report)(Event::Detail(format!(
+                    "{step} again, since a hard link to an input was made or removed"
+                )));
                 continue;
             }
             if ran.succeeded() {
@@ -137,13 +151,14 @@ impl Workshop<'_> {
         command: &[OsString],
     ) -> Result<Made, Error> {
         let _span = self.tools.env.span("store");
-        if !ran.outcome.output.is_empty() {
-            (self.report)(Event::Detail(
-                String::from_utf8_lossy(&ran.outcome.output).trim_end().into(),
-            ));
-        }
+        let output = String::from_utf8_lossy(&ran.outcome.output);
+        self.transcript().all += &output;
         if !ran.succeeded() {
+            self.transcript().of_failures += &output;
             return Err(self.failure(&ran, command));
+        }
+        if !output.is_empty() {
+            (self.report)(Event::Output(output.trim_end().into()));
         }
         let shelf =
             if matches!(index, Index::Precompiled) { Shelf::Precompiled } else { Shelf::Main };
@@ -162,6 +177,10 @@ impl Workshop<'_> {
         };
         self.store.publish(index, key, &Manifest::new(vec![inputs.clone()], artifact.clone()))?;
         Ok(Made { artifact, inputs: Ok(inputs) })
+    }
+
+    pub fn transcript(&self) -> MutexGuard<'_, Transcript> {
+        self.transcript.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn failure(&self, ran: &Ran, command: &[OsString]) -> Error {
@@ -185,6 +204,7 @@ impl Workshop<'_> {
             diagnostic,
             command: words::quote(command),
             output: String::from_utf8_lossy(output).into(),
+            transcript: Transcript::default(),
             log: self.store.save_log(self.name, &log).ok(),
             source: None,
             inputs: ran.facts.clone().ok().and_then(|facts| self.store.save_inputs(facts).ok()),

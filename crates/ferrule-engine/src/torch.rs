@@ -1,17 +1,17 @@
 //! The flags and folders that the installed torch's own loader would use.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use ferrule_cache::{Stamp, Store, os};
+use ferrule_cache::{Store, os};
 use ferrule_toolchain::discover::{self, Candidate};
 use ferrule_toolchain::{Compiler, Env, Family, Kind, Platform, Role, words};
 
 use crate::deps::Needs;
 use crate::gpu::Gpu;
 use crate::spec::check_name;
+use crate::torch_loader::LoaderCode;
 use crate::{Error, Host, Product, Spec, Torch, refuge};
 
 pub(crate) const NAME_MACRO: &str = "TORCH_EXTENSION_NAME";
@@ -44,56 +44,21 @@ impl Torch {
         platform: Platform,
         gpu: Option<&Gpu>,
     ) {
-        let loader = self.settings();
-        let standards = loader
-            .split_str("-std=c++")
-            .skip(1)
-            .filter_map(|rest| rest.get(..2)?.to_str().ok()?.parse().ok());
-        needs.standard = standards.max().unwrap_or(20);
-
-        let is_extension = spec.product != Product::Executable;
-        if is_extension {
-            let name = spec.package_call().and(spec.name.rsplit('.').next()).unwrap_or(&spec.name);
-            needs.name_macro = Some(format!("-D{NAME_MACRO}={name}").into());
-            needs.macros.push("-DTORCH_API_INCLUDE_EXTENSION_H".into());
-        }
-        let has_limited_api = spec.package_call().is_some_and(|call| call.has_limited_api);
-        if has_limited_api {
-            let oldest = loader
-                .split_once_str("\nmin_supported_cpython = ")
-                .and_then(|(_, it)| it.get(1..11));
-            needs.macros.push(
-                format!("-DPy_LIMITED_API={}", oldest.unwrap_or(b"0x03090000").as_bstr()).into(),
-            );
-        }
-        if loader.contains_str("-DPYBIND11_") {
-            needs.macros.extend(
-                self.pybind11_abi
-                    .iter()
-                    .map(|(name, value)| format!("-D{name}=\"{value}\"").into()),
-            );
-        }
-        if !self.cxx11_abi || loader.contains_str("-D_GLIBCXX_USE_CXX11_ABI=") {
-            needs
-                .macros
-                .push(format!("-D_GLIBCXX_USE_CXX11_ABI={}", u8::from(self.cxx11_abi)).into());
-        }
+        let loader = LoaderCode::read(&self.loader);
+        needs.standard = loader.standard().unwrap_or(20);
+        self.add_macros(needs, spec, platform, &loader);
 
         let include = self.root.join("include");
         needs.include_dirs.extend([include.clone(), include.join("torch/csrc/api/include")]);
         let legacy = ["TH", "THC"]
             .into_iter()
             .chain(self.hip.as_ref().and(gpu).map(|_| "THH"))
-            .filter(|name| loader.contains_str(format!("'{name}')")));
+            .filter(|name| loader.has(&format!("'{name}')")));
         needs.include_dirs.extend(legacy.map(|name| include.join(name)));
 
         // The lists for HIP have grown from version to version.
         let known = |flags: &[&'static str]| {
-            flags
-                .iter()
-                .filter(|it| loader.contains_str(it))
-                .map(OsString::from)
-                .collect::<Vec<_>>()
+            flags.iter().filter(|it| loader.has(it)).map(OsString::from).collect::<Vec<_>>()
         };
         let edited = spec.assigned.common_gpu_flags.clone();
         if self.hip.is_some() {
@@ -116,35 +81,62 @@ impl Torch {
             needs.link_flags.push("-INCLUDE:?warp_size@cuda@at@@YAHXZ".into());
         }
         // An extension finds torch loaded already, but a program has to look for it.
-        match is_extension {
-            true if has_limited_api => {}
+        match spec.product != Product::Executable {
+            true if spec.package_call().is_some_and(|call| call.has_limited_api) => {}
             true => needs.link_flags.push("-ltorch_python".into()),
             false => needs.shared_folders.push(lib),
         }
     }
 
-    /// The lines of torch's loader that have its flags and folders, which differ between versions,
-    /// nightlies and forks. Importing it to ask would take longer than all the rest of a hit.
-    fn settings(&self) -> Vec<u8> {
-        /// Only ever tried: after a fork, it may belong to a thread that is gone.
-        static LAST: Mutex<Option<(Stamp, Vec<u8>)>> = Mutex::new(None);
-        let stamp = Stamp::at(&self.loader).ok().filter(Stamp::is_settled);
-        let last = LAST.try_lock().ok().and_then(|last| last.clone());
-        if let Some((_, lines)) = last.filter(|(known, _)| Some(*known) == stamp) {
-            return lines;
+    fn add_macros(&self, needs: &mut Needs, spec: &Spec, platform: Platform, loader: &LoaderCode) {
+        let mut macros = Vec::<OsString>::new();
+        if spec.product != Product::Executable {
+            let name = spec.package_call().and(spec.name.rsplit('.').next()).unwrap_or(&spec.name);
+            needs.name_macro = Some(format!("-D{NAME_MACRO}={name}").into());
+            macros.push("-DTORCH_API_INCLUDE_EXTENSION_H".into());
         }
-        let (text, mut lines) = (fs_err::read(&self.loader).unwrap_or_default(), Vec::new());
-        for mark in ["-std=c++", "-D", "'TH", "min_supported_cpython = "] {
-            for at in text.find_iter(mark) {
-                let start = text[..at].rfind_byte(b'\n').unwrap_or(0);
-                lines.extend(&text[start..at]);
-                lines.extend(text[at..].lines().next().unwrap_or_default());
+        let is_limited = spec.package_call().is_some_and(|call| call.has_limited_api);
+        if let Some(oldest) = loader.limited_api().filter(|_| is_limited) {
+            macros.push(format!("-DPy_LIMITED_API={oldest}").into());
+        } else if loader.has("-DPYBIND11_") && platform != Platform::Windows {
+            macros.extend(
+                self.pybind11_abi
+                    .iter()
+                    .map(|(name, value)| format!("-D{name}=\"{value}\"").into()),
+            );
+        }
+        macros.extend(needs.name_macro.clone().filter(|_| spec.names_its_libraries()));
+        if !self.cxx11_abi || loader.has("-D_GLIBCXX_USE_CXX11_ABI=") {
+            macros.push(format!("-D_GLIBCXX_USE_CXX11_ABI={}", u8::from(self.cxx11_abi)).into());
+        }
+        if spec.names_its_libraries() { &mut needs.last_macros } else { &mut needs.macros }
+            .extend(macros);
+    }
+
+    /// Up to 2.11, torch builds for AMD's architectures that it has code for itself.
+    pub(crate) fn default_amd_architectures(&self) -> Vec<String> {
+        let is_default = LoaderCode::read(&self.loader).has("_cuda_getArchFlags");
+        let names =
+            self.built_for.split_whitespace().filter(|name| is_default && name.starts_with("gfx"));
+        names.map(Into::into).collect()
+    }
+
+    /// The end of its build folder's name, such as `cu132`.
+    fn accelerator(&self) -> String {
+        let loader = LoaderCode::read(&self.loader);
+        let has = |text: &str| loader.function("_get_build_directory").contains_str(text);
+        let digits = |version: &str| {
+            let release = version.split('-').next().filter(|_| has(".split("));
+            release.unwrap_or(version).replace('.', "")
+        };
+        match (&self.hip, &self.rocm, &self.cuda) {
+            (Some(hip), Some(rocm), _) if has("_hip{") => {
+                format!("rocm{}_hip{}", digits(rocm), digits(hip))
             }
+            (Some(hip), ..) if has("rocm{") => format!("rocm{}", digits(hip)),
+            (.., Some(cuda)) => format!("cu{}", digits(cuda)),
+            _ => "cpu".into(),
         }
-        if let Ok(mut last) = LAST.try_lock() {
-            *last = stamp.map(|stamp| (stamp, lines.clone()));
-        }
-        lines
     }
 
     fn libraries(&self, gpu: Option<&Gpu>) -> &'static [&'static str] {
@@ -226,6 +218,12 @@ pub fn judge_compiler(
     })
 }
 
+/// Whether the functions in torch's `loader` have SYCL's arguments among the others, as from 2.7 on.
+pub fn has_sycl_arguments(loader: &Path) -> bool {
+    let code = LoaderCode::read(loader);
+    code.function("load").is_empty() || code.has("extra_sycl_cflags")
+}
+
 pub fn default_build_root(env: &Env) -> Result<PathBuf, Error> {
     let stand_in = || Some(refuge::all_stores(env).next()?.root().into());
     let cache = env.user_cache().or_else(stand_in).map_or_else(|| env.cache_dir(), Ok)?;
@@ -239,11 +237,6 @@ pub fn build_folder(name: &str, host: &Host, env: &Env) -> Result<PathBuf, Error
     if let Some(root) = env.path("TORCH_EXTENSIONS_DIR") {
         return Ok(root.join(name));
     }
-    let digits = |version: &String| version.split('-').next().unwrap_or_default().replace('.', "");
-    let accelerator = match host.torch.as_ref().map(|torch| (&torch.cuda, &torch.hip)) {
-        Some((_, Some(hip))) => format!("rocm{}", digits(hip)),
-        Some((Some(cuda), _)) => format!("cu{}", digits(cuda)),
-        _ => "cpu".into(),
-    };
+    let accelerator = host.torch.as_ref().map_or("cpu".into(), Torch::accelerator);
     Ok(default_build_root(env)?.join(format!("py{}_{accelerator}", host.python_tag)).join(name))
 }

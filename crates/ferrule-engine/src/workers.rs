@@ -25,8 +25,7 @@ impl<'a> Workers<'a> {
     ) -> Result<Option<Self>, Error> {
         let env = workshop.tools.env;
         let launcher = Launcher::from_env(env)?;
-        let Some(launcher) = launcher.filter(|it| compilations.any(|one| it.takes(one, env)))
-        else {
+        let Some(launcher) = launcher.filter(|it| compilations.any(|one| it.takes(one))) else {
             return Ok(None);
         };
         let capacity = launcher.capacity(&workshop.tools, workshop.workspace.scratch()?.path())?;
@@ -41,7 +40,7 @@ impl<'a> Workers<'a> {
     }
 
     pub fn take(&self, compilation: &Compilation) -> bool {
-        !self.is_given_up.load(Relaxed) && self.launcher.takes(compilation, self.workshop.tools.env)
+        !self.is_given_up.load(Relaxed) && self.launcher.takes(compilation)
     }
 
     /// Gives what `keep` makes of a good result, or else what went wrong.

@@ -118,15 +118,22 @@ struct TorchData {
     version: String,
     cuda: Option<String>,
     hip: Option<String>,
+    rocm: Option<String>,
+    built_for: String,
     cxx11_abi: bool,
     pybind11_abi: Vec<(String, String)>,
     /// Calling this starts CUDA, so it waits until the answer is needed.
     gpus: Py<PyAny>,
+    /// Only a ROCm build has this.
+    amd_gpus: Option<Py<PyAny>>,
 }
 
 impl Flags {
-    fn into_words(self) -> Result<Vec<OsString>, Error> {
+    fn into_words(self, is_torchs: bool) -> Result<Vec<OsString>, Error> {
         match self {
+            Self::Words(pieces) if is_torchs => {
+                Ok(words::split_as_torch(&pieces, Platform::default())?)
+            }
             Self::Line(line) => Ok(words::split(&line)?),
             Self::Words(words) => Ok(words),
         }
@@ -170,6 +177,7 @@ impl TritonData {
 
 impl General {
     fn into_spec(self) -> Result<Spec, Error> {
+        let is_torchs = self.torch_call.is_some();
         let (product, style) = match (self.torch_call, self.package_call) {
             (Some(call), _) => (
                 call.product(),
@@ -181,14 +189,14 @@ impl General {
             (_, Some(call)) => (Product::Library, Style::Package(call.into_call())),
             _ => (Product::Module, Style::Plain),
         };
-        let common_gpu_flags = self.common_gpu_flags.map(Flags::into_words).transpose()?;
+        let common_gpu_flags = self.common_gpu_flags.map(|it| it.into_words(false)).transpose()?;
         let mut spec = Spec {
             name: self.name,
             sources: self.sources.into_iter().map(Source::File).collect(),
             product,
-            cflags: self.cflags.into_words()?,
-            cuda_flags: self.cuda_flags.into_words()?,
-            ldflags: self.ldflags.into_words()?,
+            cflags: self.cflags.into_words(is_torchs)?,
+            cuda_flags: self.cuda_flags.into_words(is_torchs)?,
+            ldflags: self.ldflags.into_words(is_torchs)?,
             include_dirs: self.include_dirs,
             cuda_archs: self.cuda_archs,
             style,
@@ -261,6 +269,8 @@ impl HostData {
                 version: torch.version.clone(),
                 cuda: torch.cuda.clone(),
                 hip: torch.hip.clone(),
+                rocm: torch.rocm.clone(),
+                built_for: torch.built_for.clone(),
                 cxx11_abi: torch.cxx11_abi,
                 pybind11_abi: torch.pybind11_abi.clone(),
             }),
@@ -268,7 +278,8 @@ impl HostData {
         }
     }
 
-    pub fn torch_gpus(&self) -> Option<&Py<PyAny>> {
-        self.torch.as_ref().map(|torch| &torch.gpus)
+    /// The functions that give NVIDIA's and AMD's.
+    pub fn torch_gpus(&self) -> Option<(&Py<PyAny>, Option<&Py<PyAny>>)> {
+        self.torch.as_ref().map(|torch| (&torch.gpus, torch.amd_gpus.as_ref()))
     }
 }

@@ -10,20 +10,20 @@ use crate::text::FsText;
 
 /// `name` is the extension's, or empty if the call was not about one.
 pub(crate) fn to_python(py: Python<'_>, error: Error, name: &str) -> PyErr {
-    match &error {
-        Error::Invalid(_) => PyValueError::new_err(error.to_string()),
-        Error::Source(cause) => io::Error::new(cause.kind(), error.to_string()).into(),
-        Error::Interrupted => PyKeyboardInterrupt::new_err(()),
-        Error::Setup { .. } => {
-            typed(py, "ToolchainError", &error, name).unwrap_or_else(|failure| failure)
-        }
-        Error::Load { .. } => {
-            typed(py, "LoadError", &error, name).unwrap_or_else(|failure| failure)
-        }
-        Error::Failed(_) | Error::Cache(_) | Error::NotBuilt(_) => {
-            typed(py, "BuildError", &error, name).unwrap_or_else(|failure| failure)
-        }
-    }
+    with_message(py, &error, name, error.report(name))
+}
+
+/// `message` is for those errors that have a class of Ferrule's.
+pub(crate) fn with_message(py: Python<'_>, error: &Error, name: &str, message: String) -> PyErr {
+    let class = match error {
+        Error::Invalid(_) => return PyValueError::new_err(error.to_string()),
+        Error::Source(cause) => return io::Error::new(cause.kind(), error.to_string()).into(),
+        Error::Interrupted => return PyKeyboardInterrupt::new_err(()),
+        Error::Setup { .. } => "ToolchainError",
+        Error::Load { .. } => "LoadError",
+        Error::Failed(_) | Error::Cache(_) | Error::NotBuilt(_) => "BuildError",
+    };
+    typed(py, class, error, name, message).unwrap_or_else(|failure| failure)
 }
 
 pub(crate) trait OrRaise<T> {
@@ -36,8 +36,14 @@ impl<T> OrRaise<T> for Result<T, Error> {
     }
 }
 
-fn typed(py: Python<'_>, class: &str, error: &Error, name: &str) -> PyResult<PyErr> {
-    let exception = py.import("ferrule._errors")?.getattr(class)?.call1((error.report(name),))?;
+fn typed(
+    py: Python<'_>,
+    class: &str,
+    error: &Error,
+    name: &str,
+    message: String,
+) -> PyResult<PyErr> {
+    let exception = py.import("ferrule._errors")?.getattr(class)?.call1((message,))?;
     if let Error::Load { path, .. } = error {
         exception.setattr("name", name)?;
         exception.setattr("path", FsText::of(path))?;

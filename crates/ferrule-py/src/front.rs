@@ -18,6 +18,8 @@ pub(crate) struct Caller<'a> {
     host: &'a HostData,
     progress: Progress,
     verbose: bool,
+    /// Commands and their output then go to standard output, and an error has torch's form.
+    pub follows_torch: bool,
     /// Raised by a signal handler or a callback. It stops the build, and then takes its place.
     raised: Option<PyErr>,
 }
@@ -31,10 +33,19 @@ impl<'a> Caller<'a> {
         verbose: bool,
         work: impl FnOnce(&Host, &mut Self) -> Result<T, Error> + Send,
     ) -> PyResult<T> {
-        let mut caller = Self { host, progress: Progress::new(name), verbose, raised: None };
+        let mut caller = Self {
+            host,
+            progress: Progress::new(name),
+            verbose,
+            follows_torch: false,
+            raised: None,
+        };
         let result = py.detach(|| work(&host.to_host(), &mut caller));
         match caller.raised {
             Some(raised) => Err(raised),
+            None if caller.follows_torch => result.map_err(|error| {
+                errors::with_message(py, &error, name, error.report_as_torch(name, verbose))
+            }),
             None => result.map_err(|error| errors::to_python(py, error, name)),
         }
     }
@@ -56,7 +67,8 @@ impl Front for Caller<'_> {
     fn event(&mut self, event: Event) {
         let (function, text) = match self.progress.update(event) {
             Some(Event::Warning(text)) => ("warn", text),
-            Some(Event::Detail(text)) if self.verbose => ("tell", text),
+            Some(Event::Output(text)) if self.verbose && self.follows_torch => ("show", text),
+            Some(Event::Output(text) | Event::Detail(text)) if self.verbose => ("tell", text),
             _ => return,
         };
         self.call(|py, progress| {
@@ -73,7 +85,12 @@ impl Front for Caller<'_> {
     }
 
     fn torch_gpus(&mut self) -> Option<Vec<(u32, u32)>> {
-        let ask = self.host.torch_gpus()?;
+        let (ask, _) = self.host.torch_gpus()?;
+        self.call(|py, _| ask.bind(py).call0()?.extract())
+    }
+
+    fn torch_amd_gpus(&mut self) -> Option<Vec<String>> {
+        let ask = self.host.torch_gpus()?.1?;
         self.call(|py, _| ask.bind(py).call0()?.extract())
     }
 }

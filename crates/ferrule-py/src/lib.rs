@@ -55,7 +55,8 @@ mod _native {
     #[pymodule_export]
     use super::questions::{
         arch_flags, build_folder, cuda_home, cuda_include_dir, default_build_root, driver_folders,
-        judge_compiler, keep_copy, place_copy, rocm_home, search_paths, show_sources,
+        has_sycl_arguments, judge_compiler, keep_copy, place_copy, rocm_home, search_paths,
+        show_sources,
     };
 
     #[pymodule_export]

@@ -33,8 +33,10 @@ impl Loading {
     /// in which to seek its DLLs.
     fn offer(&mut self, py: Python<'_>) -> PyResult<(String, FsText, FsText, Vec<FsText>)> {
         let Self { state, name, host, env, verbose } = self;
-        let offer =
-            Caller::run(py, name, host, *verbose, |host, caller| state.offer(host, env, caller))?;
+        let offer = Caller::run(py, name, host, *verbose, |host, caller| {
+            caller.follows_torch = state.spec().follows_torch();
+            state.offer(host, env, caller)
+        })?;
         Ok((
             offer.name,
             FsText::of(offer.library),

@@ -82,6 +82,12 @@ pub(crate) fn judge_compiler(
     Ok((verdict.suits_platform, verdict.objection, verdict.version))
 }
 
+/// Whether the functions of this `cpp_extension.py` have SYCL's arguments among the others.
+#[pyfunction]
+pub(crate) fn has_sycl_arguments(loader: PathBuf) -> bool {
+    engine::has_sycl_arguments(&loader)
+}
+
 #[pyfunction]
 pub(crate) fn keep_copy(py: Python<'_>, name: &str, library: PathBuf) -> PyResult<FsText> {
     engine::keep_copy(&library, &Env::capture()).map(FsText::of).or_raise(py, name)

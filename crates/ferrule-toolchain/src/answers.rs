@@ -37,6 +37,7 @@ impl Toolbox<'_> {
             && matches!(compiler.kind().family, Family::Gcc | Family::Clang)
             && !command
                 .iter()
+                .chain(&compiler.indirect.words)
                 .any(|word| UNFORESEEABLE.iter().any(|it| words::starts_with(word, it)));
         if !is_foreseeable || self.env.is_on(NO_FAST_PATHS) {
             return ask();
@@ -46,7 +47,7 @@ impl Toolbox<'_> {
             !is_macro && !PathBuf::from(word).starts_with(runner.scratch)
         };
         let key = compiler
-            .key("answer", self.env)
+            .key("answer 2", self.env)
             .text("subject", subject)
             .text("workdir", runner.workdir);
         let key =
@@ -77,14 +78,15 @@ fn timed<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<(T, std::time::Du
 }
 
 fn guard_of(answer: &impl Answer, compiler: &Compiler, runner: &Runner) -> Guard {
-    let Parts { programs, program_folders, files, gcc_versions } = answer.parts();
+    let Parts { programs, program_folders, files, listed_folders, absent } = answer.parts();
     let searched = [program_folders.clone(), runner.env.programs()].concat();
     let programs = programs.iter().map(|name| find_program(&searched, name).unwrap_or_default());
     // clang reads configuration files from its own folder.
     let home =
         compiler.program().canonicalize().ok().and_then(|real| Some(real.parent()?.to_path_buf()));
-    let watched =
-        programs.chain(files.iter().chain(&searched).chain(gcc_versions).cloned()).chain(home);
+    let watched = programs
+        .chain(files.iter().chain(&searched).chain(listed_folders).chain(absent).cloned())
+        .chain(home);
     let stamp = |path: &PathBuf| Stamp::at(&runner.workdir.join(path)).ok();
     let folders = answer.folders().into_iter().map(|folder| Some(stamp(folder)?.id));
     (watched.map(|path| stamp(&path)).collect(), folders.collect())

@@ -13,8 +13,8 @@ use crate::listing::Listing;
 use crate::probe::Probe;
 use crate::reading::Run;
 use crate::{
-    Compiler, Env, Error, Family, Kind, Language, Launcher, Ran, Runner, SpareJobs, Toolbox,
-    beside, dialect, flags, nvcc, words,
+    Compiler, Env, Error, Family, Kind, Language, Launcher, Overlay, Ran, Runner, SpareJobs,
+    Toolbox, beside, dialect, flags, nvcc, words,
 };
 
 #[derive(Clone, Debug)]
@@ -44,18 +44,14 @@ pub enum Mode<'a> {
 pub struct Shortcuts<'a> {
     pub overlay: Option<&'a Overlay>,
     /// Run nvcc's steps one by one.
-    pub by_steps: Option<SpareJobs<'a>>,
+    pub by_steps: bool,
+    /// For those steps, and for the overlay's check.
+    pub spare_jobs: Option<SpareJobs<'a>>,
     /// Where the headers are whose plain functions launch no kernel. It serves those steps.
     pub host_only_folders: &'a [PathBuf],
     pub launcher: Option<&'a Launcher>,
     /// A failure will be tried again plainly, so it may as well come early.
     pub is_trial: bool,
-}
-
-/// Headers that take the place of others, and that were made from those.
-pub struct Overlay {
-    pub headers: Vec<(PathBuf, Vec<u8>)>,
-    pub originals: Vec<PathBuf>,
 }
 
 pub struct Precompiled {
@@ -115,7 +111,7 @@ impl Compilation {
         let key = self.flags.key(self.compiler.key("compile", env));
         let key = self.nvcc_folder.iter().fold(key_location(key, &self.source), key_location);
         let key = key.texts("word", self.leaves_its_folders.then_some("(for a wheel)"));
-        flags::key_processor(key, &self.literal_flags(env))
+        flags::key_processor(key, &self.literal_flags())
     }
 
     pub fn roots(&self) -> &Roots {
@@ -134,20 +130,29 @@ impl Compilation {
         self.roots().path(&self.source)
     }
 
+    /// As gcc's `-x` has it. The C++ driver also takes Objective-C, by the source's suffix.
+    pub(crate) fn input_language(&self) -> &'static str {
+        match self.source.path.extension().and_then(|suffix| suffix.to_str()) {
+            Some("m") => "objective-c",
+            Some("mm" | "M") => "objective-c++",
+            _ => self.language.name(),
+        }
+    }
+
     /// Whether a precompiled header can stand in for the source's first line.
-    pub fn can_use_precompiled(&self, env: &Env) -> bool {
-        self.language == Language::Cpp
+    pub fn can_use_precompiled(&self) -> bool {
+        self.input_language() == "c++"
             && matches!(
                 self.compiler.kind().family,
                 Family::Gcc | Family::Clang | Family::AppleClang
             )
-            && !flags::precedes_source(&self.literal_flags(env))
+            && !flags::precedes_source(&self.literal_flags())
     }
 
     pub fn can_take_overlay(&self) -> bool {
         let kind = self.compiler.kind();
-        matches!(kind.family, Family::Gcc | Family::Clang | Family::Nvcc)
-            && self.language != Language::C
+        matches!(kind.family, Family::Gcc | Family::Clang | Family::AppleClang | Family::Nvcc)
+            && matches!(self.input_language(), "c++" | "cuda")
             && !kind.has_msvc_abi
     }
 
@@ -162,7 +167,12 @@ impl Compilation {
         cfg!(target_os = "linux")
             && self.compiler.is_bare_nvcc()
             && matches!(self.compiler.kind().version.0, 12 | 13)
-            && !self.flags.texts().any(keeps_files)
+            && !self.literal_flags().iter().any(keeps_files)
+    }
+
+    /// Whether `text` is in one of its flags, or in an option from a file or a variable.
+    pub fn mentions(&self, text: &str) -> bool {
+        self.literal_flags().iter().any(|flag| flag.as_encoded_bytes().contains_str(text))
     }
 
     /// `None` if it has no such flag.
@@ -236,9 +246,10 @@ impl Compilation {
         let mut argv: Vec<_> = launcher.into_iter().chain(self.driver(roots)).collect();
         let program_words = argv.len();
         let listing_flags = listing.map(|it| it.prepare(scratch)).transpose()?.unwrap_or_default();
+        let shortcut_flags = run.shortcut_flags()?;
         let rest = [
             run.cache_flags()?,
-            run.shortcut_flags()?,
+            shortcut_flags.clone(),
             flags.clone(),
             self.tail(roots, &product, mode),
         ]
@@ -250,12 +261,12 @@ impl Compilation {
 
         let mut variables = listing.map(|it| it.variables(scratch)).unwrap_or_default();
         variables.extend(shortcuts.launcher.iter().flat_map(|it| it.variables(toolbox.env)));
-        let has_ended = AtomicBool::new(false);
+        let (has_ended, spare_jobs) =
+            (AtomicBool::new(false), shortcuts.spare_jobs.unwrap_or(&|_| false));
         let compile = || {
             let make = || -> Result<_, Error> {
-                if let Some((spare_jobs, probe)) = shortcuts
-                    .by_steps
-                    .zip(shortcuts.by_steps.map(|_| probe()).transpose()?.flatten())
+                if shortcuts.by_steps
+                    && let Some(probe) = probe()?
                     && let Some((outcome, read)) =
                         run.by_steps(runner, &probe, spare_jobs, &unlisted, started)?
                 {
@@ -282,16 +293,51 @@ impl Compilation {
             );
             Ok::<_, Error>(probe)
         };
-        let (outcome, probe) = beside(compile, look_around);
-        let ((outcome, listed), probe) = (outcome?, probe?);
+        let check_overlay = || {
+            let Some(overlay) = shortcuts.overlay else { return Ok(Ok(Vec::new())) };
+            let plain = Run { mode: Mode::Plain, ..run };
+            let tail = self.tail(roots, &product, Mode::Plain);
+            let argv = [
+                self.driver(roots),
+                plain.cache_flags()?,
+                shortcut_flags.clone(),
+                flags.clone(),
+                tail,
+            ];
+            overlay.check(toolbox, runner, &argv.concat(), self.compiler.is_nvcc())
+        };
+        let (outcome, (probe, verdict)) = beside(compile, || {
+            let (probe, mut verdict) = (look_around(), None);
+            if shortcuts.overlay.is_some() {
+                spare_jobs(&mut || verdict = Some(check_overlay()));
+            }
+            (probe, verdict)
+        });
+        let ((mut outcome, listed), probe) = (outcome?, probe?);
+        let mut left_out = Vec::new();
+        if outcome.status.success() {
+            match verdict.unwrap_or_else(check_overlay)? {
+                Ok(files) => left_out = files,
+                Err(loss) => {
+                    // The trial then counts as failed.
+                    let _ = fs_err::remove_file(&product);
+                    outcome.output = loss.into();
+                }
+            }
+        }
+        let read = run.files_read(listed, left_out);
         let facts = match probe {
-            Some(probe) => run.record(&probe, listed, &flags, started),
-            None => Err(Doubt(format!(
+            Some(probe) => read
+                .as_deref()
+                .map_err(Doubt::clone)
+                .and_then(|read| run.record(&probe, read, &flags, started)),
+            None => Err(Doubt::new(format!(
                 "`{}` does not say what it reads",
                 self.compiler.program().display()
             ))),
         };
-        let ran = Ran { argv, outcome, product, facts };
+        let files_read = read.into_iter().flatten().map(|file| runner.workdir.join(file)).collect();
+        let ran = Ran { argv, outcome, product, facts, files_read };
         Ok(match aliases {
             Some(aliases) => aliases.undo(ran),
             None => ran,
@@ -337,19 +383,15 @@ impl Compilation {
         let driver = self.driver(roots);
         let command =
             [&driver[..], &flags::split_forced_includes(&self.render_flags(roots)).1].concat();
-        let subject = [&command[..], &[format!("{:?}", self.language).into()]].concat();
+        let subject = [&command[..], &[self.input_language().into()]].concat();
         toolbox.probe(subject, || {
             // Those that read the flags themselves need them in the open.
             let fitted = match self.compiler.kind().family {
                 Family::Msvc | Family::TinyCc => command.clone(),
                 _ => crate::toolbox::fit(&self.compiler, runner, &command, driver.len())?,
             };
-            let ask = || Probe::of(&self.compiler, runner, fitted, self.language);
-            toolbox.recall_or_ask(
-                &format!("{:?}", self.language),
-                (&self.compiler, runner, &command),
-                ask,
-            )
+            let ask = || Probe::of(&self.compiler, runner, fitted, self.input_language());
+            toolbox.recall_or_ask(self.input_language(), (&self.compiler, runner, &command), ask)
         })
     }
 
@@ -362,17 +404,12 @@ impl Compilation {
     }
 
     /// The flags that are not anchored, wherever they came from.
-    pub(crate) fn literal_flags(&self, env: &Env) -> Vec<OsString> {
-        let from_env = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"]
-            .into_iter()
-            .filter(|_| self.compiler.is_nvcc());
-        let from_env = from_env.filter_map(|name| env.get(name)).map(OsString::from);
-        self.compiler.words()[1..]
-            .iter()
-            .chain(self.flags.texts())
-            .cloned()
-            .chain(from_env)
-            .collect()
+    pub(crate) fn literal_flags(&self) -> Vec<OsString> {
+        self.compiler.other_options().chain(self.flags.texts()).cloned().collect()
+    }
+
+    pub fn object_name(&self) -> PathBuf {
+        self.product_name(Mode::Plain).into()
     }
 
     fn product_name(&self, mode: Mode) -> OsString {

@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::path::Path;
 
-use ferrule_cache::{Digest, Doubt, Files, Key, KeyBuilder, Store, os};
+use ferrule_cache::{Digest, Doubt, Files, Key, KeyBuilder, Location, Recorder, Store, os};
 use serde::{Deserialize, Serialize};
 
 use crate::discover::{Candidate, locate};
+use crate::env::option_variables;
+use crate::indirect::{Collector, IndirectOptions};
 use crate::{Cancel, Env, Error, Family, Kind, Runner, flags, words};
 
 /// What a wrapper is likely to look up on `PATH`, besides its own name.
@@ -34,6 +36,8 @@ pub struct Compiler {
     identity: Digest,
     /// Flags that this kind of compiler needs in every command.
     pub(crate) own_flags: Vec<OsString>,
+    /// What it takes from files and variables, under the flags of one step.
+    pub(crate) indirect: IndirectOptions,
 }
 
 impl Compiler {
@@ -46,6 +50,7 @@ impl Compiler {
             role,
             kind: Kind::default(),
             own_flags: Vec::new(),
+            indirect: IndirectOptions::default(),
         };
         this.kind = match store.note(this.kind_key(env)) {
             Some(kind) => kind,
@@ -73,6 +78,37 @@ impl Compiler {
             self.own_flags.extend(words::list(&["-g0", "-fno-sanitize=undefined"]));
         }
         self
+    }
+
+    /// The compiler as it runs with `flags` in `workdir`. Each step needs this before its key is made.
+    pub fn for_flags(self, flags: &[OsString], workdir: &Path, env: &Env) -> Result<Self, Error> {
+        let mut collector = Collector::new(workdir, env);
+        if matches!(self.kind.family, Family::Clang | Family::AppleClang | Family::ClangCl) {
+            let real = os::canonical(self.program())?;
+            collector.add_configuration_folder(real.parent().unwrap_or(&real))?;
+        }
+        collector.follow(&[&self.words[1..], flags].concat(), Path::new(""))?;
+        option_variables(self.role, self.kind.has_msvc_abi)
+            .try_for_each(|name| collector.add_variable(name))?;
+        Ok(Self { indirect: collector.finish(), ..self })
+    }
+
+    /// The options that it has besides a step's flags: its own arguments, and the indirect ones.
+    pub fn other_options(&self) -> impl Iterator<Item = &OsString> {
+        self.words[1..].iter().chain(&self.indirect.words)
+    }
+
+    /// Records the files of options, and any other file that an option or one of `flags` names.
+    pub(crate) fn record_named_files<'a>(
+        &'a self,
+        recorder: &mut Recorder,
+        flags: impl Iterator<Item = &'a OsString>,
+    ) -> Result<(), Doubt> {
+        self.indirect
+            .files
+            .iter()
+            .try_for_each(|file| recorder.content(Location::literal(file)))?;
+        flags::record_named_files(recorder, self.other_options().chain(flags))
     }
 
     /// A script can stay the same while the compiler behind it becomes another.
@@ -137,6 +173,8 @@ impl Compiler {
         let key = Key::builder(purpose).digest("compiler", self.identity);
         let key = if self.kind.has_msvc_abi { env.shape_for_msvc(key) } else { key };
         let own = self.variables.iter().filter(|(name, _)| name != "PATH");
+        let ending = (!self.indirect.words.is_empty()).then_some("(from files or variables)");
+        let key = key.texts("word", &self.indirect.words).texts("word", ending);
         env.shape(key.texts("word", &self.own_flags), self.role)
             .texts("variable", own.map(|(_, value)| value))
     }

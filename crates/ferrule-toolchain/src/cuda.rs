@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use ferrule_cache::{find_program, os};
 
-use crate::{Env, Error, link, words};
+use crate::{Env, Error, link, nvcc, words};
 
 /// Major and minor.
 pub type Version = (u32, u32);
@@ -26,7 +26,9 @@ const WHEEL_PARTS: &[&str] = &[
     "cusparse",
 ];
 /// A toolkit without one of these is a partial one. torch's headers need them.
-const OFTEN_MISSING: &[&str] = &["cublas_v2.h", "cusparse.h", "cusolverDn.h", "crt/host_config.h"];
+const OFTEN_MISSING: &[&str] = &["cublas_v2.h", "cusparse.h", "cusolverDn.h", HOST_CONFIG];
+/// `cuda_runtime.h` includes it, but it comes with nvcc and not with the runtime's wheel.
+const HOST_CONFIG: &str = "crt/host_config.h";
 
 #[derive(Clone, Debug)]
 pub struct Toolkit {
@@ -59,6 +61,36 @@ impl Search<'_> {
         self.choose().map(|toolkit| self.supplement(toolkit))
     }
 
+    /// For a caller who only wants folders, and may not even compile with them. Any version will do.
+    pub fn run_for_paths(&self) -> Result<Toolkit, Error> {
+        if let Some((_, home)) = self.named_home() {
+            let (include, lib) = (home.join("include"), home.join("lib64"));
+            let assumed = Toolkit {
+                home: home.clone(),
+                include,
+                lib,
+                nvcc: None,
+                version: None,
+                supplements: Vec::new(),
+            };
+            return Ok(Toolkit::at(&home).map_or(assumed, |toolkit| self.supplement(toolkit)));
+        }
+        let fitting = self.run();
+        if fitting.as_ref().is_ok_and(Toolkit::is_complete) {
+            return fitting;
+        }
+        Search { wanted: None, ..*self }.run().ok().filter(Toolkit::is_complete).map_or(fitting, Ok)
+    }
+
+    fn named_home(&self) -> Option<(&'static str, PathBuf)> {
+        let from_env = || {
+            ["CUDA_HOME", "CUDA_PATH"]
+                .into_iter()
+                .find_map(|name| Some((name, self.env.path(name)?)))
+        };
+        self.assigned.map(|home| ("CUDA_HOME", self.env.absolute(home))).or_else(from_env)
+    }
+
     /// Every toolkit that there is, each with what is wrong with it.
     pub fn survey(&self) -> Vec<(Toolkit, Option<String>)> {
         let toolkits = self.homes().into_iter().filter_map(|home| Toolkit::at(&home));
@@ -88,14 +120,7 @@ impl Search<'_> {
     }
 
     fn choose(&self) -> Result<Toolkit, Error> {
-        let from_env = ["CUDA_HOME", "CUDA_PATH"]
-            .into_iter()
-            .find_map(|name| Some((name, self.env.path(name)?)));
-        let Some((variable, home)) =
-            self.assigned.map(|home| ("CUDA_HOME", self.env.absolute(home))).or(from_env)
-        else {
-            return self.best();
-        };
+        let Some((variable, home)) = self.named_home() else { return self.best() };
         let problem = match Toolkit::at(&home) {
             None => format!("has no include/{HEADER}"),
             Some(toolkit) => match self.unfitness(&toolkit) {
@@ -104,6 +129,9 @@ impl Search<'_> {
             },
         };
         let hint = match self.best() {
+            Ok(other) if self.assigned.is_some() => {
+                format!("assign `{}` to CUDA_HOME instead", other.home.display())
+            }
             Ok(other) => {
                 format!("unset {variable} to use the toolkit in `{}`", other.home.display())
             }
@@ -112,24 +140,43 @@ impl Search<'_> {
         Err(Error::setup(format!("{variable} is `{}`, which {problem}", home.display()), hint))
     }
 
+    /// One with nvcc comes first even where none is needed, so that all of a project sees the same headers.
     fn best(&self) -> Result<Toolkit, Error> {
-        let (mut fitting, mut passed_over) = (None, Vec::new());
+        let in_place_of_nvcc = nvcc::command_from_env(self.env).ok().flatten().unwrap_or_default();
+        let mut around = in_place_of_nvcc
+            .iter()
+            .filter_map(|word| Toolkit::at(os::canonical(word.as_ref()).ok()?.parent()?.parent()?));
+        if let Some(toolkit) = around.find(|it| it.nvcc.is_some() && self.unfitness(it).is_none()) {
+            return Ok(toolkit);
+        }
+        let (mut fitting, mut passed_over) = (Vec::new(), Vec::new());
         for toolkit in self.homes().iter().filter_map(|home| Toolkit::at(home)) {
             if let Some(problem) = self.unfitness(&toolkit) {
                 passed_over.push(format!("; `{}` {problem}", toolkit.home.display()));
-            } else if self.wanted.is_none() || toolkit.version == self.wanted {
+            } else if self.flaws(&toolkit) == [false; 3] {
                 return Ok(toolkit);
             } else {
-                fitting.get_or_insert(toolkit);
+                fitting.push(toolkit);
             }
         }
         passed_over.dedup();
-        fitting.or_else(|| self.put_together()).ok_or_else(|| {
-            Error::setup(
-                format!("no usable CUDA toolkit was found{}", passed_over.concat()),
-                self.how_to_install(),
-            )
-        })
+        fitting
+            .into_iter()
+            .min_by_key(|it| self.flaws(it))
+            .or_else(|| self.put_together())
+            .ok_or_else(|| {
+                Error::setup(
+                    format!("no usable CUDA toolkit was found{}", passed_over.concat()),
+                    self.how_to_install(),
+                )
+            })
+    }
+
+    /// The gravest comes first.
+    fn flaws(&self, toolkit: &Toolkit) -> [bool; 3] {
+        let has_nvcc = toolkit.nvcc.is_some();
+        let is_complete = has_nvcc || self.supplement(toolkit.clone()).is_complete();
+        [!has_nvcc, !is_complete, self.wanted.is_some() && toolkit.version != self.wanted]
     }
 
     /// An nvcc that came without headers, with headers that came without nvcc.
@@ -138,9 +185,9 @@ impl Search<'_> {
         let nvcc =
             find_program(&bare.map(|home| home.join("bin")).collect::<Vec<_>>(), "nvcc".as_ref())?;
         let toolkits = self.homes().into_iter().filter_map(|home| Toolkit::at(&home));
-        toolkits
-            .map(|toolkit| Toolkit { nvcc: Some(nvcc.clone()), ..toolkit })
-            .find(|it| self.unfitness(it).is_none())
+        let with_nvcc = |toolkit: &Toolkit| Toolkit { nvcc: Some(nvcc.clone()), ..toolkit.clone() };
+        let fitting = toolkits.filter(|it| self.unfitness(&with_nvcc(it)).is_none());
+        fitting.min_by_key(|it| self.flaws(it)).as_ref().map(with_nvcc)
     }
 
     fn wheel_homes(&self) -> Vec<PathBuf> {
@@ -215,6 +262,10 @@ impl Toolkit {
             nvcc,
             supplements: Vec::new(),
         })
+    }
+
+    fn is_complete(&self) -> bool {
+        self.include_folders().any(|folder| folder.join(HOST_CONFIG).exists())
     }
 
     /// Its own headers, as nvcc names them: by way of the folder that nvcc is in.

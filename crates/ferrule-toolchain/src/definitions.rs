@@ -7,7 +7,8 @@ use std::ops::Range;
 use bstr::ByteSlice;
 
 /// What follows these in brackets is no list of parameters.
-const ATTRIBUTES: &[&str] = &["__attribute__", "__attribute", "alignas", "__declspec", "decltype"];
+pub(crate) const ATTRIBUTES: &[&str] =
+    &["__attribute__", "__attribute", "alignas", "__declspec", "decltype"];
 const QUALIFIERS: &[&str] = &["const", "noexcept", "override", "final", "&"];
 /// In a shape, these stand for a pair with all that is inside.
 const BRACKETS: &[u8] = b"()";
@@ -95,11 +96,11 @@ fn has(tokens: &[&[u8]], word: &str) -> bool {
     tokens.contains(&word.as_bytes())
 }
 
-fn is_among(token: &[u8], words: &[&str]) -> bool {
+pub(crate) fn is_among(token: &[u8], words: &[&str]) -> bool {
     words.iter().any(|word| word.as_bytes() == token)
 }
 
-fn is_word(token: &[u8]) -> bool {
+pub(crate) fn is_word(token: &[u8]) -> bool {
     token
         .first()
         .is_some_and(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 128..))
@@ -109,6 +110,10 @@ fn is_word(token: &[u8]) -> bool {
 pub(crate) fn marked_file(line: &[u8]) -> Option<&[u8]> {
     line.strip_prefix(b"# ").filter(|rest| rest.first().is_some_and(u8::is_ascii_digit))?;
     line.get(line.find_byte(b'"')? + 1..line.rfind_byte(b'"')?)
+}
+
+pub(crate) fn tokens(text: &[u8]) -> Vec<&[u8]> {
+    Tokens { text, at: 0, file: b"" }.collect()
 }
 
 /// Words, literals and single marks. Directives are passed over.

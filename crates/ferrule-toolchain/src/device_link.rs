@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ferrule_cache::{Doubt, Fact, KeyBuilder, Location, Moment, Recorder, Roots};
+use ferrule_cache::{Doubt, Fact, KeyBuilder, Location, Moment, Recorder, Roots, os};
 
 use crate::anchored::{Anchored, key_location};
+use crate::device_lto::Optimiser;
 use crate::nvcc::{self, Aliases, Steps};
 use crate::probe::{Parts, Probe};
-use crate::{Compiler, Env, Error, Ran, Toolbox, depfile, flags, link, words};
+use crate::{Compiler, Env, Error, Outcome, Ran, Runner, Toolbox, depfile, link, words};
 
 const PRODUCT: &str = "device_link.o";
 
@@ -36,15 +37,19 @@ impl DeviceLink {
         &self.flags.roots
     }
 
-    pub fn plain_command(&self, objects: &[PathBuf]) -> Vec<OsString> {
-        self.command(self.roots(), objects)
+    pub fn object_name(&self) -> PathBuf {
+        PRODUCT.into()
     }
 
-    fn command(&self, roots: &Roots, objects: &[PathBuf]) -> Vec<OsString> {
+    pub fn plain_command(&self, objects: &[PathBuf]) -> Vec<OsString> {
+        self.command(self.roots(), objects, PRODUCT.as_ref())
+    }
+
+    fn command(&self, roots: &Roots, objects: &[PathBuf], product: &Path) -> Vec<OsString> {
         let mut argv = self.compiler.words().to_vec();
         argv[0] = roots.path(&self.nvcc).into();
         argv.extend(["-dlink".into()].into_iter().chain(objects.iter().map(OsString::from)));
-        [argv, self.flags.render(roots), words::list(&["-o", PRODUCT])].concat()
+        [argv, self.flags.render(roots), vec!["-o".into(), product.into()]].concat()
     }
 
     pub fn run(
@@ -56,15 +61,20 @@ impl DeviceLink {
         let started = Moment::mark();
         let aliases = Aliases::new(self.roots(), scratch, &self.nvcc)?;
         let (roots, scratch) = (&aliases.roots, aliases.scratch.as_path());
+        // It runs in the scratch folder, whose path then stays out of the product, unless a file of options is elsewhere.
+        let needs_workdir =
+            self.compiler.indirect.files.iter().any(|it| Path::new(it).is_relative());
+        let (workdir, folder) =
+            if needs_workdir { (&*roots.workdir, scratch) } else { (scratch, Path::new("")) };
         // Plain names, since nvcc cannot spell every path that a store may have.
         let names: Vec<PathBuf> =
-            (0..objects.len()).map(|index| format!("{index}.o").into()).collect();
+            (0..objects.len()).map(|index| folder.join(format!("{index}.o"))).collect();
         for (object, name) in objects.iter().zip(&names) {
             let copy = scratch.join(name);
             fs_err::hard_link(object, &copy).or_else(|_| fs_err::copy(object, &copy).map(drop))?;
         }
-        let runner = toolbox.runner_for(&self.compiler, scratch, scratch);
-        let mut argv = self.command(roots, &names);
+        let runner = toolbox.runner_for(&self.compiler, workdir, scratch);
+        let mut argv = self.command(roots, &names, &folder.join(PRODUCT));
         let steps = Steps::list(&runner, &argv)?;
         // The last step compiles a stub with the host's compiler.
         let host = steps.commands.last().map(|command| command[..1].to_vec()).unwrap_or_default();
@@ -73,17 +83,30 @@ impl DeviceLink {
             true => None,
             false => Probe::of_gnu(&runner, host, "c++", &[("PATH", &search_path)])?,
         };
+        let list = scratch.join("stub.d");
         if probe.is_some() {
-            let listing = ["-MD", "-MT", depfile::TARGET, "-MF", "stub.d"];
-            argv.extend(listing.iter().flat_map(|flag| nvcc::for_host(flag.as_ref())));
+            let listing = words::list(&["-MD", "-MT", depfile::TARGET, "-MF"]);
+            argv.extend(
+                listing.iter().chain([&list.clone().into()]).flat_map(|flag| nvcc::for_host(flag)),
+            );
         }
-        let outcome =
-            toolbox.make(&self.compiler, &runner, (&argv, self.compiler.words().len()), &[])?;
-        let headers =
-            fs_err::read(scratch.join("stub.d")).ok().and_then(|text| depfile::parse(&text));
+        let optimiser = steps.commands.first().and_then(|nvlink| Optimiser::of(nvlink));
+        let outcome = match &optimiser {
+            Some(Optimiser::Elsewhere(library)) => {
+                run_with_optimiser(toolbox, runner, &argv, library)?
+            }
+            _ => None,
+        };
+        let by_nvcc =
+            || toolbox.make(&self.compiler, &runner, (&argv, self.compiler.words().len()), &[]);
+        let outcome = outcome.map_or_else(by_nvcc, Ok)?;
+        let headers = fs_err::read(list).ok().and_then(|text| depfile::parse(&text));
         let facts = match probe.zip(headers) {
             Some((Probe { mut parts, .. }, mut headers)) => {
                 steps.add_parts(&mut parts, toolbox.env);
+                parts.files.extend(
+                    optimiser.map(|(Optimiser::InPlace(it) | Optimiser::Elsewhere(it))| it),
+                );
                 headers.retain(|path| path.is_absolute() && !path.starts_with(scratch));
                 self.record(
                     toolbox,
@@ -93,9 +116,10 @@ impl DeviceLink {
                     &headers,
                 )
             }
-            None => Err(Doubt("nvcc does not say what its device link reads".into())),
+            None => Err(Doubt::new("nvcc does not say what its device link reads".into())),
         };
-        let ran = Ran { argv, outcome, product: scratch.join(PRODUCT), facts };
+        let ran =
+            Ran { argv, outcome, product: scratch.join(PRODUCT), facts, files_read: Vec::new() };
         Ok(aliases.undo(ran))
     }
 
@@ -114,12 +138,14 @@ impl DeviceLink {
             Err(_) => self.flags.searched(path, roots),
         };
         parts.record(&mut recorder, &locate)?;
-        flags::record_named_files(&mut recorder, self.flags.texts())?;
+        self.compiler.record_named_files(&mut recorder, self.flags.texts())?;
         for file in headers.iter().map(|header| locate(header)).chain(self.flags.files().cloned()) {
             recorder.content(file)?;
         }
         // nvlink lists nothing, and reads only archives. So all count that it could have taken.
-        let nvlink = steps.commands.first().map_or(&[][..], Vec::as_slice);
+        let nvlink =
+            &[steps.commands.first().map_or(&[][..], Vec::as_slice), &self.compiler.indirect.words]
+                .concat();
         for name in nvlink.iter().filter_map(|word| word.to_str()?.strip_prefix("-l")) {
             for folder in link::library_folders(nvlink) {
                 if let Some(found) =
@@ -129,6 +155,40 @@ impl DeviceLink {
                 }
             }
         }
-        Ok(recorder.finish())
+        recorder.finish()
     }
+}
+
+/// Runs the steps of nvcc's command `argv`, with nvlink's optimiser at `library`. No flag can do that,
+/// since nvcc's own `-nvvmpath` comes last. `None` if the steps need nvcc.
+fn run_with_optimiser(
+    toolbox: &Toolbox,
+    runner: Runner,
+    argv: &[OsString],
+    library: &Path,
+) -> Result<Option<Outcome>, Error> {
+    let steps = Steps::list(&runner, argv)?;
+    let commands =
+        steps.commands.iter().map(|it| steps.with_program(it)).collect::<Option<Vec<_>>>();
+    let Some(commands) = commands.filter(|_| !steps.needs_shell) else { return Ok(None) };
+    let home = runner.scratch.join("nvvm");
+    let link = Optimiser::place_under(&home);
+    fs_err::create_dir_all(link.parent().unwrap_or(&home))?;
+    os::link_folder(library, &link)?;
+
+    let variables: Vec<_> = steps.variables().collect();
+    let runner = Runner { variables: &variables, ..runner };
+    let mut whole = Outcome { status: Default::default(), output: Vec::new() };
+    for mut command in commands {
+        for word in command.iter_mut().filter(|word| words::starts_with(word, "-nvvmpath=")) {
+            *word = words::joined("-nvvmpath=", &home);
+        }
+        toolbox.announce(&command);
+        let outcome = runner.run(&command)?;
+        whole = Outcome { status: outcome.status, output: [whole.output, outcome.output].concat() };
+        if !whole.status.success() {
+            break;
+        }
+    }
+    Ok(Some(whole))
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ferrule_cache::find_program;
 
-use crate::{Env, Error, Language, Platform, words};
+use crate::{Env, Error, Language, Platform, visual_studio, words};
 
 pub struct Search<'a> {
     pub env: &'a Env,
@@ -55,10 +55,17 @@ impl Search<'_> {
     /// A compiler that the user named is used or refused, never replaced.
     pub fn run(&self) -> Result<Candidate, Error> {
         let variable = self.variable();
-        if let Some(words) = command_in(self.env, variable)? {
-            return Ok(Candidate { words, variables: Vec::new(), origin: variable.into() });
+        let mut found = match command_in(self.env, variable)? {
+            Some(words) => Candidate { words, variables: Vec::new(), origin: variable.into() },
+            None => self.candidates().next().ok_or_else(|| self.none_found())?,
+        };
+        let is_cl = |word: &OsString| {
+            Path::new(word).file_stem().is_some_and(|it| it.eq_ignore_ascii_case("cl"))
+        };
+        if found.variables.is_empty() && found.words.iter().any(is_cl) {
+            found.variables = visual_studio::variables(self.platform, self.env);
         }
-        self.candidates().next().ok_or_else(|| self.none_found())
+        Ok(found)
     }
 
     /// Those that are installed, the preferred one first.
@@ -107,9 +114,8 @@ impl Search<'_> {
                 Some(found(program, "the developer prompt"))
             }
             Place::VisualStudio => {
-                let tool = find_msvc_tools::find_tool(std::env::consts::ARCH, "cl.exe")?;
-                let variables = tool.env().into_iter().cloned().collect();
-                Some(Candidate { variables, ..found(tool.path().into(), "Visual Studio") })
+                let (program, variables) = visual_studio::find()?;
+                Some(Candidate { variables, ..found(program, "Visual Studio") })
             }
             Place::BundledTinyCc if is_c => {
                 self.look_in(Place::InPackage("triton", "runtime/tcc/tcc"))

@@ -8,6 +8,7 @@ use bstr::ByteSlice;
 use crate::{Env, Error, words};
 
 pub const LIBRARY: &str = "libcuda.so.1";
+const VARIABLE: &str = "TRITON_LIBCUDA_PATH";
 /// WSL, NixOS, containers, and the distributions. The loader need not know of the first three.
 const USUAL_FOLDERS: &[&str] = &[
     "usr/lib/wsl/lib",
@@ -27,12 +28,30 @@ pub struct Driver {
 }
 
 pub fn find(env: &Env) -> Option<Driver> {
-    find_under(Path::new("/"), env)
+    find_first_in(&[], env)
+}
+
+/// Looks in `folders` before the usual places.
+pub fn find_first_in(folders: &[PathBuf], env: &Env) -> Option<Driver> {
+    find_under(Path::new("/"), folders, env)
+}
+
+/// The folder of the toolkit's stand-in for the driver, if `lib` has one.
+pub fn stubs_in(lib: &Path) -> Option<PathBuf> {
+    Some(lib.join("stubs")).filter(|folder| folder.join("libcuda.so").exists())
+}
+
+/// conda has the stand-in as a package of its own, which serves any toolkit.
+pub fn stubs_in_conda(env: &Env, python_prefix: &Path) -> Option<PathBuf> {
+    let prefixes = env.path("CONDA_PREFIX").into_iter().chain([python_prefix.into()]);
+    let mut targets =
+        prefixes.flat_map(|prefix| crate::cuda::newest_first(&prefix.join("targets"), ""));
+    targets.find_map(|target| stubs_in(&target.join("lib")))
 }
 
 /// The folders of Triton's `libcuda_dirs`.
 pub fn folders(env: &Env) -> Result<Vec<PathBuf>, Error> {
-    let found = env.path("TRITON_LIBCUDA_PATH").or_else(|| Some(find(env)?.folder));
+    let found = env.path(VARIABLE).or_else(|| Some(find(env)?.folder));
     found.map(|folder| vec![folder]).ok_or_else(|| {
         Error::setup(
             format!("NVIDIA's driver library, {LIBRARY}, was not found"),
@@ -41,17 +60,22 @@ pub fn folders(env: &Env) -> Result<Vec<PathBuf>, Error> {
     })
 }
 
-fn find_under(root: &Path, env: &Env) -> Option<Driver> {
+fn find_under(root: &Path, named: &[PathBuf], env: &Env) -> Option<Driver> {
     // The loader's cache is binary, but holds each path as a C string.
     let cache = fs_err::read(root.join("etc/ld.so.cache")).unwrap_or_default();
     let cached = cache.split_str("\0").filter(|text| text.starts_with(b"/")).filter_map(|text| {
         Some(root.join(words::path(text[1..].strip_suffix(LIBRARY.as_bytes())?)))
     });
-    let known = env.library_path().into_iter().chain(cached).map(|folder| (folder, true));
-    let usual = USUAL_FOLDERS.iter().map(|folder| (root.join(folder), false));
-    let (folder, is_known_to_loader) =
-        known.chain(usual).find(|(it, _)| is_native(&it.join(LIBRARY)))?;
-    Some(Driver { folder: folder.components().collect(), is_known_to_loader })
+    let known: Vec<_> = env.library_path().into_iter().chain(cached).collect();
+    let driver = |folder: PathBuf| Driver {
+        is_known_to_loader: known.contains(&folder),
+        folder: folder.components().collect(),
+    };
+    let named = named.iter().cloned().map(driver).filter(|it| !it.is_stub());
+    let usual = USUAL_FOLDERS.iter().map(|folder| root.join(folder));
+    let others =
+        env.path(VARIABLE).into_iter().chain(known.iter().cloned()).chain(usual).map(driver);
+    named.chain(others).find(|it| is_native(&it.folder.join(LIBRARY)))
 }
 
 /// The driver comes with a 32-bit library of the same name.
@@ -83,7 +107,7 @@ mod tests {
             ferrule_cache::write_atomically(&root.path().join(name), text).unwrap()
         };
         let find = || {
-            let driver = find_under(root.path(), &Env::of(&[]))?;
+            let driver = find_under(root.path(), &[], &Env::of(&[]))?;
             Some((
                 driver.folder.strip_prefix(root.path()).ok()?.to_str()?.to_string(),
                 driver.is_known_to_loader,

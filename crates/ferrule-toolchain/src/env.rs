@@ -40,6 +40,10 @@ const SHAPING: &[&str] = &[
     "DEVELOPER_DIR",
     "MACOSX_DEPLOYMENT_TARGET",
     "ZIG_LIB_DIR",
+    "ZIG_LIBC",
+    "OBJC_INCLUDE_PATH",
+    "OBJCPLUS_INCLUDE_PATH",
+    "GCC_COMPARE_DEBUG",
 ];
 /// Variables that nvcc and its profile read besides.
 const SHAPING_NVCC: &[&str] = &[
@@ -51,6 +55,10 @@ const SHAPING_NVCC: &[&str] = &[
     "CUDAFE_FLAGS",
     "NVVM_FLAGS",
     "PTXAS_FLAGS",
+    "OCG_FLAGS",
+    "NVLINK_FLAGS",
+    "LIBRARIES",
+    "NV_NVVM_VERSION",
 ];
 
 const SHAPING_HIP: &[&str] = &[
@@ -64,10 +72,43 @@ const SHAPING_HIP: &[&str] = &[
     "HIP_DEVICE_LIB_PATH",
     "DEVICE_LIB_PATH",
     "HCC_AMDGPU_TARGET",
+    "HIP_CLANG_HCC_COMPAT_MODE",
+    "HIP_COMPILE_CXX_AS_HIP",
+    "HIP_LIB_PATH",
+    "HIP_ROCCLR_HOME",
+    "HIP_RUNTIME",
+    "HSA_PATH",
 ];
 /// Variables that Microsoft's tools, and those that imitate them, read besides.
 const SHAPING_MSVC: &[&str] =
     &["INCLUDE", "EXTERNAL_INCLUDE", "LIB", "CL", "_CL_", "LINK", "_LINK_"];
+
+/// Whether one of those variables holds options, as opposed to folders or a setting.
+fn holds_options(name: &str) -> bool {
+    name.contains("FLAGS")
+        || ["CCC_OVERRIDE_OPTIONS", "ZIG_LIBC", "INCLUDES", "SYSTEM_INCLUDES", "LIBRARIES"]
+            .contains(&name)
+        || ["CL", "_CL_", "LINK", "_LINK_"].contains(&name)
+}
+
+/// The variables that shape a compiler's output.
+fn shaping(role: Role) -> impl Iterator<Item = &'static str> {
+    let own = match role {
+        Role::Host => &[],
+        Role::Nvcc => SHAPING_NVCC,
+        Role::Hip => SHAPING_HIP,
+    };
+    SHAPING.iter().chain(own).copied()
+}
+
+/// The variables from which a compiler, or a tool that it runs, takes options.
+pub(crate) fn option_variables(
+    role: Role,
+    has_msvc_abi: bool,
+) -> impl Iterator<Item = &'static str> {
+    let microsofts = SHAPING_MSVC.iter().copied().filter(move |_| has_msvc_abi);
+    shaping(role).chain(microsofts).filter(|name| holds_options(name))
+}
 
 /// A snapshot, taken for each request. Keys and tools both use it, so they cannot disagree.
 #[derive(Clone, Debug)]
@@ -215,25 +256,21 @@ impl Env {
     }
 
     pub(crate) fn shape(&self, key: KeyBuilder, role: Role) -> KeyBuilder {
-        let own = match role {
-            Role::Host => &[],
-            Role::Nvcc => SHAPING_NVCC,
-            Role::Hip => SHAPING_HIP,
-        };
-        self.add_variables(self.add_variables(key, SHAPING), own)
+        self.add_variables(key, shaping(role))
     }
 
     pub(crate) fn shape_for_msvc(&self, key: KeyBuilder) -> KeyBuilder {
-        self.add_variables(key, SHAPING_MSVC)
+        self.add_variables(key, SHAPING_MSVC.iter().copied())
     }
 
-    fn add_variables(&self, key: KeyBuilder, names: &[&str]) -> KeyBuilder {
-        names.iter().filter_map(|name| Some((name, self.raw(name)?))).fold(
-            key,
-            |key, (name, value)| {
-                key.text("variable", crate::words::joined(&format!("{name}="), value))
-            },
-        )
+    fn add_variables(
+        &self,
+        key: KeyBuilder,
+        names: impl Iterator<Item = &'static str>,
+    ) -> KeyBuilder {
+        names.filter_map(|name| Some((name, self.raw(name)?))).fold(key, |key, (name, value)| {
+            key.text("variable", crate::words::joined(&format!("{name}="), value))
+        })
     }
 
     pub(crate) fn variables(&self) -> &BTreeMap<OsString, OsString> {

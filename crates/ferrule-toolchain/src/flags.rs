@@ -27,6 +27,7 @@ const DEBUGGING: &[&str] =
 const KEEP_PATHS: &[&str] =
     &["-fsanitize", "-fprofile", "--coverage", "-ftest-coverage", "-frecord"];
 const FORCE_INCLUDE: &[&str] = &["-include", "-imacros", "--include", "--pre-include"];
+const SEPARATORS: &[u8] = b",= \"'";
 
 /// Whether the next word is meant for another tool.
 pub(crate) fn forwards_next(word: &OsStr) -> bool {
@@ -46,7 +47,10 @@ fn pieces<'a>(flags: impl IntoIterator<Item = &'a OsString>) -> impl Iterator<It
         // Microsoft's options have a colon, as in `/DEF:file`.
         let value = ["=", ":"].map(|sign| flag.split_once_str(sign).map(|(_, value)| value));
         let value = value.into_iter().flatten();
-        flag.split(|byte| b",= \"'".contains(byte)).chain([flag]).chain(value)
+        // A path in a list may have spaces.
+        let items =
+            flag.split_str(",").map(|item| item.split_once_str("=").map_or(item, |it| it.1));
+        flag.split(|byte| SEPARATORS.contains(byte)).chain([flag]).chain(value).chain(items)
     })
 }
 
@@ -108,7 +112,10 @@ pub(crate) fn record_named_files<'a>(
 ) -> Result<(), Doubt> {
     for piece in pieces(flags) {
         if starts_with_any(piece, UNTRACKABLE) {
-            return Err(Doubt(format!("`{}` reads files that cannot be tracked", piece.as_bstr())));
+            return Err(Doubt::new(format!(
+                "`{}` reads files that cannot be tracked",
+                piece.as_bstr()
+            )));
         }
         let location = Location::literal(words::path(piece.strip_prefix(b"@").unwrap_or(piece)));
         if !piece.starts_with(b"-") && recorder.roots.path(&location).is_file() {
@@ -161,6 +168,24 @@ pub(crate) fn split_forced_includes(flags: &[OsString]) -> (Vec<&Path>, Vec<OsSt
         }
     }
     (headers, rest)
+}
+
+/// The headers that options may force in by any spelling, as in `-Wp,-include,a.h` or `--include=a.h`.
+pub(crate) fn forced_includes_within(flags: &[OsString]) -> Vec<PathBuf> {
+    let pieces = flags
+        .iter()
+        .flat_map(|flag| flag.as_encoded_bytes().split(|byte| SEPARATORS.contains(byte)));
+    let (mut headers, mut is_expected) = (Vec::new(), false);
+    for piece in pieces.filter(|piece| !piece.is_empty() && !piece.starts_with(b"-X")) {
+        if piece.starts_with(b"-") {
+            let rest = FORCE_INCLUDE.iter().find_map(|name| piece.strip_prefix(name.as_bytes()));
+            is_expected = rest == Some(b"");
+            headers.extend(rest.filter(|rest| !is_expected && !rest.starts_with(b"-")));
+        } else if is_expected {
+            headers.push(piece);
+        }
+    }
+    headers.into_iter().map(|name| words::path(name.strip_suffix(b"\\").unwrap_or(name))).collect()
 }
 
 /// Whether anything may come before a source's first line, or change its language.

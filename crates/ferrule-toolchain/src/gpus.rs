@@ -1,12 +1,15 @@
 //! The visible GPUs, from NVML. Asking CUDA itself would make it unusable in forked children.
 
+use std::path::PathBuf;
+
 use nvml_wrapper::Nvml;
 
-use crate::Env;
 use crate::arch::Capability;
+use crate::{Env, driver};
 
 pub fn visible(env: &Env) -> Vec<Capability> {
-    let Ok(nvml) = Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init() else {
+    let load = |library: &PathBuf| Nvml::builder().lib_path(library.as_os_str()).init().ok();
+    let Some(nvml) = libraries(env).iter().find_map(load) else {
         return Vec::new();
     };
     let describe = |index| {
@@ -19,6 +22,25 @@ pub fn visible(env: &Env) -> Vec<Capability> {
     };
     let installed: Vec<_> = (0..nvml.device_count().unwrap_or(0)).filter_map(describe).collect();
     select(&installed, env)
+}
+
+/// Where NVML may be. Python takes `PATH` out of the search for DLLs, so each place is named.
+fn libraries(env: &Env) -> Vec<PathBuf> {
+    if !cfg!(windows) {
+        let name = "libnvidia-ml.so.1";
+        return [name.into()]
+            .into_iter()
+            .chain(driver::find(env).map(|it| it.folder.join(name)))
+            .collect();
+    }
+    let system = env.path("SystemRoot").map(|root| root.join("System32"));
+    let older = ["ProgramW6432", "ProgramFiles"].into_iter().filter_map(|name| env.path(name));
+    let folders = system.into_iter().chain(older.map(|it| it.join(r"NVIDIA Corporation\NVSMI")));
+    folders
+        .chain(env.programs())
+        .map(|folder| folder.join("nvml.dll"))
+        .filter(|it| it.is_file())
+        .collect()
 }
 
 /// Applies `CUDA_VISIBLE_DEVICES`. Where an entry could mean any GPU, all count.

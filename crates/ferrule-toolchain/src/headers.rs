@@ -64,7 +64,7 @@ impl<'a, 'r> Tracker<'a, 'r> {
             let header = scans.get(recorder.files, &path)?;
             recorder.note_file(path, header.stamp);
             if header.scan.assembler_reads {
-                return Err(Doubt(format!(
+                return Err(Doubt::new(format!(
                     "`{}` makes the assembler read a file",
                     location.path.display()
                 )));
@@ -134,7 +134,7 @@ impl<'a, 'r> Tracker<'a, 'r> {
     fn check_unused(&self, name: &[u8]) -> Result<(), Doubt> {
         for (location, _) in &self.listed {
             if scan::uses_macro(&fs_err::read(self.recorder.roots.path(location))?, name) {
-                return Err(Doubt(format!("`{}` tests a computed name", name.as_bstr())));
+                return Err(Doubt::new(format!("`{}` tests a computed name", name.as_bstr())));
             }
         }
         Ok(())
@@ -200,7 +200,8 @@ impl<'a, 'r> Tracker<'a, 'r> {
                 name,
             ));
         }
-        let doubt = || Doubt(format!("`__has_include({})` tests a computed name", name.as_bstr()));
+        let doubt =
+            || Doubt::new(format!("`__has_include({})` tests a computed name", name.as_bstr()));
         values.into_iter().collect::<Option<_>>().ok_or_else(doubt)
     }
 
@@ -249,7 +250,7 @@ impl<'a, 'r> Tracker<'a, 'r> {
             self.visited.entry((found.location.root, parent, header.stamp.id)).or_default();
         if !routes.contains(&route) {
             if routes.len() == MOST_ROUTES {
-                return Err(Doubt(format!(
+                return Err(Doubt::new(format!(
                     "`{}` is reached by more than {MOST_ROUTES} routes",
                     found.path.display()
                 )));

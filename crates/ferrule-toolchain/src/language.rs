@@ -11,6 +11,16 @@ pub enum Language {
 }
 
 impl Language {
+    /// As gcc's and clang's `-x` has it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::C => "c",
+            Self::Cpp => "c++",
+            Self::Cuda => "cuda",
+            Self::Hip => "hip",
+        }
+    }
+
     pub fn is_for_gpus(self) -> bool {
         matches!(self, Self::Cuda | Self::Hip)
     }
@@ -20,14 +30,16 @@ impl Language {
         {
             // The C driver also assembles.
             "c" | "S" | "s" => return Ok(Self::C),
-            "cc" | "cpp" | "cxx" | "c++" | "cp" | "C" | "CPP" => return Ok(Self::Cpp),
+            "cc" | "cpp" | "cxx" | "c++" | "cp" | "C" | "CPP" | "m" | "mm" | "M" => {
+                return Ok(Self::Cpp);
+            }
             "cu" => return Ok(Self::Cuda),
             "hip" => return Ok(Self::Hip),
             "h" | "hh" | "hpp" | "hxx" | "cuh" => {
                 "leave headers out, since they are tracked anyway"
             }
             "o" | "a" | "so" | "obj" | "lib" => "pass it among the linker flags",
-            _ => "sources end in .c, .cc, .cpp, .cxx, .cu or .hip",
+            _ => "sources end in .c, .cc, .cpp, .cxx, .mm, .cu or .hip",
         };
         Err(Error::Invalid(format!("cannot compile `{}`: {advice}", source.display())))
     }

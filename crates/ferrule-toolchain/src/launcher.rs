@@ -67,17 +67,21 @@ impl Launcher {
         }))
     }
 
-    pub fn takes(&self, compilation: &Compilation, env: &Env) -> bool {
+    pub fn takes(&self, compilation: &Compilation) -> bool {
         let compiler = compilation.compiler();
         let is_known = match compilation.language() {
             Language::C | Language::Cpp => {
                 compiler.is_bare_driver()
+                    && matches!(compilation.input_language(), "c" | "c++")
                     && matches!(compiler.kind().family, Family::Gcc | Family::Clang)
             }
             Language::Cuda => self.engine == Engine::Sccache && compiler.is_bare_nvcc(),
             Language::Hip => false,
         };
-        is_known && !flags::needs_this_machine(&compilation.literal_flags(env))
+        // A worker would not have the files of options.
+        is_known
+            && compiler.indirect.files.is_empty()
+            && !flags::needs_this_machine(&compilation.literal_flags())
     }
 
     pub(crate) fn variables(&self, env: &Env) -> Vec<(&'static str, OsString)> {

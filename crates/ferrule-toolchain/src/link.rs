@@ -109,7 +109,7 @@ impl Linking {
     }
 
     fn literal_flags(&self) -> impl Iterator<Item = &OsString> {
-        self.compiler.words()[1..].iter().chain(self.flags.texts())
+        self.compiler.other_options().chain(self.flags.texts())
     }
 
     pub fn prepare(&self, toolbox: &Toolbox, scratch: &Path) -> Result<Prepared, Error> {
@@ -160,9 +160,9 @@ impl Linking {
                     read.retain(|path| !path.starts_with(scratch) && !is_object(path));
                     self.record(toolbox, linker, read, started)
                 }
-                None => Err(Doubt("the linker does not say what it reads".into())),
+                None => Err(Doubt::new("the linker does not say what it reads".into())),
             };
-            Ok(Ran { argv, outcome, product: product.clone(), facts })
+            Ok(Ran { argv, outcome, product: product.clone(), facts, files_read: Vec::new() })
         };
         let ran = make(linker.as_ref().map(|linker| linker.listing))?;
         if !ran.succeeded() && ran.outcome.output.contains_str("--dependency-file") {
@@ -175,7 +175,7 @@ impl Linking {
 
     /// All that the `-l` flags could mean. That includes scripts, which zig does not pass on.
     fn named_libraries(&self, linker: &Linker) -> Vec<PathBuf> {
-        let names = self.flags.texts().filter_map(|flag| flag.to_str()?.strip_prefix("-l"));
+        let names = self.literal_flags().filter_map(|flag| flag.to_str()?.strip_prefix("-l"));
         let names = names.flat_map(|name| library_names(name, self.compiler.kind().platform));
         let paths =
             names.flat_map(|name| linker.folders.iter().map(move |folder| folder.join(&name)));
@@ -192,7 +192,7 @@ impl Linking {
         let _span = toolbox.env.span("record inputs");
         self.compiler.check_unchanged(toolbox.env, toolbox.files)?;
         if linker.also_compiles {
-            return Err(Doubt(
+            return Err(Doubt::new(
                 "the link also compiles code, such as a source among its flags".into(),
             ));
         }
@@ -200,7 +200,7 @@ impl Linking {
         let mut recorder = Recorder::new(toolbox.files, roots, started);
         linker.parts.record(&mut recorder, &|path| Location::literal(path))?;
         linker.parts.record_rivals(&mut recorder, &flags::tool_prefixes(self.literal_flags()))?;
-        flags::record_named_files(&mut recorder, self.literal_flags())?;
+        self.compiler.record_named_files(&mut recorder, self.flags.texts())?;
         let mut named = HashSet::new();
         for file in self.flags.files() {
             recorder.content(file.clone())?;
@@ -209,11 +209,14 @@ impl Linking {
         let locate = |folders: &[PathBuf]| {
             folders.iter().map(|it| self.flags.searched(it, roots)).collect::<Vec<_>>()
         };
-        let (folders, other_folders) = (locate(&linker.folders), locate(&linker.other_folders));
+        // The driver does not see into a file that it passes on to the linker.
+        let indirect = library_folders(&self.compiler.indirect.words);
+        let (folders, other_folders) =
+            (locate(&linker.folders), locate(&[&indirect[..], &linker.other_folders].concat()));
         for location in read.into_iter().map(Location::literal).collect::<BTreeSet<_>>() {
             let path = roots.path(&location);
             if starts_with_magic(&path, b"!<thin>") {
-                return Err(Doubt(format!(
+                return Err(Doubt::new(format!(
                     "`{}` is a thin archive, whose members cannot be tracked",
                     path.display()
                 )));
@@ -232,7 +235,7 @@ impl Linking {
                 recorder.content(location)?;
             }
         }
-        Ok(recorder.finish())
+        recorder.finish()
     }
 }
 

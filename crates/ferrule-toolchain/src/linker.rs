@@ -114,7 +114,7 @@ impl Linker {
                 );
             }
         };
-        linker.parts.add_libraries(runner)?;
+        linker.parts.add_what_they_read(runner)?;
         Ok(Some(linker))
     }
 
@@ -150,7 +150,7 @@ impl Linker {
             return Ok(None);
         }
         parts.programs = vec![linker.clone()];
-        parts.add_libraries(runner)?;
+        parts.add_what_they_read(runner)?;
         parts.files.extend(optimiser_parts(&argv));
 
         let kind = compiler.kind();

@@ -4,13 +4,16 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use ferrule_cache::{Location, Roots, os};
+use ferrule_cache::{Location, Roots, find_program, os};
 use tempfile::TempDir;
 
 use crate::probe::{self, Probe};
-use crate::{Env, Error, Family, Kind, Ran, Runner, discover, flags, words};
+use crate::response_files::{self, Expansion};
+use crate::{Env, Error, Family, Kind, Ran, Runner, device_lto, discover, flags, words};
 
 const LAUNCHERS: &[&str] = &["ccache", "sccache", "distcc"];
+pub const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
+const HOST_COMPILER: &[&str] = &["-ccbin", "--compiler-bindir"];
 
 /// Whether `flags` set one of nvcc's own options, as opposed to passing it on to another tool.
 pub fn has_option(flags: &[OsString], names: &[&str]) -> bool {
@@ -22,13 +25,26 @@ pub fn has_option(flags: &[OsString], names: &[&str]) -> bool {
     flags.iter().enumerate().any(|(index, flag)| is_option(flag) && !is_forwarded(index))
 }
 
+/// The options that nvcc puts before and after those on its command, with their files expanded.
+pub fn options_from_variables(env: &Env, workdir: &Path) -> Result<[Vec<OsString>; 2], Error> {
+    let [before, after] = FLAG_VARIABLES.map(|name| {
+        let options = words::of_response_file(env.get(name).unwrap_or_default().as_encoded_bytes());
+        response_files::expand(&options, workdir, Expansion::NvccsOwn)
+            .map_err(|error| Error::Invalid(format!("{name}: {error}")))
+    });
+    Ok([before?, after?])
+}
+
 /// Whether the flags ask for relocatable device code, which needs a device link.
 pub fn is_relocatable(flags: &[OsString]) -> bool {
     let line = flags.join(" ".as_ref()).to_string_lossy().replace('=', " ");
     let words: Vec<_> = line.split(' ').collect();
     let last =
         words.windows(2).rfind(|pair| ["-rdc", "--relocatable-device-code"].contains(&pair[0]));
-    last.map_or(has_option(flags, &["-dc", "--device-c"]), |pair| pair[1] == "true")
+    last.map_or(
+        has_option(flags, &[&["-dc", "--device-c"], device_lto::SWITCHES].concat()),
+        |pair| pair[1] == "true",
+    )
 }
 
 /// Those of a compile's flags that its device link must have too.
@@ -48,8 +64,6 @@ pub fn for_device_link(flags: &[OsString]) -> Vec<OsString> {
         "--maxrregcount",
     ];
     const ALONE: &[&str] = &[
-        "-dlto",
-        "--dlink-time-opt",
         "-G",
         "--device-debug",
         "-lineinfo",
@@ -63,7 +77,10 @@ pub fn for_device_link(flags: &[OsString]) -> Vec<OsString> {
             kept.extend([flag].into_iter().chain(flags.next()).cloned());
         } else if flags::forwards_next(flag) {
             flags.next();
-        } else if has_option(std::slice::from_ref(flag), &[WITH_VALUE, ALONE].concat()) {
+        } else if has_option(
+            std::slice::from_ref(flag),
+            &[WITH_VALUE, ALONE, device_lto::SWITCHES].concat(),
+        ) {
             kept.push(flag.clone());
         }
     }
@@ -103,7 +120,7 @@ pub(crate) fn with_quote_folders(flags: Vec<OsString>) -> Vec<OsString> {
 
 /// Makes `CC` nvcc's host compiler, unless the flags name one.
 pub fn host_compiler_flags(env: &Env, flags: &[OsString]) -> Result<Vec<OsString>, Error> {
-    if has_option(flags, &["-ccbin", "--compiler-bindir"]) {
+    if has_option(flags, HOST_COMPILER) {
         return Ok(Vec::new());
     }
     let command = discover::command_in(env, "CC")?.unwrap_or_default();
@@ -148,8 +165,8 @@ impl Steps {
                 };
                 let command =
                     shlex::bytes::split(line).map(|words| words.iter().map(expand).collect());
-                this.needs_shell |= command.is_none()
-                    || line.replace("$CICC_PATH", "").find_byteset("$`*?").is_some();
+                this.needs_shell |=
+                    command.is_none() || has_shell_syntax(&line.replace("$CICC_PATH", ""));
                 this.commands.extend(command.filter(|words: &Vec<_>| !words.is_empty()));
             }
         }
@@ -167,6 +184,13 @@ impl Steps {
             .iter()
             .rfind(|(found, _)| found == name.as_bytes())
             .map_or(&[], |(_, value)| value)
+    }
+
+    /// One of the commands, with the program that nvcc would find for it.
+    pub fn with_program(&self, command: &[OsString]) -> Option<Vec<OsString>> {
+        let folders: Vec<_> = probe::split_list(self.variable("PATH")).map(words::path).collect();
+        let program = find_program(&folders, command.first()?.as_ref())?;
+        Some([&[program.into()], &command[1..]].concat())
     }
 
     /// Adds nvcc's own programs and files.
@@ -190,6 +214,13 @@ impl Steps {
     }
 }
 
+/// Whether a shell would expand something in the line, or see more than one plain command there.
+fn has_shell_syntax(line: &[u8]) -> bool {
+    let mut outside_quotes = line.split_str("\"").step_by(2);
+    line.find_byteset("$`*?").is_some()
+        || outside_quotes.any(|text| text.find_byteset(";&|<>~#{[").is_some())
+}
+
 /// Lists nvcc's steps, then probes the host compiler just as nvcc would call it to preprocess.
 pub(crate) fn probe(runner: &Runner, mut argv: Vec<OsString>) -> Result<Option<Probe>, Error> {
     let source = runner.scratch.join("probe.cu");
@@ -209,15 +240,20 @@ pub(crate) fn probe(runner: &Runner, mut argv: Vec<OsString>) -> Result<Option<P
     let Some(mut probe) = Probe::of_gnu(runner, host.clone(), "c++", &variables)? else {
         return Ok(None);
     };
+    // `CC` does not count while an option names another host compiler.
+    let from_cc = host_compiler_flags(runner.env, &[])?;
+    let [_, appended] = options_from_variables(runner.env, runner.workdir)?;
+    let is_named = has_option(&appended, HOST_COMPILER)
+        || has_option(&argv, HOST_COMPILER) && !from_cc.get(1).is_some_and(|cc| argv.contains(cc));
     let check = words::list(&["-include", "crt/host_config.h", "-fsyntax-only", "-x", "c++"]);
     let check = [host, check, vec![probe::empty_file(runner.scratch)?.into()]].concat();
-    refuse_unsupported_host(&runner.run_with(&check, &variables)?.output, runner.env)?;
+    refuse_unsupported_host(&runner.run_with(&check, &variables)?.output, is_named, runner.env)?;
     steps.add_parts(&mut probe.parts, runner.env);
     Ok(Some(probe))
 }
 
 /// The toolkit's header knows which host compilers it takes.
-fn refuse_unsupported_host(output: &[u8], env: &Env) -> Result<(), Error> {
+fn refuse_unsupported_host(output: &[u8], is_named: bool, env: &Env) -> Result<(), Error> {
     let is_refusal = |line: &&[u8]| line.contains_str("error") && line.contains_str("unsupported ");
     let refusal =
         output.lines().find(is_refusal).and_then(|line| line.split_once_str("unsupported "));
@@ -233,6 +269,7 @@ fn refuse_unsupported_host(output: &[u8], env: &Env) -> Result<(), Error> {
         ),
         _ => "set CC to a compiler that this nvcc supports".into(),
     };
+    let hint = if is_named { format!("remove the `-ccbin` option, and {hint}") } else { hint };
     Err(Error::setup(format!("nvcc refuses its host compiler: unsupported {refusal}"), hint))
 }
 
@@ -298,7 +335,9 @@ impl Aliases {
                 )
             };
             ran.outcome.output = restore(&ran.outcome.output);
-            ran.product = words::path(&restore(ran.product.as_os_str().as_encoded_bytes()));
+            for path in ran.files_read.iter_mut().chain([&mut ran.product]) {
+                *path = words::path(&restore(path.as_os_str().as_encoded_bytes()));
+            }
         }
         ran
     }

@@ -10,12 +10,12 @@ use std::process::ExitStatus;
 use std::sync::{Mutex, PoisonError};
 
 use bstr::ByteSlice;
-use ferrule_cache::find_program;
 
 use crate::nvcc::Steps;
 use crate::step_cache::StepCache;
 use crate::{
-    Error, Outcome, Runner, SpareJobs, Toolbox, bodies, depfile, large, probe, spare, words,
+    Error, Family, Outcome, Runner, SpareJobs, Toolbox, bodies, depfile, host_flags, large, spare,
+    words,
 };
 
 const GENERATE_ID: &str = "--gen_module_id_file";
@@ -47,6 +47,7 @@ pub(crate) struct Pipeline<'a> {
     /// A source whose path changes with each edit, and the name that it goes by instead.
     pub renamed: Option<(&'a Path, &'a Path)>,
     pub host_only_folders: &'a [PathBuf],
+    pub host_family: Family,
 }
 
 /// The outcome, and the files that were read.
@@ -55,7 +56,7 @@ pub(crate) type Finished = (Outcome, Vec<PathBuf>);
 struct Progress<'a> {
     pipeline: &'a Pipeline<'a>,
     runner: Runner<'a>,
-    programs: Vec<PathBuf>,
+    steps: &'a Steps,
     printed: Mutex<Vec<u8>>,
     read: Mutex<Vec<PathBuf>>,
     /// Set once the first chain has made it.
@@ -85,7 +86,7 @@ impl Pipeline<'_> {
         let progress = Progress {
             pipeline: self,
             runner: Runner { variables: &variables, ..self.runner },
-            programs: probe::split_list(steps.variable("PATH")).map(words::path).collect(),
+            steps: &steps,
             printed: Mutex::default(),
             read: Mutex::default(),
             module_id: Mutex::default(),
@@ -145,11 +146,7 @@ impl Stages {
             && earlier.len() == 2 * chains.len() + assemblers.len() + 1
             && has(&chains[0].front_end, GENERATE_ID)
             && has(host, "-c")
-            && !host.iter().any(|word| {
-                ["-flto", "--coverage", "-fprofile", "-gsplit"]
-                    .iter()
-                    .any(|it| words::starts_with(word, it))
-            });
+            && host_flags::can_compile_in_two_steps(host);
         let fat_binary = named("fatbinary").next()?.clone();
         is_understood.then(|| Self { chains, assemblers, fat_binary, host: host.clone() })
     }
@@ -278,18 +275,7 @@ impl Progress<'_> {
         self.cached_as(key, &variant("-S", &assembly), std::slice::from_ref(&assembly))?;
 
         fs_err::File::options().append(true).open(&assembly)?.write_all(&data)?;
-        // The assembly has its own debugging information, which `-g` would add to.
-        let keeps = |word: &&OsString| {
-            ["-m", "-Wa,", "-B", "--target"].iter().any(|it| words::starts_with(word, it))
-        };
-        let mut command: Command =
-            stages.host[..1].iter().chain(stages.host.iter().filter(keeps)).cloned().collect();
-        command.extend([
-            "-c".into(),
-            assembly.into(),
-            "-o".into(),
-            value(&stages.host, "-o").ok_or(Stop::NotUnderstood)?.clone(),
-        ]);
+        let command = host_flags::for_assembly(&stages.host, &assembly, self.pipeline.host_family);
         self.start(&command).map(drop)
     }
 
@@ -326,9 +312,7 @@ impl Progress<'_> {
 
     /// Gives what the command printed.
     fn start(&self, command: &[OsString]) -> Result<Vec<u8>, Stop> {
-        let mut command = command.to_vec();
-        command[0] =
-            find_program(&self.programs, command[0].as_ref()).ok_or(Stop::NotUnderstood)?.into();
+        let command = self.steps.with_program(command).ok_or(Stop::NotUnderstood)?;
         self.pipeline.toolbox.announce(&command);
         let outcome = self.runner.run(&command)?;
         if outcome.status.success() { Ok(outcome.output) } else { Err(Stop::Failed(outcome)) }

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::answers::Answer;
 use crate::compiler::is_elf;
-use crate::{Compiler, Error, Family, Language, Runner, flags, words};
+use crate::indirect::Collector;
+use crate::{Compiler, Error, Family, Runner, flags, words};
 
 /// The shared libraries that hold a tool's logic, as opposed to its C runtime.
 const TOOL_LIBRARIES: &[&str] =
@@ -35,8 +36,10 @@ pub(crate) struct Parts {
     pub program_folders: Vec<PathBuf>,
     /// Libraries, specs and configuration files.
     pub files: Vec<PathBuf>,
-    /// clang takes its C++ library from the newest gcc in this folder.
-    pub gcc_versions: Option<PathBuf>,
+    /// clang chooses among their entries: the newest gcc for its C++ library, and configuration files.
+    pub listed_folders: Vec<PathBuf>,
+    /// Where a file of options would be read, if there were one.
+    pub absent: Vec<PathBuf>,
 }
 
 impl Answer for Probe {
@@ -55,25 +58,22 @@ impl Probe {
         compiler: &Compiler,
         runner: &Runner,
         command: Vec<OsString>,
-        language: Language,
+        language: &str,
     ) -> Result<Option<Self>, Error> {
-        match (compiler.kind().family, language) {
-            (Family::Other, _) => Ok(None),
-            (Family::Nvcc, _) => crate::nvcc::probe(runner, command),
-            (Family::TinyCc, _) => Self::of_tinycc(compiler, runner, command),
-            (Family::Msvc, _) => Ok(Some(Self::of_msvc(compiler, runner, &command))),
-            (Family::ClangCl, _) => {
+        match compiler.kind().family {
+            Family::Other => Ok(None),
+            Family::Nvcc => crate::nvcc::probe(runner, command),
+            Family::TinyCc => Self::of_tinycc(compiler, runner, command),
+            Family::Msvc => Ok(Some(Self::of_msvc(compiler, runner, &command))),
+            Family::ClangCl => {
                 let source = runner.scratch.join("probe.c");
                 fs_err::write(&source, "")?;
-                let source =
-                    words::joined(if language == Language::C { "/Tc" } else { "/Tp" }, source);
+                let source = words::joined(if language == "c" { "/Tc" } else { "/Tp" }, source);
                 let object = words::joined("/Fo", runner.scratch.join("probe.obj"));
                 let tail = [words::list(&["-v", "/w", "/c"]), vec![source, object]].concat();
                 Self::from_run(runner, &[command, tail].concat(), &[])
             }
-            (_, Language::C) => Self::of_gnu(runner, command, "c", &[]),
-            (_, Language::Hip) => Self::of_gnu(runner, command, "hip", &[]),
-            _ => Self::of_gnu(runner, command, "c++", &[]),
+            _ => Self::of_gnu(runner, command, language, &[]),
         }
     }
 
@@ -102,7 +102,7 @@ impl Probe {
         else {
             return Ok(None);
         };
-        probe.parts.add_libraries(runner)?;
+        probe.parts.add_what_they_read(runner)?;
         Ok(Some(probe))
     }
 
@@ -247,6 +247,21 @@ impl Parts {
             output.lines().filter_map(move |line| line.strip_prefix(label.as_bytes()))
         };
         let folders = values("COMPILER_PATH=").take(1).flat_map(split_list);
+        let gcc_versions = values("Selected GCC installation: ").take(1);
+        let gcc_versions = gcc_versions.filter_map(|it| Some(words::path(it).parent()?.into()));
+        let configurations =
+            ["System configuration file directory: ", "User configuration file directory: "];
+        let (configurations, mut absent): (Vec<_>, Vec<_>) = configurations
+            .into_iter()
+            .flat_map(values)
+            .map(words::path)
+            .partition(|it| it.is_dir());
+        let library_folders = values("LIBRARY_PATH=").take(1).flat_map(split_list);
+        absent.extend(
+            library_folders
+                .map(|it| words::path(it).join("specs"))
+                .filter(|it| it.is_absolute() && !it.exists()),
+        );
         Self {
             programs: values("COLLECT_GCC=").take(1).map(words::path).collect(),
             program_folders: folders.map(words::path).collect(),
@@ -254,14 +269,21 @@ impl Parts {
                 .chain(values("Configuration file: "))
                 .map(words::path)
                 .collect(),
-            gcc_versions: values("Selected GCC installation: ")
-                .next()
-                .and_then(|it| Some(words::path(it).parent()?.into())),
+            listed_folders: gcc_versions.chain(configurations).collect(),
+            absent,
         }
     }
 
-    /// Asks the dynamic loader, as `ldd` does.
-    pub fn add_libraries(&mut self, runner: &Runner) -> Result<(), Error> {
+    /// Adds the files that its configuration files name, and the libraries of its programs.
+    pub fn add_what_they_read(&mut self, runner: &Runner) -> Result<(), Error> {
+        let mut collector = Collector::new(runner.workdir, runner.env);
+        let configurations =
+            self.files.iter().filter(|file| file.extension().is_some_and(|it| it == "cfg"));
+        let flags: Vec<_> = configurations.map(|file| words::joined("--config=", file)).collect();
+        collector.follow(&flags, Path::new(""))?;
+        self.files.extend(collector.finish().files.into_iter().map(PathBuf::from));
+
+        // The dynamic loader lists the libraries, as it does for `ldd`.
         let mut folders = vec![runner.workdir.to_path_buf()];
         folders.extend(runner.env.programs());
         for program in self
@@ -324,6 +346,15 @@ impl Parts {
         for file in &self.files {
             recorder.program(locate(file))?;
         }
-        self.gcc_versions.iter().try_for_each(|folder| recorder.listing(Location::literal(folder)))
+        for location in self.absent.iter().map(Location::literal) {
+            if let Some(found) = recorder
+                .find(&location.folder(), location.path.file_name().unwrap_or_default().as_ref())
+            {
+                return Err(Doubt::changed(&found.path));
+            }
+        }
+        self.listed_folders
+            .iter()
+            .try_for_each(|folder| recorder.listing(Location::literal(folder)))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ferrule_cache::{Doubt, Fact, Location, Moment, Recorder, Root, Roots};
+use ferrule_cache::{Doubt, Fact, Inputs, Location, Moment, Recorder, Root, Roots};
 
 use crate::headers::{SearchPath, Tracker};
 use crate::pipeline::{Finished, Pipeline};
@@ -16,6 +16,7 @@ use crate::{
 };
 
 /// One run of a compilation. Its roots are aliases if nvcc cannot take the real paths.
+#[derive(Clone, Copy)]
 pub(crate) struct Run<'a> {
     pub compilation: &'a Compilation,
     pub toolbox: &'a Toolbox<'a>,
@@ -65,14 +66,7 @@ impl Run<'_> {
     pub fn shortcut_flags(&self) -> std::io::Result<Vec<OsString>> {
         let mut flags = Vec::from_iter(self.gains_by_a_pipe().then(|| "-pipe".into()));
         if let Some(overlay) = self.shortcuts.overlay {
-            let folder = self.scratch.join("overlay");
-            for (name, text) in &overlay.headers {
-                ferrule_cache::write_atomically(
-                    &folder.join(name),
-                    &[b"#pragma GCC system_header\n", &text[..]].concat(),
-                )?;
-            }
-            flags.push(words::joined("-I", folder));
+            flags.push(overlay.write(self.scratch)?);
             flags.extend(
                 (self.shortcuts.is_trial && !self.compilation.compiler.is_nvcc())
                     .then(|| "-Wfatal-errors".into()),
@@ -89,7 +83,7 @@ impl Run<'_> {
             && self.shortcuts.launcher.is_none()
             && !env.is_on(NO_FAST_PATHS)
             // gcc would warn that it ignores the pipe.
-            && !compilation.literal_flags(env).iter().any(flags::saves_temps)
+            && !compilation.literal_flags().iter().any(flags::saves_temps)
     }
 
     /// `None` if nvcc must run `argv` itself.
@@ -104,16 +98,16 @@ impl Run<'_> {
         let (compilation, toolbox) = (self.compilation, self.toolbox);
         // The tools, and whatever else the flags make them read, are in each step's key.
         let mut recorder = Recorder::new(toolbox.files, self.roots, started);
-        let literal_flags = compilation.literal_flags(toolbox.env);
+        let literal_flags = compilation.literal_flags();
         let recorded = probe.parts.record(&mut recorder, &|path| self.locate(path));
-        if recorded.and_then(|()| flags::record_named_files(&mut recorder, &literal_flags)).is_err()
-        {
-            return Ok(None);
-        }
+        let recorded = recorded.and_then(|()| {
+            compilation.compiler.record_named_files(&mut recorder, compilation.flags.texts())
+        });
+        let Ok(tools) = recorded.and_then(|()| recorder.finish()) else { return Ok(None) };
         let base = compilation
             .compiler
             .key("step", toolbox.env)
-            .text("tools", format!("{:?}", recorder.finish()));
+            .digest("tools", Inputs::inline(tools).digest());
         let base = flags::key_processor(base, &literal_flags);
         // Debugging information names the working folder.
         let base = base
@@ -126,7 +120,16 @@ impl Run<'_> {
             .then_some((source.as_path(), compilation.source.path.as_path()));
         let cache = StepCache { store: toolbox.store, scratch: self.scratch, base };
         let host_only_folders = self.shortcuts.host_only_folders;
-        Pipeline { toolbox, runner, cache, spare_jobs, renamed, host_only_folders }.run(argv)
+        Pipeline {
+            toolbox,
+            runner,
+            cache,
+            spare_jobs,
+            renamed,
+            host_only_folders,
+            host_family: self.kind.family,
+        }
+        .run(argv)
     }
 
     fn header_flags(&self) -> std::io::Result<Vec<OsString>> {
@@ -155,10 +158,7 @@ impl Run<'_> {
     fn anchors(&self, hidden: bool) -> Vec<Location> {
         let compilation = self.compilation;
         let may_hide = self.kind.maps_paths()
-            && !flags::keeps_paths(
-                &compilation.literal_flags(self.toolbox.env),
-                !compilation.leaves_its_folders,
-            );
+            && !flags::keeps_paths(&compilation.literal_flags(), !compilation.leaves_its_folders);
         let is_hidden = |anchor: &Location| {
             let holds_source = compilation.source().starts_with(compilation.roots().path(anchor));
             let is_wanted = self.keeps_paths || (compilation.names_own_path && holds_source);
@@ -175,44 +175,50 @@ impl Run<'_> {
     pub fn record(
         &self,
         probe: &Probe,
-        listed: Option<Vec<PathBuf>>,
+        read: &[PathBuf],
         flags: &[OsString],
         started: Moment,
     ) -> Result<BTreeSet<Fact>, Doubt> {
         let (compilation, toolbox) = (self.compilation, self.toolbox);
         let _span = toolbox.env.span("record inputs");
         compilation.compiler.check_unchanged(toolbox.env, toolbox.files)?;
-        let read = self.files_read(listed)?;
         let mut recorder = Recorder::new(toolbox.files, self.roots, started);
         for anchor in self.anchors(false) {
             let real = compilation.roots().path(&anchor);
             recorder.pin(anchor, &real);
         }
         probe.parts.record(&mut recorder, &|path| self.locate(path))?;
-        let literal_flags = compilation.literal_flags(toolbox.env);
+        let literal_flags = compilation.literal_flags();
         probe.parts.record_rivals(&mut recorder, &flags::tool_prefixes(&literal_flags))?;
-        flags::record_named_files(&mut recorder, &literal_flags)?;
+        compilation.compiler.record_named_files(&mut recorder, compilation.flags.texts())?;
 
+        let passed_on = flags::forced_includes_within(&literal_flags);
         let mut forced = flags::split_forced_includes(flags).0;
+        forced.extend(passed_on.iter().map(PathBuf::as_path));
         forced.extend(compilation.nvcc_folder.iter().map(|_| Path::new("cuda_runtime.h")));
         let search = self.search_path(probe);
-        let argv = [compilation.compiler.words(), flags].concat();
-        Tracker::new(&mut recorder, &toolbox.scans, &search, &read)?.record(
+        let argv: Vec<_> = compilation.compiler.other_options().chain(flags).cloned().collect();
+        Tracker::new(&mut recorder, &toolbox.scans, &search, read)?.record(
             &compilation.source,
             &forced,
             &argv,
         )?;
-        Ok(recorder.finish())
+        recorder.finish()
     }
 
-    fn files_read(&self, listed: Option<Vec<PathBuf>>) -> Result<Vec<PathBuf>, Doubt> {
+    /// `left_out` are the files that only the compile without its overlay would have read.
+    pub fn files_read(
+        &self,
+        listed: Option<Vec<PathBuf>>,
+        left_out: Vec<PathBuf>,
+    ) -> Result<Vec<PathBuf>, Doubt> {
         let mut read = listed
-            .ok_or_else(|| Doubt("the compiler did not list the files that it read".into()))?;
+            .ok_or_else(|| Doubt::new("the compiler did not list the files that it read".into()))?;
         if let Mode::Using(header) = self.mode {
             read.extend_from_slice(&header.headers);
             read.retain(|path| *path != header.prelude && path.parent() != header.file.parent());
         }
-        read.extend(self.shortcuts.overlay.iter().flat_map(|overlay| overlay.originals.clone()));
+        read.extend(left_out);
         if self.kind.has_msvc_flags() {
             read.push(self.compilation.source());
         }

@@ -76,6 +76,13 @@ impl Rocm {
         Some(Self { home: home.into(), lib, version: version.map(|parts| parts.join(".")) })
     }
 
+    /// Newer releases keep rocThrust, hipCUB and libhipcxx in a folder of their own.
+    pub fn include_folders(&self) -> impl Iterator<Item = PathBuf> + use<> {
+        let include = self.home.join("include");
+        let more = Some(include.join("hipccl")).filter(|folder| folder.is_dir());
+        std::iter::once(include).chain(more)
+    }
+
     /// hipcc, or else a clang with the flags that show it this ROCm.
     pub fn compiler(&self, env: &Env) -> Result<(Candidate, Vec<OsString>), Error> {
         let found =
@@ -108,8 +115,11 @@ impl Rocm {
     }
 }
 
-/// Such as `gfx90a;gfx942:xnack+`. `native` adds the GPUs of this machine.
-pub fn parse_architectures(list: &str) -> Result<BTreeSet<String>, Error> {
+/// Such as `gfx90a;gfx942:xnack+`. `native` adds those that are `visible`.
+pub fn parse_architectures(
+    list: &str,
+    visible: &mut dyn FnMut() -> BTreeSet<String>,
+) -> Result<BTreeSet<String>, Error> {
     let is_separator = |letter: char| letter.is_whitespace() || ";,\"'[]".contains(letter);
     let mut names = BTreeSet::new();
     for item in list.to_ascii_lowercase().split(is_separator).filter(|item| !item.is_empty()) {
@@ -120,7 +130,7 @@ pub fn parse_architectures(list: &str) -> Result<BTreeSet<String>, Error> {
                     .all(|letter| letter.is_ascii_alphanumeric() || ":+-".contains(letter))
         };
         match item {
-            "native" => names.extend(visible_gpus()),
+            "native" => names.extend(visible()),
             _ if item.strip_prefix("gfx").is_some_and(is_name) => drop(names.insert(item.into())),
             _ => {
                 return Err(Error::Invalid(format!(
@@ -136,19 +146,41 @@ pub fn sets_architectures(flags: &[OsString]) -> bool {
     nvcc::has_option(flags, &["--offload-arch", "--amdgpu-target", "--cuda-gpu-arch"])
 }
 
-/// From the kernel's description of its compute devices.
-pub fn visible_gpus() -> BTreeSet<String> {
-    let nodes =
-        fs_err::read_dir("/sys/class/kfd/kfd/topology/nodes").into_iter().flatten().flatten();
-    nodes
-        .filter_map(|node| architecture_in(&fs_err::read(node.path().join("properties")).ok()?))
-        .collect()
+/// From the kernel's description of its compute devices, as ROCm's runtime would show them.
+pub fn visible_gpus(env: &Env) -> BTreeSet<String> {
+    let nodes = crate::cuda::newest_first("/sys/class/kfd/kfd/topology/nodes".as_ref(), "");
+    let described =
+        nodes.iter().rev().filter_map(|node| fs_err::read(node.join("properties")).ok());
+    let mut gpus: Vec<_> = described.filter_map(|it| architecture_in(&it)).collect();
+    // HIP numbers the GPUs that the runtime below it has left.
+    let hips = env.raw("HIP_VISIBLE_DEVICES").or(env.raw("CUDA_VISIBLE_DEVICES"));
+    for list in
+        [env.raw("ROCR_VISIBLE_DEVICES"), hips].into_iter().flatten().map(|it| it.to_string_lossy())
+    {
+        // An entry that is a GPU's id could mean any of them.
+        if !list.contains("GPU-") {
+            gpus = list
+                .split(',')
+                .map_while(|index| gpus.get(index.trim().parse::<usize>().ok()?).cloned())
+                .collect();
+        }
+    }
+    let version = env.get("HSA_OVERRIDE_GFX_VERSION").unwrap_or_default().to_string_lossy();
+    let parts: Option<Vec<_>> = version.split('.').map(|part| part.trim().parse().ok()).collect();
+    if let Some(&[major, minor, step]) = parts.as_deref() {
+        gpus.fill(architecture(major, minor, step));
+    }
+    gpus.into_iter().collect()
 }
 
 fn architecture_in(properties: &[u8]) -> Option<String> {
     // A processor's is 0.
     let number = crate::memory::figure(properties, "gfx_target_version ").filter(|it| *it > 0)?;
-    Some(format!("gfx{}{:x}{:x}", number / 10_000, number / 100 % 100, number % 100))
+    Some(architecture(number / 10_000, number / 100 % 100, number % 100))
+}
+
+fn architecture(major: u64, minor: u64, step: u64) -> String {
+    format!("gfx{major}{minor:x}{step:x}")
 }
 
 #[cfg(test)]
@@ -157,7 +189,7 @@ mod tests {
 
     #[test]
     fn architectures_are_read_from_lists_and_from_the_kernel() {
-        let parse = |list| parse_architectures(list).map(Vec::from_iter).ok();
+        let parse = |list| parse_architectures(list, &mut BTreeSet::new).map(Vec::from_iter).ok();
         assert_eq!(parse("GFX942:xnack+, gfx90a;").unwrap(), ["gfx90a", "gfx942:xnack+"]);
         assert_eq!([parse("9.0"), parse("gfx"), parse("gfx90a/x")], [None, None, None]);
         let name =

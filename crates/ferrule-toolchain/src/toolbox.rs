@@ -35,6 +35,8 @@ pub struct Ran {
     pub product: PathBuf,
     /// All that the outcome depends on besides its key.
     pub facts: Result<BTreeSet<Fact>, Doubt>,
+    /// The source and the headers, if it was a compile that listed them.
+    pub files_read: Vec<PathBuf>,
 }
 
 impl Ran {

@@ -1,16 +1,11 @@
 //! Turning text into arguments and back.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bstr::ByteSlice;
 
-use crate::Error;
-
-/// Real builds nest response files two or three deep. Beyond this one includes itself.
-const RESPONSE_FILES_READ: usize = 1000;
-/// More than any system lets a command have.
-const RESPONSE_BYTES_READ: u64 = 16 << 20;
+use crate::{Error, Platform};
 
 pub fn from_bytes(bytes: &[u8]) -> OsString {
     bytes.to_os_str_lossy().into_owned()
@@ -77,6 +72,20 @@ pub fn split_all(pieces: &[OsString]) -> Result<Vec<OsString>, Error> {
     split(&pieces.join(" ".as_ref()))
 }
 
+/// torch pastes its flags into one command line. On Windows it first quotes those that hold spaces.
+pub fn split_as_torch(flags: &[OsString], platform: Platform) -> Result<Vec<OsString>, Error> {
+    let flags = flags.iter().map(|flag| flag.as_encoded_bytes().trim_ascii());
+    if platform != Platform::Windows {
+        return split_all(&flags.map(from_bytes).collect::<Vec<_>>());
+    }
+    let is_one_word = |flag: &[u8]| flag.contains(&b' ') && !flag.contains(&b'"');
+    Ok(flags
+        .flat_map(
+            |flag| if is_one_word(flag) { vec![from_bytes(flag)] } else { windows_words(flag) },
+        )
+        .collect())
+}
+
 /// A command line that can be pasted into a shell.
 pub fn quote(argv: &[OsString]) -> String {
     let quote_one = |word: &OsString| {
@@ -90,52 +99,9 @@ pub fn quote(argv: &[OsString]) -> String {
     argv.iter().map(quote_one).collect::<Vec<_>>().join(" ")
 }
 
-/// Replaces `@FILE`, and nvcc's `--options-file FILE`, by the words in the file.
-pub fn expand_response_files(flags: Vec<OsString>, workdir: &Path) -> Result<Vec<OsString>, Error> {
-    let mut pending: Vec<_> = flags.into_iter().rev().collect();
-    let (mut expanded, mut files_read, mut bytes_read) = (Vec::new(), 0, 0);
-    while let Some(word) = pending.pop() {
-        let nvcc_list = match word.to_str() {
-            Some("--options-file" | "-optf") => pending.pop(),
-            _ => strip(&word, "--options-file=").or(strip(&word, "-optf=")).map(Into::into),
-        };
-        let files: Vec<_> = match (&nvcc_list, strip(&word, "@")) {
-            (Some(names), _) => names.as_encoded_bytes().split_str(",").map(path).collect(),
-            (None, Some(name)) => vec![name.into()],
-            (None, None) => {
-                expanded.push(word);
-                continue;
-            }
-        };
-        for file in files.iter().rev() {
-            files_read += 1;
-            if files_read > RESPONSE_FILES_READ {
-                return Err(Error::Invalid(format!(
-                    "more than {RESPONSE_FILES_READ} response files: does `{}` include itself?",
-                    file.display()
-                )));
-            }
-            let text = ferrule_cache::read_at_most(&workdir.join(file), RESPONSE_BYTES_READ)
-                .map_err(|error| Error::Invalid(format!("bad response file: {error}")))?;
-            bytes_read += text.len() as u64;
-            if bytes_read > RESPONSE_BYTES_READ {
-                return Err(Error::Invalid(format!(
-                    "the response files come to more than {} MiB, at `{}`",
-                    RESPONSE_BYTES_READ >> 20,
-                    file.display()
-                )));
-            }
-            if text.starts_with(b"\xff\xfe") || text.starts_with(b"\xfe\xff") {
-                return Err(Error::Invalid(format!(
-                    "`{}` is in UTF-16: save it as UTF-8",
-                    file.display()
-                )));
-            }
-            let read = if cfg!(windows) { windows_words } else { response_words };
-            pending.extend(read(without_bom(&text)).into_iter().rev());
-        }
-    }
-    Ok(expanded)
+/// By the rules of this platform's compilers.
+pub(crate) fn of_response_file(text: &[u8]) -> Vec<OsString> {
+    if cfg!(windows) { windows_words(text) } else { response_words(text) }
 }
 
 pub fn without_bom(text: &[u8]) -> &[u8] {
@@ -220,15 +186,11 @@ mod tests {
     }
 
     #[test]
-    fn response_files_nest_but_cannot_loop() {
-        let folder = tempfile::tempdir().unwrap();
-        for (name, text) in [("a", "\u{feff}-1 @b\r\n''"), ("b", r#""-2 #" '-\'3'"#), ("c", "@c")] {
-            fs_err::write(folder.path().join(name), text).unwrap();
-        }
-        let expand = |flags: &[&str]| expand_response_files(list(flags), folder.path());
-        assert_eq!(expand(&["@a", "-4"]).unwrap(), ["-1", "-2 #", "-'3", "", "-4"]);
-        assert_eq!(expand(&["-optf", "b,a"]).unwrap()[..3], ["-2 #", "-'3", "-1"]);
-        assert!(expand(&["@c"]).unwrap_err().to_string().contains("include itself"));
+    fn on_windows_torchs_flags_keep_their_spaces() {
+        let flags = list(&[r"/IC:\Program Files\a", r#"/I"C:\b c" /O2"#, "/W3\n"]);
+        let split = |platform| split_as_torch(&flags, platform).unwrap();
+        assert_eq!(split(Platform::Windows), [r"/IC:\Program Files\a", r"/IC:\b c", "/O2", "/W3"]);
+        assert_eq!(split(Platform::Linux).len(), 5);
     }
 
     proptest! {

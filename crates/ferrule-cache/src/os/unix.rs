@@ -43,6 +43,7 @@ pub(crate) fn stamps_in(path: &Path) -> impl Fn(&str) -> Option<Stamp> {
             size: found.st_size as u64,
             modified: found.st_mtime as i128 * SECOND + found.st_mtime_nsec as i128,
             changed: found.st_ctime as i128 * SECOND + found.st_ctime_nsec as i128,
+            links: found.st_nlink as u64,
         })
     }
 }
@@ -55,6 +56,7 @@ fn from_metadata(metadata: &Metadata) -> Stamp {
         size: metadata.size(),
         modified: nanoseconds(metadata.mtime(), metadata.mtime_nsec()),
         changed: nanoseconds(metadata.ctime(), metadata.ctime_nsec()),
+        links: metadata.nlink(),
     }
 }
 

@@ -59,6 +59,7 @@ pub(crate) fn stamp_of_open(file: &fs_err::File) -> io::Result<Stamp> {
         id: FileId { device: place.dwVolumeSerialNumber.into(), inode },
         kind: FileKind::of(&metadata),
         size: metadata.len(),
+        links: place.nNumberOfLinks.into(),
         modified: nanoseconds(times.LastWriteTime),
         // FAT has no change time.
         changed: nanoseconds(if times.ChangeTime == 0 {

@@ -161,7 +161,7 @@ impl Exam<'_> {
                 return Ok(());
             }
         };
-        let gpus = Vec::from_iter(rocm::visible_gpus());
+        let gpus = Vec::from_iter(rocm::visible_gpus(&self.env));
         let detail = format!(
             "HIP {} in `{}`, compiled by `{}`, with {}",
             found.version.as_deref().unwrap_or("of no known version"),
