@@ -1,5 +1,6 @@
 """Why a library does not load: in a LoadError, and from `ferrule inspect`."""
 
+import json
 import os
 import subprocess
 import zipfile
@@ -13,6 +14,8 @@ from support import (
     module_text,
     need_package,
     need_program,
+    need_tool,
+    run,
     run_ferrule,
     wheel_toolkit,
     write,
@@ -222,9 +225,49 @@ def test_cuda_architectures(tmp_path):
     assert report["gpu_architectures"] == ["sm_80", "compute_80", "sm_90a", "sm_100f"]
 
 
-def test_hip_architectures(tmp_path):
+NESTED_KERNELS = """
+__global__ void inner(int *out) { *out = 1; }
+__global__ void outer(int *out) { inner<<<1, 1>>>(out); }
+"""
+
+
+def gpu_code(library):
+    reports = json.loads(run_ferrule("inspect", "--json", library).stdout)["libraries"]
+    return " ".join(reports[0]["gpu_architectures"])
+
+
+@pytest.mark.parametrize(
+    "architectures, expected",
+    [
+        ("8.0+PTX 9.0a", "sm_80 compute_80 sm_90a"),
+        pytest.param("12.0", "sm_120", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_the_device_runtime_adds_no_architectures(tmp_path, architectures, expected):
+    wheel_toolkit()
+    source = write(tmp_path / "nested.cu", NESTED_KERNELS)
+    built = ferrule.build("nested", source, cuda_flags="-rdc=true", cuda_archs=architectures)
+    run("strip", built.path, "-o", "stripped.so")
+    assert gpu_code(built.path) == gpu_code("stripped.so") == expected
+
+
+# They compress in different ways.
+@pytest.mark.parametrize("toolkit", ["cuda", pytest.param("cuda-12", marks=pytest.mark.exhaustive)])
+def test_host_code_and_archives_add_no_architectures(tmp_path, toolkit):
+    nvcc = need_tool(f"{toolkit}/bin/nvcc"), "-ccbin=g++", "-Xcompiler=-fPIC", "-c"
+    run(*nvcc, "-arch=sm_80", write(tmp_path / "kernel.cu", "__global__ void kernel() {}"))
+    run(*nvcc, "-arch=sm_90", write(tmp_path / "host.cu", "int host() { return 1; }"))
+    wide = write(tmp_path / "wide.cu", "__global__ void wide() {}")
+    run(*nvcc, "-arch=compute_75", "-code=sm_75,sm_80,sm_90", wide)
+    run("ar", "rcs", "libwide.a", "wide.o")
+    run("c++", "-shared", "host.o", "kernel.o", "-u_Z4widev", "libwide.a", "-o", "all.so")
+    assert gpu_code("all.so") == "sm_80 compute_80"
+
+
+@pytest.mark.parametrize("flags", [[], ["--offload-compress"]])
+def test_hip_architectures(tmp_path, flags):
     source = write(tmp_path / "kernel.hip", "__attribute__((device)) int value = 1;")
-    targets = "--offload-arch=gfx90a", "--offload-arch=gfx942"
+    targets = "--offload-arch=gfx90a", "--offload-arch=gfx942", *flags
     command = [need_program("clang++-19"), "-x", "hip", "-nogpulib", "-nogpuinc", "-fPIC", *targets]
     subprocess.run([*command, "-c", source, "-o", "kernel.o"], check=True)
     subprocess.run(["cc", "-shared", "kernel.o", "-o", "kernel.so"], check=True)

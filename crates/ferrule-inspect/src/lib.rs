@@ -4,6 +4,7 @@ mod elf;
 pub mod gpu;
 mod operators;
 mod problem;
+mod requirement;
 mod search;
 mod symbol;
 mod wheel;
@@ -18,6 +19,7 @@ use crate::search::Scope;
 
 pub use operators::Registrations;
 pub use problem::{Problem, ProblemKind};
+pub use wheel::inspect_wheel;
 
 /// The Python that would load the library. It is the one that runs this code.
 #[derive(Clone, Debug, Default)]
@@ -59,7 +61,7 @@ pub fn inspect(file: &Path, surroundings: &Surroundings) -> io::Result<Vec<Repor
     let mut magic = Vec::new();
     ferrule_cache::open_regular(file)?.take(4).read_to_end(&mut magic)?;
     match magic.as_slice() {
-        [b'P', b'K', ..] => wheel::inspect(file, surroundings),
+        [b'P', b'K', ..] => inspect_wheel(file, surroundings, &[]),
         b"\x7fELF" => Ok(vec![report(file, &mut Scope::new(surroundings))]),
         _ => Err(io::Error::other(format!(
             "`{}` is neither an ELF library nor a wheel",

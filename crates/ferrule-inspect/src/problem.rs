@@ -58,11 +58,17 @@ pub(crate) fn find(
     let matters = |name: &str| {
         matters(name) && !is_assumed(name) && !(lacks_driver && is_driver_function(name))
     };
-    let missing = closure.missing.iter().filter(|(name, _)| matters(name));
-    let mut problems: Vec<_> = missing.map(|(name, asker)| missing_library(name, asker)).collect();
-
     let needed = || closure.found.iter().map(|(_, found)| found.as_ref());
-    for asker in std::iter::once(library).chain(needed()) {
+    let askers: Vec<_> = std::iter::once(library).chain(needed()).collect();
+    let (pending, missing): (Vec<_>, Vec<_>) =
+        closure.missing.iter().filter(|(name, _)| matters(name)).partition(|(name, asker)| {
+            let direct = askers.iter().find(|it| it.path == *asker).unwrap_or(&library);
+            scope.is_pending(name, &[direct, library])
+        });
+    let mut problems: Vec<_> =
+        missing.iter().map(|(name, asker)| missing_library(name, asker)).collect();
+
+    for asker in askers {
         for (name, provider) in &closure.found {
             let wanted = asker.wanted_versions.iter().filter(|(from, _)| from == name);
             let lacking = wanted.map(|(_, version)| version.as_str()).filter(|version| {
@@ -81,7 +87,9 @@ pub(crate) fn find(
     let providers: Vec<_> = needed().chain(globals.iter().map(AsRef::as_ref)).collect();
     let is_undefined =
         |name: &&String| matters(name) && !providers.iter().any(|it| it.exports.contains(*name));
-    let undefined: Vec<_> = library.imports.iter().filter(is_undefined).collect();
+    let mut undefined: Vec<_> = library.imports.iter().filter(is_undefined).collect();
+    // A pending library may define any symbol but torch's and Python's.
+    undefined.retain(|name| pending.is_empty() || symbol::is_of_torch_or_python(name));
     let problem = |message, hint| Problem { kind: ProblemKind::UndefinedSymbol, message, hint };
     for name in undefined.iter().take(SYMBOLS_EXPLAINED) {
         let message = format!("undefined symbol: {}", symbol::spell_out(name));

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::Surroundings;
-use crate::elf::Library;
+use crate::elf::{Library, is_torch_library};
+use crate::requirement::is_named_after;
 
 /// What `import torch` loads.
 const TORCH_LIBRARIES: &[&str] = &["libtorch_global_deps.so", "libtorch_python.so"];
@@ -24,6 +25,8 @@ pub(crate) struct Scope<'a> {
     pub surroundings: &'a Surroundings,
     /// Where a wheel is unpacked, and its folders that hold libraries.
     pub wheel: Option<(PathBuf, Vec<PathBuf>)>,
+    /// The packages that will be installed with that wheel.
+    pub pending: &'a [String],
     /// By name. The loader takes one of these without searching.
     loaded: HashMap<String, PathBuf>,
     system_folders: Vec<PathBuf>,
@@ -37,6 +40,7 @@ impl<'a> Scope<'a> {
         Self {
             surroundings,
             wheel: None,
+            pending: &[],
             loaded: mapped_libraries(),
             system_folders,
             read: HashMap::new(),
@@ -105,6 +109,21 @@ impl<'a> Scope<'a> {
         let loaded = self.loaded.get(name).cloned();
         let paths: Vec<_> = loaded.into_iter().chain(folders.map(|it| it.join(name))).collect();
         paths.iter().filter_map(|path| self.open(path)).find(|it| it.machine == asker.machine)
+    }
+
+    /// Whether a pending package is likely to bring the missing library `name`. Either its name says
+    /// so, or the run path of one of the `askers` leads into a package that is not installed.
+    pub fn is_pending(&self, name: &str, askers: &[&Library]) -> bool {
+        let leads_to_absent_package = |asker: &&Library| {
+            let folders = asker.rpath.iter().chain(&asker.runpath);
+            folders.filter(|it| it.contains("ORIGIN") && !it.contains("torch/lib")).any(|folder| {
+                !self.expand(std::slice::from_ref(folder), asker).iter().any(|it| it.is_dir())
+            })
+        };
+        !self.pending.is_empty()
+            && !is_torch_library(name)
+            && (self.pending.iter().any(|package| is_named_after(package, name))
+                || askers.iter().any(leads_to_absent_package))
     }
 
     fn expand(&self, folders: &[String], library: &Library) -> Vec<PathBuf> {

@@ -49,6 +49,27 @@ fn without_abi(signature: &str) -> String {
     plain.replace(STRING, "std::string").replace(" >", ">")
 }
 
+pub(crate) fn is_of_torch_or_python(name: &str) -> bool {
+    is_pythons(name) || is_torchs(&bare_name(name))
+}
+
+fn is_torchs(bare: &str) -> bool {
+    TORCH_NAMESPACES.iter().any(|namespace| {
+        bare.starts_with(namespace)
+            || bare.contains(&format!(" {namespace}")) && !bare.contains('<')
+    })
+}
+
+fn is_pythons(name: &str) -> bool {
+    has_prefix(name, "Py") || has_prefix(name, "_Py")
+}
+
+/// Whether `prefix` is the first word of a C name, as `cu` is of `cuInit` but not of `cube`.
+fn has_prefix(name: &str, prefix: &str) -> bool {
+    name.strip_prefix(prefix)
+        .is_some_and(|rest| rest.starts_with(|it: char| it.is_ascii_uppercase() || it == '_'))
+}
+
 pub(crate) fn likely_cause(name: &str, library: &Library, providers: &[&Library]) -> String {
     let (full, bare) = (signature(name), bare_name(name));
     let near = namesakes(&bare, std::iter::once(library).chain(providers.iter().copied()));
@@ -61,10 +82,6 @@ pub(crate) fn likely_cause(name: &str, library: &Library, providers: &[&Library]
             owner.path.display()
         );
     }
-    let is_torchs = TORCH_NAMESPACES.iter().any(|namespace| {
-        bare.starts_with(namespace)
-            || bare.contains(&format!(" {namespace}")) && !bare.contains('<')
-    });
     match near.first() {
         Some((other, owner)) if is_torch_library(&owner.file_name()) => format!(
             "it was built against another version of torch: this one has `{}`; build it again with this torch",
@@ -80,7 +97,7 @@ pub(crate) fn likely_cause(name: &str, library: &Library, providers: &[&Library]
             owner.path.display(),
             signature(other)
         ),
-        None if is_torchs => torch_cause(&bare, library, providers),
+        None if is_torchs(&bare) => torch_cause(&bare, library, providers),
         None => c_cause(name),
     }
 }
@@ -119,18 +136,14 @@ fn torch_cause(bare: &str, library: &Library, providers: &[&Library]) -> String 
 }
 
 fn c_cause(name: &str) -> String {
-    let with_capital = |start: &str| {
-        name.strip_prefix(start)
-            .is_some_and(|rest| rest.starts_with(|it: char| it.is_ascii_uppercase() || it == '_'))
-    };
-    if with_capital("Py") || with_capital("_Py") {
+    if is_pythons(name) {
         return "it was built for another version of Python: build it again with this one".into();
     }
-    if with_capital("cuda") || with_capital("__cuda") {
+    if has_prefix(name, "cuda") || has_prefix(name, "__cuda") {
         return format!("it is in CUDA's runtime: {WITH_CUDA}");
     }
     let known = LIBRARIES.iter().find(|(start, _)| name.starts_with(start)).map(|(_, flag)| *flag);
-    match known.or(with_capital("cu").then_some("-lcuda")) {
+    match known.or(has_prefix(name, "cu").then_some("-lcuda")) {
         Some(flag) => format!("add {flag} to the linker flags"),
         None => "add the source or library that defines it".into(),
     }

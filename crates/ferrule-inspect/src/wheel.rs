@@ -12,7 +12,13 @@ use crate::{Report, Surroundings, report};
 /// Several times what torch's libraries take.
 const LARGEST_UNPACKED: u64 = 16 << 30;
 
-pub(crate) fn inspect(wheel: &Path, surroundings: &Surroundings) -> io::Result<Vec<Report>> {
+/// A report on each library. `pending` names the packages that will be installed with the wheel,
+/// and a library that one of them is likely to bring is no problem.
+pub fn inspect_wheel(
+    wheel: &Path,
+    surroundings: &Surroundings,
+    pending: &[String],
+) -> io::Result<Vec<Report>> {
     let folder = tempfile::tempdir()?;
     let files = unpack(wheel, folder.path()).map_err(|error| {
         io::Error::other(format!("cannot unpack `{}`: {error}", wheel.display()))
@@ -21,6 +27,7 @@ pub(crate) fn inspect(wheel: &Path, surroundings: &Surroundings) -> io::Result<V
         files.iter().filter_map(|file| file.parent()).map(PathBuf::from).collect();
     let mut scope = Scope::new(surroundings);
     scope.wheel = Some((folder.path().into(), folders.into_iter().collect()));
+    scope.pending = pending;
 
     let prefix = format!("{}/", folder.path().display());
     let mut reports: Vec<_> = files.iter().map(|file| report(file, &mut scope)).collect();

@@ -95,7 +95,10 @@ pub(crate) fn parse(text: &[u8]) -> Result<Vec<Listed>, String> {
 
 /// In hexadecimal, with the size.
 pub(crate) fn sha256(mut source: impl Read) -> io::Result<(String, u64)> {
-    let mut hasher = Sha256::new();
-    let size = io::copy(&mut source, &mut hasher)?;
-    Ok((format!("{:x}", hasher.finalize()), size))
+    let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, vec![0; 1 << 16]);
+    while let count @ 1.. = source.read(&mut buffer)? {
+        hasher.update(&buffer[..count]);
+        size += count as u64;
+    }
+    Ok((hex::encode(hasher.finalize()), size))
 }

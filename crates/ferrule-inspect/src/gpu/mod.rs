@@ -1,0 +1,52 @@
+//! The GPU code in a library, and the GPUs that it runs on.
+
+mod compatibility;
+mod fat_binary;
+mod offload_bundle;
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::Path;
+
+use object::{Object, ObjectSection, ReadCache, ReadRef};
+
+pub use compatibility::runs_on;
+pub use fat_binary::in_fat_binaries;
+pub use offload_bundle::in_bundles;
+
+/// Such as `sm_90a`, `compute_90` for PTX, and `gfx942`.
+pub(crate) fn architectures(library: &Path) -> Vec<String> {
+    let Ok(data) = ferrule_cache::open_regular(library).map(ReadCache::new) else {
+        return Vec::new();
+    };
+    let Ok(file) = object::File::parse(&data) else { return Vec::new() };
+    let mut found = BTreeSet::new();
+    for section in file.sections() {
+        let Some((start, size)) = section.file_range() else { continue };
+        // NVIDIA's sections reach a gigabyte, so they are read piece by piece.
+        let range = data.range(start, size);
+        match section.name() {
+            Ok(".nv_fatbin") => found.extend(in_fat_binaries(range)),
+            Ok("__nv_relfatbin") => found.extend(fat_binary::linkable_ptx(range)),
+            Ok(".hip_fatbin") => found.extend(in_bundles(section.data().unwrap_or_default())),
+            _ => {}
+        }
+    }
+    let mut found: Vec<_> = found.into_iter().collect();
+    found.sort_by_key(|name| {
+        let digits: String = name.chars().filter(char::is_ascii_digit).collect();
+        (digits.parse::<u32>().ok(), name.starts_with("compute"))
+    });
+    found
+}
+
+/// A little-endian number of `size` bytes.
+fn number<'a>(data: impl ReadRef<'a>, start: u64, size: u64) -> Option<u64> {
+    let bytes = data.read_bytes_at(start, size).ok()?;
+    Some(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+}
+
+fn first_bytes(source: impl Read, count: u64) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source.take(count).read_to_end(&mut bytes).ok().map(|_| bytes)
+}
