@@ -58,7 +58,7 @@ def nginx(folder):
 
 
 @contextlib.contextmanager
-def minio(folder):
+def minio(folder, **variables):
     """Gives the variables for its one bucket, `builds`."""
     port, console = free_port(), free_port()
     (folder / "data/builds").mkdir(parents=True)
@@ -66,7 +66,7 @@ def minio(folder):
     command += ["--address", f"127.0.0.1:{port}", "--console-address", f"127.0.0.1:{console}"]
     switches = dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
     keys = dict(zip(["MINIO_ROOT_USER", "MINIO_ROOT_PASSWORD"], S3_KEYS.values()))
-    with daemon([*command, folder / "data"], port, folder / "log", **switches, **keys):
+    with daemon([*command, folder / "data"], port, folder / "log", **switches, **keys, **variables):
         wait_until(lambda: "Docs:" in (folder / "log").read_text())
         yield {**S3_KEYS, "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
 

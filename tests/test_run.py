@@ -17,6 +17,7 @@ from support import (
     need_tool,
     run,
     run_ferrule,
+    script,
     wheel_toolkit,
     write,
 )
@@ -78,6 +79,26 @@ def test_build_isolation_is_pointed_out():
 
     assert "Add --no-build-isolation" in note()
     assert "Add --no-build-isolation" not in note("--no-build-isolation")
+
+
+@pytest.mark.parametrize(
+    "variable, config, is_isolated",
+    [
+        ("1", "", True),
+        ("yes", "[global]\nno-build-isolation = 0", True),
+        ("False", "", False),
+        ("", "[global]\nno_build_isolation = 1\n[install]\nno-build-isolation = off", False),
+        ("", "[wheel]\nno-build-isolation = 0", True),
+    ],
+)
+def test_the_note_reads_settings_as_pip_does(tmp_path, monkeypatch, variable, config, is_isolated):
+    monkeypatch.setenv("PIP_NO_BUILD_ISOLATION", variable)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(write(tmp_path / "pip.conf", config)))
+    code = """from pip._internal.commands import create_command
+print(create_command("install").parse_args([])[0].build_isolation)"""
+    assert run(sys.executable, "-c", code).strip() in (str(is_isolated), str(int(is_isolated)))
+    note = run_ferrule("run", script(tmp_path / "bin/pip3", ""), "install", ".").stderr
+    assert ("Add --no-build-isolation" in note) == is_isolated
 
 
 @pytest.mark.slow

@@ -10,7 +10,8 @@ import pytest
 
 import daemons
 import ferrule
-from server import Server
+from remotes import builds_with_one_warning
+from server import Server, busy
 from support import (
     Project,
     commands_in,
@@ -85,13 +86,6 @@ def elsewhere(tmp_path, monkeypatch):
         return project
 
     return move
-
-
-def builds_with_one_warning(project, pattern):
-    with pytest.warns(UserWarning, match=pattern) as caught:
-        assert not project.build().cached
-    assert len(caught) == 1 and project.value() == 1
-    return str(caught[0].message)
 
 
 @pytest.mark.parametrize("kind", ["http", "s3", "folder"])
@@ -191,6 +185,23 @@ def test_a_passing_failure_is_tried_again(mock, elsewhere):
     elsewhere().build()
     mock.fault = "503 once"
     assert elsewhere().build().cached
+
+
+@pytest.mark.parametrize(
+    "status, as_date", [(429, False), pytest.param(503, True, marks=pytest.mark.exhaustive)]
+)
+def test_retry_after_is_waited_for(status, as_date, mock, elsewhere):
+    elsewhere().build()
+    mock.fault = busy(status, 1, as_date)
+    assert elsewhere().build().cached
+
+
+def test_a_retry_after_beyond_the_time_out_is_not(mock, project):
+    mock.fault = busy(429, 3600)
+    builds_with_one_warning(project, "answered 429, with a Retry-After of 3600 s")
+    project.header(2)
+    project.expect(2)
+    assert len(mock.requests) == 1 and not mock.uploads
 
 
 def test_one_that_is_full(nginx, http, project, monkeypatch, tmp_path):

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import ssl
+import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -14,7 +15,9 @@ from pathlib import Path
 
 import pytest
 
-from server import Server
+import ferrule
+from remotes import without_network_settings
+from server import Server, SocksProxy, busy
 from support import (
     REPOSITORY,
     device_code,
@@ -39,9 +42,10 @@ PIP_OPTIONS = "--no-build-isolation", "--no-deps", "--no-index", "--no-cache-dir
 
 
 @pytest.fixture(autouse=True)
-def direct_and_impatient(monkeypatch):
-    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
-        monkeypatch.delenv(name)
+def direct_and_impatient(monkeypatch, tmp_path):
+    without_network_settings(monkeypatch, tmp_path)
+    for name in "NVIDIA_PYTORCH_VERSION", "PYTORCH_VERSION":
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("FERRULE_DOWNLOAD_TIMEOUT", "0.5")
     need_package("torch")
 
@@ -53,7 +57,7 @@ def server(tmp_path):
 
 
 def make_wheel(
-    prelude, base_url=None, version="1.0", suffix=".c", folder="dist", name="tiny-pkg", **options
+    prelude, base_url=None, version="1.0", suffix=".c", folder="dist", requires=(), **options
 ):
     # distutils remembers the folders that it has made, and does not make them again.
     work = tempfile.mkdtemp(dir=".")
@@ -65,7 +69,8 @@ def make_wheel(
         else {"build_ext": wheels.BuildExtension}
     )
     setuptools.setup(
-        name=name,
+        name="tiny-pkg",
+        install_requires=list(requires),
         version=version,
         py_modules=[],
         ext_modules=[wheels.Extension("tiny", f"tiny{suffix}", **{"deps": "torch", **options})],
@@ -95,6 +100,29 @@ def install(base_url, **options):
     torch = {"LD_LIBRARY_PATH": os.path.join(sys.modules["torch"].__path__[0], "lib")}
     code = f"{lazily}; import tiny; print(tiny.value())"
     return int(run_python(code, cwd=site, env={**os.environ, **torch}))
+
+
+def refusal(base_url, **options):
+    """Why no prebuilt wheel is taken, or None if one is. Nothing is built or loaded."""
+    shutil.rmtree("dist", ignore_errors=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FERRULE_PREBUILT_ONLY", "1")
+        try:
+            make_wheel(BUILT, base_url, **options)
+        except SystemExit as error:
+            return str(error)
+
+
+def library(path, text, *flags):
+    source = write(Path(f"{Path(path).name}.c"), text)
+    run("cc", "-shared", "-fPIC", source, *flags, "-o", write(Path(path)))
+    return path
+
+
+def add_to(wheel, *files):
+    with zipfile.ZipFile(wheel, "a") as archive:
+        for file in files:
+            archive.write(file)
 
 
 def test_versions(tmp_path):
@@ -165,6 +193,120 @@ def test_the_right_name_on_the_wrong_wheel(server, monkeypatch, capsys, options,
     publish(**options)
     assert install(server.url) == BUILT
     assert reason in capsys.readouterr().out
+
+
+def test_in_nvidias_containers(server, tmp_path, monkeypatch):
+    label = "cu13torch25.09cxx11abiTRUE"
+    kernels = "__global__ void in() {}\n__global__ void out() { in<<<1, 1>>>(); }\n#define VALUE 1"
+    wheel = publish(label, kernels, suffix=".cu", extra_compile_args=["-arch=sm_90", "-rdc=true"])
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "7.5 8.0 8.6 9.0 10.0 12.0+PTX")
+    assert "it is not there" in refusal(server.url)
+    monkeypatch.setenv("NVIDIA_PYTORCH_VERSION", "25.09")
+    assert wheels.version(write(tmp_path / "v", "1.0"), local=True).endswith(label[4:])
+    assert refusal(server.url) is None
+
+    # The GPU that is there decides, and so does a list of the user's own.
+    with monkeypatch.context() as patch:
+        patch.setattr("torch.cuda.is_available", lambda: True)
+        patch.setattr("torch.cuda.device_count", lambda: 1)
+        patch.setattr("torch.cuda.get_device_capability", lambda _: (9, 0))
+        assert refusal(server.url) is None
+        patch.setattr("torch.cuda.get_device_capability", lambda _: (8, 6))
+        assert "no code for sm_86, only for compute_90, sm_90" in refusal(server.url)
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0;9.0")
+    assert "no code for sm_80" in refusal(server.url)
+
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    assert refusal(wheel.parent) is None
+    for name, value in ("NVIDIA_PYTORCH_VERSION", "25.10"), ("PYTORCH_VERSION", "2.9.0a0+50eac81"):
+        with monkeypatch.context() as patch:
+            patch.setenv(name, value)
+            assert f"it is for {label}" in refusal(wheel.parent)
+
+
+def test_a_plugins_gpu_code_does_not_stand_in_for_the_extensions(server, monkeypatch):
+    kernel = "__global__ void k() {}\n#define VALUE 1"
+    wheel = publish(prelude=kernel, suffix=".cu", extra_compile_args=["-arch=sm_100"])
+    plugin = ferrule.build("plugin", write(Path("plugin.cu"), kernel), cuda_archs="9.0")
+    add_to(wheel, shutil.copy(plugin.path, "libplugin.so"))
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    assert "no code for sm_90" in refusal(server.url)
+
+
+def test_a_library_from_a_requirement_that_is_not_installed_yet(server):
+    def publish_needing(declarations="", value="far()", flags=(), **options):
+        prelude = f"int far(); {declarations}\n#define VALUE {value}"
+        publish(prelude=prelude, extra_link_args=[f"-L{folder}", "-lfar", *flags], **options)
+
+    folder = Path(library("sdk/libfar.so", "int far() { return 1; }")).parent.absolute()
+    publish_needing()
+    assert refusal(server.url, requires=["nvidia-far-cu13>=1"]) is None
+    for others in [], ["einops"]:
+        assert "needs libfar.so" in refusal(server.url, requires=others)
+
+    # With another name, only the run path leads to the package.
+    publish_needing(flags=["-Wl,-rpath,$ORIGIN/acme/lib"], requires=["acme-runtime"])
+    assert refusal(server.url) is None
+    publish_needing(flags=["-Wl,-rpath,$ORIGIN/acme/lib"], requires=["pytest"])
+    assert "needs libfar.so" in refusal(server.url)
+
+    publish_needing("int _ZN3c104goneEv();", "far() + _ZN3c104goneEv()", requires=["far"])
+    assert "undefined symbol: c10::gone" in refusal(server.url)
+
+
+def test_optional_plugins_need_not_load(server):
+    library("sdk/libmpi.so", "int mpi;")
+    needs_mpi = "extern int mpi; int PyInit_mpi() { return mpi; }", "-Lsdk", "-lmpi"
+    wheel = publish()
+    add_to(
+        wheel,
+        library("extras/mpi.so", *needs_mpi),
+        library("extras/libnet.so", "extern int host; int net() { return host; }"),
+    )
+    assert install(server.url) == PREBUILT
+    # One that the extension is linked to is not optional.
+    flags = [f"-L{Path('extras').absolute()}", "-lnet"]
+    wheel = publish(prelude="int net();\n#define VALUE net()", extra_link_args=flags)
+    add_to(wheel, "extras/libnet.so")
+    Path("extras/libnet.so").unlink()
+    assert "undefined symbol: host" in refusal(server.url)
+
+
+def test_retry_after_is_waited_for_within_a_budget(server):
+    publish()
+    server.fault = busy(429, 1, as_date=True)
+    assert refusal(server.url) is None
+    server.fault, server.requests = busy(503, 3600), []
+    assert "answered 503, with a Retry-After of 3600 s" in refusal(server.url)
+    assert sum(".whl" in path for path, _ in server.requests) == 1
+
+
+def test_a_socks_proxy_and_a_redirect_to_a_range_that_needs_none(server, tmp_path, monkeypatch):
+    publish()
+    with SocksProxy() as proxy, Server(tmp_path / "release") as storage:
+        monkeypatch.setenv("ALL_PROXY", proxy.url.replace("http", "socks5h"))
+        monkeypatch.setenv("no_proxy", "fd00::/8, 127.0.0.0/8")
+        server.fault = storage.url
+        assert refusal(server.url.replace("127.0.0.1", "release.invalid")) is None
+    assert storage.requests and {host for host, _ in proxy.requests} == {"release.invalid"}
+
+
+def test_setuptools_65(server, monkeypatch):
+    publish()
+    setup = f"""from ferrule import wheels; import setuptools
+setuptools.setup(name="tiny-pkg", version="1.0", py_modules=[],
+    ext_modules=[wheels.Extension("tiny", "tiny.c")],
+    cmdclass=dict(bdist_wheel=wheels.prebuilt_or_build({server.url!r})))"""
+    # Python 3.11's own environments have this setuptools, and neither `wheel` nor `packaging`.
+    hide = "import sys; sys.modules.update(dict.fromkeys({}))\n".format
+    monkeypatch.setenv("PYTHONPATH", str(need_tool("setuptools-65")), prepend=":")
+    command = sys.executable, write(Path("setup.py"), hide(["packaging", "wheel"]) + setup)
+    run(*command, "egg_info")
+    done = subprocess.run([*command, "bdist_wheel"], capture_output=True, text=True, check=False)
+    assert done.stderr.splitlines()[-1].startswith("error: setuptools 65.5.0 cannot make wheels")
+    write(Path("setup.py"), hide(["packaging"]) + setup)
+    assert "building from source" in run(*command, "bdist_wheel")
+    assert os.listdir("dist") == [f"tiny_pkg-1.0-{TAG}.whl"]
 
 
 def test_a_wheel_for_a_newer_glibc(server, capsys):
@@ -267,22 +409,11 @@ def test_https_through_a_proxy(server, tmp_path, monkeypatch, capsys):
         assert install(url) == PREBUILT
 
 
-def test_static_hidden_optional_and_bundled_libraries(tmp_path):
-    def library(folder, name, text, *flags):
-        source = write(tmp_path / f"{name}.c", text)
-        run("cc", "-fPIC", source, *flags, "-o", write(tmp_path / folder / name))
-
-    library("", "a.o", "int a = 1;", "-c")
+def test_static_hidden_optional_and_bundled_libraries():
+    library("a.o", "int a = 1;", "-c")
     run("ar", "rcs", "liba.a", "a.o")
-    library("elsewhere", "libc2.so", "int c = 300;", "-shared", "-Wl,-soname,libc2.so.2")
-    library(
-        "out/lib",
-        "libb.so",
-        "extern int c; int b() { return 20 + c; }",
-        "-shared",
-        "-Lelsewhere",
-        "-lc2",
-    )
+    library("elsewhere/libc2.so", "int c = 300;", "-Wl,-soname,libc2.so.2")
+    library("out/lib/libb.so", "extern int c; int b() { return 20 + c; }", "-Lelsewhere", "-lc2")
     prelude = "#ifndef HAVE_GONE\nextern int a, b();\n#endif\n#define VALUE a + b()"
     deps = ["a[hidden] @ .", "b @ out", "gone[optional] @ nowhere"]
     wheel = make_wheel(prelude, deps=deps, bundle="elsewhere/*.so")

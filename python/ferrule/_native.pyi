@@ -92,6 +92,8 @@ class Wanted(TypedDict):
     own_tag: str
     supported_tags: list[str]
     folder: str
+    extensions: list[str]
+    requirements: list[str]
 
 class Loading:
     def __init__(self, request: Request | TritonRequest, host: Host, verbose: bool) -> None: ...

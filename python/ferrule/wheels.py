@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import setuptools
-from setuptools.command.bdist_wheel import bdist_wheel as _bdist_wheel
 from setuptools.errors import SetupError
 
 from ferrule import _arguments, _build_ext, _host, _native
@@ -57,8 +57,12 @@ class Extension(setuptools.Extension):
 
 def prebuilt_or_build(base_url: StrPath) -> type[setuptools.Command]:
     """A `bdist_wheel` that takes a fitting wheel from a release, and otherwise builds."""
+    # Before setuptools 70.1, the command is in the `wheel` package.
+    home = _first_module("setuptools.command.bdist_wheel", "wheel.bdist_wheel")
+    if home is None:
+        return _MissingBdistWheel
 
-    class bdist_wheel(_bdist_wheel):
+    class bdist_wheel(home.bdist_wheel):  # type: ignore[misc, name-defined]
         def __init__(self, distribution: Any, **options: Any) -> None:
             super().__init__(distribution, **options)
             if any(isinstance(it, Extension) for it in distribution.ext_modules or ()):
@@ -69,6 +73,29 @@ def prebuilt_or_build(base_url: StrPath) -> type[setuptools.Command]:
                 super().run()
 
     return bdist_wheel
+
+
+class _MissingBdistWheel(setuptools.Command):
+    """Fails only when it is used, since pip runs `setup.py` once before it installs `wheel`."""
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        self.run()
+
+    def run(self) -> None:
+        raise SetupError(
+            f"setuptools {setuptools.__version__} cannot make wheels by itself: "
+            "run `pip install 'setuptools>=71'`"
+        )
+
+    initialize_options = finalize_options = run
+    user_options: ClassVar[list[Any]] = []
+
+
+def _first_module(*names: str) -> Any:
+    for name in names:
+        with contextlib.suppress(ImportError):
+            return importlib.import_module(name)
+    return None
 
 
 def _take_prebuilt(command: Any, base_url: str) -> bool:
@@ -86,16 +113,17 @@ def _take_prebuilt(command: Any, base_url: str) -> bool:
     # A package that leaves its extensions out would otherwise ask for a pure wheel.
     is_pure, command.root_is_pure = command.root_is_pure, False
     own_tag, command.root_is_pure = "-".join(command.get_tag()), is_pure
+    # Before version 71, setuptools keeps its own copy of `packaging` under another name.
+    tags = _first_module("packaging.tags", "setuptools.extern.packaging.tags")
     wanted: _native.Wanted = {
         "project": command.wheel_dist_name.partition("-")[0],
         "version": distribution.get_version(),
         "base_url": base_url,
         "own_tag": own_tag,
-        "supported_tags": [
-            own_tag,
-            *map(str, importlib.import_module("packaging.tags").sys_tags()),
-        ],
+        "supported_tags": [own_tag, *map(str, tags.sys_tags())],
         "folder": os.path.abspath(command.dist_dir),
+        "extensions": [it.name for it in extensions if not it.optional],
+        "requirements": [str(it) for it in distribution.install_requires or ()],
     }
     try:
         wheel, log, may_build = _native.fetch_wheel(wanted, host)

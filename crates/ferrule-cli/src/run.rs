@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ferrule_engine::Env;
 
@@ -15,11 +15,8 @@ pub(crate) struct Arguments {
 
 /// `startup` has the `sitecustomize` that each Python under the command is to run. Gives the status.
 pub(crate) fn run(Arguments { command }: &Arguments, startup: PathBuf, env: &Env) -> i32 {
-    if builds_in_isolation(command, env) {
-        crate::tell(
-            "note: pip builds each package in an isolated environment, which Ferrule does not reach. \
-             Add --no-build-isolation to build with Ferrule.",
-        );
+    if let Some(note) = ferrule_wheels::isolation_note(command, env) {
+        crate::tell(&format!("note: {note}"));
     }
     let others = env.get("PYTHONPATH").into_iter().flat_map(std::env::split_paths);
     let Ok(path) = std::env::join_paths(
@@ -36,20 +33,4 @@ pub(crate) fn run(Arguments { command }: &Arguments, startup: PathBuf, env: &Env
         // As in a shell.
         if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
     })
-}
-
-fn builds_in_isolation(command: &[OsString], env: &Env) -> bool {
-    let names: Vec<_> = command
-        .iter()
-        .map(|word| Path::new(word).file_name().unwrap_or_default().to_string_lossy())
-        .collect();
-    let is_pip = |name: &str| {
-        name.trim_end_matches(".exe").trim_end_matches(|it: char| it.is_ascii_digit() || it == '.')
-            == "pip"
-    };
-    let after_pip = || names.iter().skip_while(|name| !is_pip(name));
-    after_pip().any(|name| name == "install" || name == "wheel")
-        && !after_pip().any(|name| name == "--no-build-isolation")
-        && names[0] != "uv"
-        && env.get("PIP_NO_BUILD_ISOLATION").is_none()
 }

@@ -79,7 +79,7 @@ impl<'a> Sharing<'a> {
             self.workshop.store.set_note(pause_key(cache), &SystemTime::now());
         }
         let hint = match failure {
-            Failure::Status(401 | 403) => {
+            _ if matches!(failure.status(), Some(401 | 403)) => {
                 ". Check the credentials; S3 also says this of a missing entry, without s3:ListBucket"
             }
             Failure::Interrupted => return,

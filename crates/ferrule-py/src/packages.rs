@@ -19,6 +19,8 @@ pub(crate) struct Wanted {
     own_tag: String,
     supported_tags: Vec<String>,
     folder: PathBuf,
+    extensions: Vec<String>,
+    requirements: Vec<String>,
 }
 
 /// Tells whether it was cached.
@@ -66,9 +68,16 @@ pub(crate) fn fetch_wheel(
     wanted: Wanted,
     host: HostData,
 ) -> PyResult<(Option<FsText>, Vec<String>, bool)> {
-    let Wanted { project, version, base_url, own_tag, supported_tags, folder } = wanted;
-    let wanted =
-        ferrule_wheels::Wanted { project, version, base_url, own_tag, supported_tags, folder };
+    let wanted = ferrule_wheels::Wanted {
+        project: wanted.project,
+        version: wanted.version,
+        base_url: wanted.base_url,
+        own_tag: wanted.own_tag,
+        supported_tags: wanted.supported_tags,
+        folder: wanted.folder,
+        extensions: wanted.extensions,
+        requirements: wanted.requirements,
+    };
     let env = Env::capture();
     let outcome = Caller::run(py, "", &host, false, |host, front| {
         ferrule_wheels::fetch(&wanted, host, &env, front)

@@ -3,12 +3,16 @@
 mod address;
 pub mod bundle;
 mod entry;
+mod failure;
 mod folder;
 mod http;
 mod place;
+mod retry;
 mod s3;
 mod shared;
 
 pub use address::Address;
-pub use http::{Client, Failure, Patience};
+pub use failure::{Failure, Refusal};
+pub use http::{Client, Patience};
+pub use retry::Retries;
 pub use shared::{REMOTE_CACHE, SharedCache};

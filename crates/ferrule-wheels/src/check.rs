@@ -4,17 +4,18 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use ferrule_engine::{Env, Host};
-use ferrule_inspect::Surroundings;
-use ferrule_inspect::gpu::runs_on;
+use ferrule_inspect::{ProblemKind, Report, Surroundings};
 use zip::ZipArchive;
 
 use crate::Wanted;
+use crate::gpus::WantedGpus;
 use crate::name::is_same_project;
 
 const LARGEST_UNPACKED: u64 = 32 << 30;
 const LARGEST_METADATA: u64 = 16 << 20;
 
-pub(crate) fn archive(file: &Path, wanted: &Wanted) -> Result<(), String> {
+/// Gives the text of its `METADATA`.
+pub(crate) fn archive(file: &Path, wanted: &Wanted) -> Result<String, String> {
     let open = || ferrule_cache::open_regular(file).map_err(|error| error.to_string());
     let mut start = Vec::new();
     let _ = open()?.take(200).read_to_end(&mut start);
@@ -49,26 +50,84 @@ pub(crate) fn archive(file: &Path, wanted: &Wanted) -> Result<(), String> {
     let (project, version) = (field("Name:"), field("Version:"));
     let is_right = is_same_project(project, &wanted.project)
         && version.split('+').next() == Some(wanted.public_version());
-    if is_right { Ok(()) } else { Err(format!("it holds {project} {version}")) }
+    if is_right { Ok(metadata) } else { Err(format!("it holds {project} {version}")) }
 }
 
-/// `gpus` are as `ferrule inspect` names them. With none, any will do.
-pub(crate) fn binaries(file: &Path, gpus: &[String], host: &Host, env: &Env) -> Result<(), String> {
+/// `pending` names the packages that will be installed with it.
+pub(crate) fn binaries(
+    file: &Path,
+    wanted: &Wanted,
+    pending: &[String],
+    gpus: &WantedGpus,
+    host: &Host,
+    env: &Env,
+) -> Result<(), String> {
     // Images are built where there is no driver.
     let surroundings =
         Surroundings { assumes_driver: true, ..ferrule_engine::surroundings(host, env) };
-    let reports =
-        ferrule_inspect::inspect(file, &surroundings).map_err(|error| error.to_string())?;
-    if let Some((report, problem)) = reports.iter().find_map(|it| Some((it, it.problems.first()?)))
-    {
-        return Err(format!("`{}` would not load: {}", report.file, problem.message));
+    let reports = ferrule_inspect::inspect_wheel(file, &surroundings, pending)
+        .map_err(|error| error.to_string())?;
+    let extensions = extensions(&reports, wanted);
+    let dependencies = dependencies(&extensions, &reports);
+    let (mut modules, mut others) = (Vec::new(), Vec::new());
+    for report in &reports {
+        let is_in = |group: &[&Report]| group.iter().any(|it| it.file == report.file);
+        let (is_extension, is_module) = (is_in(&extensions), !report.modules.is_empty());
+        // A plugin may lack anything. An optional module may lack only a library, such as MPI.
+        let fatal = report.problems.iter().find(|problem| {
+            is_extension
+                || is_in(&dependencies)
+                || is_module && problem.kind != ProblemKind::MissingLibrary
+        });
+        match fatal {
+            Some(it) => return Err(format!("`{}` would not load: {}", report.file, it.message)),
+            None if !report.problems.is_empty() => {}
+            None if is_extension || is_module => modules.push(report),
+            None => others.push(report),
+        }
     }
-    let mut code: Vec<_> =
-        reports.iter().flat_map(|report| &report.gpu_architectures).map(String::as_str).collect();
-    code.sort_unstable();
-    code.dedup();
-    match gpus.iter().find(|gpu| !code.is_empty() && !code.iter().any(|code| runs_on(code, gpu))) {
-        Some(gpu) => Err(format!("it has no code for {gpu}, only for {}", code.join(", "))),
-        None => Ok(()),
+    // A bundled library's code for a GPU makes up for no extension's lack of it, nor the reverse.
+    gpus.check(&modules)?;
+    gpus.check(&dependencies)?;
+    let has_code = |report: &&Report| !report.gpu_architectures.is_empty();
+    match modules.iter().chain(&dependencies).any(has_code) {
+        true => Ok(()),
+        false => gpus.check(&others),
     }
+}
+
+/// The libraries that the package declares, or failing those its modules, or failing those all.
+fn extensions<'a>(reports: &'a [Report], wanted: &Wanted) -> Vec<&'a Report> {
+    let is_declared = |report: &&Report| {
+        let (folder, file) = report.file.rsplit_once('/').unwrap_or(("", &report.file));
+        let name =
+            format!(".{}.{}", folder.replace('/', "."), file.split('.').next().unwrap_or(file));
+        // `ext_package` and a wheel's `.data` folder put more before a name.
+        wanted.extensions.iter().any(|it| name.ends_with(&format!(".{}", it.replace('/', "."))))
+    };
+    let groups = [
+        reports.iter().filter(is_declared).collect(),
+        reports.iter().filter(|report| !report.modules.is_empty()).collect(),
+    ];
+    groups.into_iter().find(|it: &Vec<_>| !it.is_empty()).unwrap_or(reports.iter().collect())
+}
+
+/// The wheel's other libraries that are loaded with `roots`.
+fn dependencies<'a>(roots: &[&'a Report], reports: &'a [Report]) -> Vec<&'a Report> {
+    let (mut loaded, mut next) = (roots.to_vec(), 0);
+    while let Some(&asker) = loaded.get(next) {
+        for report in reports {
+            let name = report.file.rsplit('/').next();
+            let is_needed = asker.needs.iter().any(|need| {
+                // Paths inside the wheel are relative.
+                need.path.as_ref().is_some_and(|it| !it.starts_with('/'))
+                    && Some(&*need.name) == name
+            });
+            if is_needed && loaded.iter().all(|it| it.file != report.file) {
+                loaded.push(report);
+            }
+        }
+        next += 1;
+    }
+    loaded.split_off(roots.len())
 }

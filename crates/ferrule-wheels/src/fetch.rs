@@ -5,16 +5,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ferrule_engine::{Env, Error, Front, Host, supervise};
-use ferrule_remote::{Address, Client, Failure, Patience};
+use ferrule_remote::{Address, Client, Failure, Patience, Retries};
 
+use crate::gpus::WantedGpus;
 use crate::index::{self, INDEX_FILE, Listed};
 use crate::label::Label;
 use crate::name::WheelName;
-use crate::{check, relabel};
+use crate::{check, relabel, requirements};
 
 const MIRROR: &str = "FERRULE_WHEEL_MIRROR";
 const TIMEOUT: &str = "FERRULE_DOWNLOAD_TIMEOUT";
-const ATTEMPTS: u32 = 3;
+/// A build takes minutes, so a busy server is worth this wait even under a shorter time-out.
+const LEAST_RETRY_BUDGET: Duration = Duration::from_secs(10);
 const LARGEST_WHEEL: u64 = 8 << 30;
 const LARGEST_INDEX: u64 = 16 << 20;
 
@@ -27,6 +29,10 @@ pub struct Wanted {
     pub own_tag: String,
     pub supported_tags: Vec<String>,
     pub folder: PathBuf,
+    /// The dotted names of the extensions that a build here must give.
+    pub extensions: Vec<String>,
+    /// The package's `install_requires`.
+    pub requirements: Vec<String>,
 }
 
 impl Wanted {
@@ -54,8 +60,9 @@ struct Search<'a> {
     host: &'a Host,
     env: &'a Env,
     client: Client<'a>,
+    retries: Retries<'a>,
     label: Label,
-    gpus: &'a [String],
+    gpus: &'a WantedGpus,
     log: Vec<String>,
 }
 
@@ -90,23 +97,14 @@ pub fn fetch(
     )?;
     let wait = env.seconds(TIMEOUT)?.unwrap_or(Duration::from_secs(20));
     let patience = Patience { wait, slowest: 20_000.0 };
-    let gpus = &ferrule_engine::wanted_gpus(host, env, front)?;
+    let gpus = &WantedGpus::of(host, env, front)?;
     supervise(front, |_, cancel| {
-        let client = match Client::new(&base, patience, env, cancel) {
-            Ok(client) => client,
-            Err(failure) => {
-                return Ok(Outcome {
-                    wheel: None,
-                    log: vec![format!("{base}: {failure}")],
-                    may_build,
-                });
-            }
-        };
         let mut search = Search {
             wanted,
             host,
             env,
-            client,
+            client: Client::new(patience, env, cancel),
+            retries: Retries::new(wait.max(LEAST_RETRY_BUDGET), cancel),
             label: Label::of(host, env),
             gpus,
             log: Vec::new(),
@@ -120,8 +118,7 @@ impl Search<'_> {
         let mut absent = Vec::new();
         let wheel = self.candidates(base)?.into_iter().find_map(|candidate| {
             let (result, is_last) = match self.download(&candidate) {
-                // S3 says 403 of what it does not have.
-                Err(Failure::Absent | Failure::Status(403)) if candidate.listed.is_none() => {
+                Err(failure) if is_absent(&failure) && candidate.listed.is_none() => {
                     absent.push(candidate.name.local);
                     return None;
                 }
@@ -152,7 +149,7 @@ impl Search<'_> {
         for folder in [&release, base] {
             let address = folder.join(INDEX_FILE);
             let mut text = Vec::new();
-            let fetched = retry(|| {
+            let fetched = self.retries.run(pause, || {
                 text.clear();
                 self.client.get(&address, LARGEST_INDEX, &mut text)
             });
@@ -165,7 +162,7 @@ impl Search<'_> {
                         ),
                     );
                 }
-                Err(Failure::Absent | Failure::Status(403)) => {}
+                Err(failure) if is_absent(&failure) => {}
                 // Some servers answer every unknown address with a page.
                 Ok(Err(_)) if text.trim_ascii_start().starts_with(b"<") => {}
                 Ok(Err(problem)) => return self.give_up(&address, &problem),
@@ -240,7 +237,7 @@ impl Search<'_> {
             .listed
             .as_ref()
             .map_or(LARGEST_WHEEL, |listed| listed.size.min(LARGEST_WHEEL));
-        retry(|| {
+        self.retries.run(pause, || {
             file.as_file().set_len(0).and_then(|()| file.rewind()).map_err(Failure::Local)?;
             self.client.get(&candidate.address, limit, &mut file)
         })?;
@@ -259,8 +256,9 @@ impl Search<'_> {
                 ));
             }
         }
-        check::archive(file, self.wanted)?;
-        check::binaries(file, self.gpus, self.host, self.env)?;
+        let metadata = check::archive(file, self.wanted)?;
+        let pending = requirements::pending(&metadata, self.wanted, self.host);
+        check::binaries(file, self.wanted, &pending, self.gpus, self.host, self.env)?;
         let Wanted { project, version, folder, .. } = self.wanted;
         let target =
             folder.join(format!("{project}-{version}-{}.whl", candidate.name.tags.join("-")));
@@ -274,14 +272,11 @@ impl Search<'_> {
     }
 }
 
-fn retry(mut request: impl FnMut() -> Result<(), Failure>) -> Result<(), Failure> {
-    for attempt in 1..ATTEMPTS {
-        match request() {
-            Err(failure) if failure.may_pass() => {
-                std::thread::sleep(Duration::from_millis(250) * attempt)
-            }
-            result => return result,
-        }
-    }
-    request()
+/// S3 says 403 of what it does not have.
+fn is_absent(failure: &Failure) -> bool {
+    matches!(failure, Failure::Absent) || failure.status() == Some(403)
+}
+
+fn pause(attempts: u32, _took: Duration) -> Option<Duration> {
+    Some(Duration::from_millis(250) * attempts)
 }

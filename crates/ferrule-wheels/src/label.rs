@@ -3,6 +3,8 @@
 use ferrule_engine::{Env, Host};
 use ferrule_toolchain::cuda::{Version, parse_version};
 
+use crate::container;
+
 /// The minor versions that well-known projects have given all of a major version's wheels.
 const CUSTOMARY_CUDA: &[Version] =
     &[(11, 8), (12, 3), (12, 2), (12, 1), (12, 4), (12, 6), (12, 8), (13, 0)];
@@ -20,6 +22,8 @@ enum Accelerator {
 pub(crate) struct Label {
     accelerator: Option<Accelerator>,
     torch: Option<Version>,
+    /// The release of NVIDIA's container, which labels give in place of torch's version.
+    container: Option<Version>,
     cxx11_abi: Option<bool>,
 }
 
@@ -44,6 +48,7 @@ impl Label {
         Self {
             accelerator: Some(accelerator.unwrap_or(Accelerator::None)),
             torch: parse_version(&torch.version),
+            container: container::release_of(torch, env),
             cxx11_abi: Some(torch.cxx11_abi),
         }
     }
@@ -65,11 +70,13 @@ impl Label {
             parse_version(number)
                 .or_else(|| Some((number.get(..1)?.parse().ok()?, number[1..].parse().ok()?)))
         });
+        let torch = number_after("torch").and_then(parse_version);
         Self {
             accelerator: cuda
                 .or(rocm.map(Accelerator::Rocm))
                 .or(local.contains("cpu").then_some(Accelerator::None)),
-            torch: number_after("torch").and_then(parse_version),
+            torch: torch.filter(|it| !container::is_release(it)),
+            container: torch.filter(container::is_release),
             cxx11_abi: local.split_once("cxx11abi").map(|(_, value)| value.starts_with(['t', '1'])),
         }
     }
@@ -82,7 +89,8 @@ impl Label {
             Accelerator::Rocm((major, minor)) => format!("{rocm}{major}{minor}"),
             Accelerator::None => "cpu".into(),
         });
-        let torch = self.torch.map(|(major, minor)| format!("torch{major}.{minor}"));
+        let container = self.container.map(|(year, month)| format!("torch{year}.{month:02}"));
+        let torch = container.or(self.torch.map(|(major, minor)| format!("torch{major}.{minor}")));
         let abi = self.cxx11_abi.map(|is_new| format!("cxx11abi{}", if is_new { yes } else { no }));
         [accelerator, torch, abi].into_iter().flatten().collect()
     }
@@ -100,9 +108,12 @@ impl Label {
             );
         }
         let mut guesses = Vec::new();
-        for accelerator in accelerators {
+        let releases = self.container.map(Some).into_iter().chain([None]);
+        for (container, &accelerator) in
+            releases.flat_map(|it| std::iter::repeat(it).zip(&accelerators))
+        {
             for cxx11_abi in [self.cxx11_abi, None] {
-                let label = Self { accelerator, cxx11_abi, ..*self };
+                let label = Self { accelerator, container, cxx11_abi, ..*self };
                 // setuptools puts a version into lower case, but releases that rename their wheels do not.
                 let spellings = [
                     ("rocm", "TRUE", "FALSE"),
@@ -134,9 +145,16 @@ impl Label {
             (None, _) | (_, None) => UNSTATED,
             _ => return Err(misfit()),
         };
-        let mut distance = accelerator;
+        // A container's torch is a build of its own, so a wheel for that container comes first.
+        let (is_same_torch, mut distance) = match offered.container {
+            Some(_) => (self.container == offered.container, accelerator),
+            None => (
+                self.torch == offered.torch,
+                accelerator + self.container.map_or(0, |_| UNSTATED / 2),
+            ),
+        };
         for (is_equal, is_stated) in [
-            (self.torch == offered.torch, offered.torch.is_some()),
+            (is_same_torch, offered.torch.or(offered.container).is_some()),
             (self.cxx11_abi == offered.cxx11_abi, offered.cxx11_abi.is_some()),
         ] {
             if !is_equal && is_stated {

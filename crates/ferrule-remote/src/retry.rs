@@ -1,0 +1,91 @@
+//! Repeats failed requests, and waits as long as a server's `Retry-After` asks, within a budget.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use ferrule_toolchain::Cancel;
+
+use crate::Failure;
+
+const ATTEMPTS: u32 = 3;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Shared by the requests to one server, so that all of them wait, and one wait is counted once.
+pub struct Retries<'a> {
+    schedule: Mutex<Schedule>,
+    cancel: &'a Cancel,
+}
+
+struct Schedule {
+    not_before: Instant,
+    /// `None` once the server has asked for more than was left.
+    budget: Option<Duration>,
+}
+
+impl<'a> Retries<'a> {
+    /// `budget` is for all the waits that the server asks for.
+    pub fn new(budget: Duration, cancel: &'a Cancel) -> Self {
+        let schedule = Schedule { not_before: Instant::now(), budget: Some(budget) };
+        Self { schedule: schedule.into(), cancel }
+    }
+
+    pub(crate) fn is_over_budget(&self) -> bool {
+        self.schedule().budget.is_none()
+    }
+
+    /// `pause` is for a failure that may pass and has no `Retry-After`. From the count of attempts
+    /// and the time that the last one took, it gives the time to wait, or `None` to give up.
+    pub fn run<T>(
+        &self,
+        pause: impl Fn(u32, Duration) -> Option<Duration>,
+        mut request: impl FnMut() -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let (mut attempts, mut not_before) = (0, Instant::now());
+        loop {
+            while Instant::now() < not_before.max(self.schedule().not_before) {
+                self.cancel.check().map_err(|_| Failure::Interrupted)?;
+                std::thread::sleep(POLL_INTERVAL);
+            }
+            let started = Instant::now();
+            attempts += 1;
+            let failure = match request() {
+                Err(failure) if failure.may_pass() => failure,
+                result => return result,
+            };
+            let wait = match failure.retry_after() {
+                Some(wait) => self.postpone(wait).then_some(wait),
+                None => pause(attempts, started.elapsed()),
+            };
+            not_before = Instant::now() + wait.filter(|_| attempts < ATTEMPTS).ok_or(failure)?;
+        }
+    }
+
+    /// Holds back every request, and tells whether the budget allows that.
+    fn postpone(&self, wait: Duration) -> bool {
+        let mut schedule = self.schedule();
+        let now = Instant::now();
+        let extra = wait.saturating_sub(schedule.not_before.saturating_duration_since(now));
+        schedule.budget = schedule.budget.and_then(|budget| budget.checked_sub(extra));
+        if schedule.budget.is_some() {
+            schedule.not_before = schedule.not_before.max(now + wait);
+        }
+        schedule.budget.is_some()
+    }
+
+    fn schedule(&self) -> MutexGuard<'_, Schedule> {
+        self.schedule.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waits_that_overlap_are_counted_once() {
+        let (cancel, hour) = (Cancel::default(), Duration::from_secs(3600));
+        let retries = Retries::new(hour * 3, &cancel);
+        assert!((0..8).all(|_| retries.postpone(hour * 2)) && !retries.is_over_budget());
+        assert!(!retries.postpone(Duration::MAX) && retries.is_over_budget());
+    }
+}

@@ -1,0 +1,117 @@
+//! AWS's settings: its variables, and then the profile in its `config` and `credentials` files.
+
+use ferrule_toolchain::Env;
+use futures_executor::block_on;
+use ini::{Ini, ParseOption};
+use reqsign_aws_core::{Profile, SharedConfig};
+use reqsign_core::{Context, StaticEnv};
+
+use super::context::Files;
+
+/// What the credentials library reads for itself.
+const PASSED_ON: &[&str] = &[
+    "AWS_PROFILE",
+    "AWS_REGION",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_ROLE_SESSION_NAME",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    "AWS_EC2_METADATA_SERVICE_ENDPOINT",
+    "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE",
+];
+
+pub(super) struct Setting {
+    /// The variable or the profile's key, for errors.
+    pub source: String,
+    pub value: String,
+}
+
+pub(super) struct Settings {
+    pub env: Env,
+    /// The error says why the files cannot be read.
+    pub profile: Result<Profile, String>,
+}
+
+impl Settings {
+    pub fn read(env: &Env) -> Self {
+        let profile = block_on(SharedConfig::new().load(&context(env)));
+        Self { env: env.clone(), profile: profile.map_err(|error| error.to_string()) }
+    }
+
+    /// The library's view of the variables and files. It can send no request yet.
+    pub fn context(&self) -> Context {
+        context(&self.env.with("AWS_REGION", self.region().value))
+    }
+
+    pub fn variable(&self, name: &str) -> Option<Setting> {
+        variable(&self.env, name).map(|value| Setting { source: name.into(), value })
+    }
+
+    pub fn in_profile(&self, key: &str) -> Option<Setting> {
+        self.profile_setting(key, self.profile.as_ref().ok()?.get(key)?)
+    }
+
+    pub fn region(&self) -> Setting {
+        let named = self.variable("AWS_REGION").or_else(|| self.variable("AWS_DEFAULT_REGION"));
+        let usual = Setting { source: "AWS_REGION".into(), value: "us-east-1".into() };
+        named.or_else(|| self.in_profile("region")).unwrap_or(usual)
+    }
+
+    pub fn addressing_style(&self) -> Option<Setting> {
+        self.variable("AWS_S3_ADDRESSING_STYLE")
+            .or_else(|| self.nested(&self.in_profile("s3")?.value, "addressing_style"))
+    }
+
+    /// `service` is `s3` or `sts`. `None` stands for AWS's own.
+    pub fn endpoint(&self, service: &str) -> Option<Setting> {
+        let in_services = || {
+            let section = format!("services {}", self.in_profile("services")?.value);
+            self.nested(self.config_file()?.get_from(Some(section), service)?, "endpoint_url")
+        };
+        self.variable(&format!("AWS_ENDPOINT_URL_{}", service.to_uppercase()))
+            .or_else(|| self.variable("AWS_ENDPOINT_URL"))
+            .or_else(in_services)
+            .or_else(|| self.in_profile("endpoint_url"))
+    }
+
+    /// The library gives no section but the profile's.
+    fn config_file(&self) -> Option<Ini> {
+        let path = variable(&self.env, "AWS_CONFIG_FILE").unwrap_or("~/.aws/config".into());
+        let text =
+            fs_err::read_to_string(self.env.absolute(self.context().expand_home_dir(&path)?));
+        let options = ParseOption {
+            enabled_quote: false,
+            enabled_escape: false,
+            enabled_indented_mutiline_value: true,
+            ..ParseOption::default()
+        };
+        Ini::load_from_str_opt(&text.ok()?, options).ok()
+    }
+
+    /// A key among the indented lines below another.
+    fn nested(&self, lines: &str, key: &str) -> Option<Setting> {
+        let mut pairs = lines.lines().filter_map(|line| line.split_once('='));
+        self.profile_setting(key, pairs.find(|(name, _)| name.trim() == key)?.1)
+    }
+
+    fn profile_setting(&self, key: &str, value: &str) -> Option<Setting> {
+        let source = format!("`{key}` of the AWS profile `{}`", self.profile.as_ref().ok()?.name());
+        Some(Setting { source, value: value.trim().into() }).filter(|it| !it.value.is_empty())
+    }
+}
+
+fn variable(env: &Env, name: &str) -> Option<String> {
+    Some(env.get(name)?.to_string_lossy().trim().to_string()).filter(|it| !it.is_empty())
+}
+
+fn context(env: &Env) -> Context {
+    let envs = PASSED_ON
+        .iter()
+        .filter_map(|name| Some((name.to_string(), variable(env, name)?)))
+        .collect();
+    let home_dir = env.path("HOME").or_else(std::env::home_dir);
+    Context::new().with_env(StaticEnv { home_dir, envs }).with_file_read(Files(env.cwd().into()))
+}
