@@ -247,8 +247,9 @@ def test_a_library_from_a_requirement_that_is_not_installed_yet(server):
     # With another name, only the run path leads to the package.
     publish_needing(flags=["-Wl,-rpath,$ORIGIN/acme/lib"], requires=["acme-runtime"])
     assert refusal(server.url) is None
-    publish_needing(flags=["-Wl,-rpath,$ORIGIN/acme/lib"], requires=["pytest"])
-    assert "needs libfar.so" in refusal(server.url)
+    for package, requirement in ("acme", "pytest"), ("nvidia/gone", "einops"):
+        publish_needing(flags=[f"-Wl,-rpath,$ORIGIN/{package}/lib"], requires=[requirement])
+        assert "needs libfar.so" in refusal(server.url)
 
     publish_needing("int _ZN3c104goneEv();", "far() + _ZN3c104goneEv()", requires=["far"])
     assert "undefined symbol: c10::gone" in refusal(server.url)

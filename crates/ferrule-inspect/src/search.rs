@@ -114,9 +114,17 @@ impl<'a> Scope<'a> {
     /// Whether a pending package is likely to bring the missing library `name`. Either its name says
     /// so, or the run path of one of the `askers` leads into a package that is not installed.
     pub fn is_pending(&self, name: &str, askers: &[&Library]) -> bool {
+        let awaits_nvidia =
+            self.pending.iter().any(|it| it.contains("nvidia") || it.contains("cuda"));
+        // Paths to torch's and NVIDIA's wheels are in most extensions, and lead nowhere under conda.
+        let is_telling = |folder: &&String| {
+            folder.contains("ORIGIN")
+                && !folder.contains("torch/lib")
+                && (awaits_nvidia || !folder.contains("nvidia/"))
+        };
         let leads_to_absent_package = |asker: &&Library| {
             let folders = asker.rpath.iter().chain(&asker.runpath);
-            folders.filter(|it| it.contains("ORIGIN") && !it.contains("torch/lib")).any(|folder| {
+            folders.filter(is_telling).any(|folder| {
                 !self.expand(std::slice::from_ref(folder), asker).iter().any(|it| it.is_dir())
             })
         };
