@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import pytest
 
@@ -9,8 +10,8 @@ INHERITED_SETTINGS = """
     PYTORCH_NVCC TORCH_CUDA_ARCH_LIST NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS FERRULE_CACHE_MAX_SIZE
     ROCM_HOME ROCM_PATH PYTORCH_ROCM_ARCH MIOPEN_HOME TRITON_LIBCUDA_PATH NCCL_ROOT NCCL_HOME
     FERRULE_REMOTE_CACHE FERRULE_REMOTE_WRITE FERRULE_REMOTE_SECRET FERRULE_CACHE_LAYERS
-    FERRULE_NO_BUILD FERRULE_NO_FAST_PATHS FERRULE_LAUNCHER AWS_ENDPOINT_URL_S3 AWS_SESSION_TOKEN
-    AWS_REGION
+    FERRULE_NO_BUILD FERRULE_NO_FAST_PATHS FERRULE_LAUNCHER NVIDIA_PYTORCH_VERSION PYTORCH_VERSION
+    HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HSA_OVERRIDE_GFX_VERSION
 """
 
 
@@ -31,8 +32,10 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def cache(tmp_path, monkeypatch):
     """Each test has an empty cache and no GPU, and the fast paths are on, as for users."""
-    for name in INHERITED_SETTINGS.split():
+    for name in [*INHERITED_SETTINGS.split(), *(it for it in os.environ if it.startswith("AWS_"))]:
         monkeypatch.delenv(name, raising=False)
+    for name in "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE":
+        monkeypatch.setenv(name, str(tmp_path / "absent"))
     monkeypatch.setenv("FERRULE_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "torch_extensions"))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))

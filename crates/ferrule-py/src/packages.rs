@@ -34,7 +34,9 @@ pub(crate) fn build_into(
 ) -> PyResult<bool> {
     let (env, name) = (Env::capture(), request.name().to_string());
     Caller::run(py, &name, &host, verbose, |host, front| {
-        Ok(engine::build_into(&target, &request.into_spec()?, host, &env, front)?.cached)
+        let spec = request.into_spec()?;
+        front.follows_torch = spec.follows_torch();
+        Ok(engine::build_into(&target, &spec, host, &env, front)?.cached)
     })
 }
 
