@@ -15,6 +15,17 @@ const ALL: &str = "torch/all.h";
 const PYTHON: &str = "torch/python.h";
 const LEFT_OUT: &[&str] =
     &["torch/nn", "torch/optim", "torch/data", "torch/serialize", "torch/jit"];
+/// Only those parts have these, but any source may use their names. The compiler tells whether a
+/// call of `load` or `save` is one of torch's.
+const REPEATED: &[u8] = b"#include <queue>
+#include <valarray>
+namespace at { void launch(std::function<void()>); }
+namespace torch {
+using at::Tensor;
+template <class... A> void load(A&&...) = delete;
+template <class... A> void save(A&&...) = delete;
+}
+";
 /// Signs that a source uses those parts.
 const MARKS_OF_THE_REST: &[&str] = &[
     "nn::",
@@ -81,12 +92,12 @@ impl Tier {
         let is_kept = |line: &&[u8]| {
             !LEFT_OUT.iter().any(|it| line.contains_str(it)) && !line.contains_str("#pragma once")
         };
-        // It is the one standard header that only the parts left out include.
-        let all = [
-            all?.lines().filter(is_kept).collect::<Vec<_>>().join(&b'\n'),
-            b"\n#include <queue>\n".into(),
-        ]
-        .concat();
+        // In torch 2.4, later parts count on one that is left out to have included the types.
+        let all = all?;
+        let lines = all.lines().filter(|line| !line.contains_str("#pragma once"));
+        let lines =
+            lines.map(|line| if is_kept(&line) { line } else { b"#include <torch/types.h>" });
+        let all = [&bstr::join("\n", lines)[..], b"\n"].concat();
         let is_wanted = |line: &&[u8]| {
             // Python.h brings the C library's overloads of `abs` and the like, which change meanings.
             let is_basic = line.contains_str("python_headers.h")
@@ -106,7 +117,7 @@ impl Tier {
                 || line.starts_with(b"//")
         });
         (is_umbrella && python.contains_str("python_headers.h")).then(|| Overlay {
-            headers: vec![(ALL.into(), all), (PYTHON.into(), python)],
+            headers: vec![(ALL.into(), [&all, REPEATED].concat()), (PYTHON.into(), python)],
             library: torch.root.join("include"),
             open_namespaces: &["std", "torch", "at", "c10"],
         })

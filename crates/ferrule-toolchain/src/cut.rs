@@ -26,10 +26,14 @@ type Words = HashSet<Vec<u8>>;
 /// What is kept of the lean text, so that only one of the two is in memory at a time.
 pub(crate) struct Lean<'a> {
     library: Library<'a>,
-    files: HashMap<Vec<u8>, u64>,
+    files: HashMap<Vec<u8>, Vec<u64>>,
     /// Of the own code: all but the library, what that includes, and the C++ library.
     names: Words,
     namespaces: Words,
+    /// Of all the text.
+    words: Words,
+    /// What the lean headers themselves declare, in place of what was cut under those names.
+    overlay: Vec<u8>,
 }
 
 /// The text between two line markers.
@@ -42,8 +46,10 @@ struct Stretch<'a> {
 
 impl<'a> Lean<'a> {
     pub fn of(text: &[u8], library: Library<'a>) -> Self {
-        let mut this =
-            Self { library, files: hashes(text), names: Words::new(), namespaces: Words::new() };
+        let (names, namespaces, overlay) = Default::default();
+        let words: HashSet<_> = tokens(text).into_iter().filter(|it| is_word(it)).collect();
+        let words = words.into_iter().map(Vec::from).collect();
+        let mut this = Self { library, files: hashes(text), names, namespaces, words, overlay };
         this.files.retain(|file, _| !words::path(file).starts_with(library.overlay));
         let (mut own, mut depth_in_library) = (Vec::new(), 0_usize);
         for Stretch { file, flags, text } in stretches(text) {
@@ -57,6 +63,10 @@ impl<'a> Lean<'a> {
             }
             if depth_in_library == 0 && !(flags.contains(&b'3') && file.contains_str("/c++/")) {
                 own.extend_from_slice(text);
+            } else if !text.trim_ascii().is_empty()
+                && words::path(file).starts_with(library.overlay)
+            {
+                this.overlay.extend_from_slice(text);
             }
         }
         this.add_names(&tokens(&own));
@@ -88,14 +98,22 @@ impl<'a> Lean<'a> {
         let files = hashes(whole);
         let differing = self.files.iter().filter(|(file, hash)| files.get(*file) != Some(hash));
         if let Some(file) = differing.map(|(file, _)| file).min() {
-            return Some(format!("`{}` depends on a macro that they lack", file.as_bstr()));
+            return Some(format!("`{}` reads differently behind them", file.as_bstr()));
         }
         let cut = stretches(whole).filter(|it| !self.files.contains_key(it.file)).map(|it| it.text);
         let cut = cut.collect::<Vec<_>>().concat();
-        let tokens = tokens(&cut);
-        let Some(cut) = declarations::at_namespace_scope(&tokens) else {
+        let (cut, overlay) = (tokens(&cut), tokens(&self.overlay));
+        let [Some(mut cut), Some(repeated)] =
+            [&cut, &overlay].map(|it| declarations::at_namespace_scope(it))
+        else {
             return Some("what they leave out is not understood".into());
         };
+        let is_repeated = |it: &Declaration| {
+            repeated
+                .iter()
+                .any(|other| (&other.namespaces, &other.names) == (&it.namespaces, &it.names))
+        };
+        cut.retain(|it| it.defines_class || !is_repeated(it));
         let classes =
             cut.iter().filter(|it| it.defines_class).flat_map(|it| it.names.first().copied());
         let unnamed_classes: HashSet<_> =
@@ -116,21 +134,45 @@ impl<'a> Lean<'a> {
         } else {
             &self.names
         };
+        let is_used = match declaration.hashed_class() {
+            Some(class) => self.names.contains(class),
+            // A template that the lean text never mentions has no use for its specialisations.
+            None if declaration.is_specialisation => {
+                declaration.names.iter().all(|name| self.words.contains(*name))
+            }
+            None => {
+                declaration.needs_no_name
+                    || declaration.names.iter().any(|name| known.contains(*name))
+            }
+        };
         namespace.is_none_or(|name| self.namespaces.contains(name))
-            && (declaration.needs_no_name || declaration.names.iter().any(|name| known.contains(*name)))
+            && is_used
             // An overload for a class that was cut needs an object of it, and so its name.
             && (declaration.defines_class || !declaration.head.iter().any(|token| unnamed_classes.contains(token)))
     }
 }
 
-/// For each file, a hash of the lines that it gave.
-fn hashes(text: &[u8]) -> HashMap<Vec<u8>, u64> {
-    let mut hashers = HashMap::<_, DefaultHasher>::new();
-    for Stretch { file, text, .. } in stretches(text) {
-        let hasher = hashers.entry(file).or_default();
-        text.lines().for_each(|line| hasher.write(line.trim_ascii()));
+/// For each file, a hash of the lines that each inclusion gave. The compiler's own headers repeat
+/// themselves, so an inclusion like the one before does not count in a system header.
+fn hashes(text: &[u8]) -> HashMap<Vec<u8>, Vec<u64>> {
+    let mut files = HashMap::<_, (Vec<DefaultHasher>, bool)>::new();
+    for Stretch { file, flags, text } in stretches(text) {
+        let (inclusions, is_system) = files.entry(file).or_default();
+        if inclusions.is_empty() || flags.contains(&b'1') {
+            inclusions.push(DefaultHasher::new());
+        }
+        *is_system = flags.contains(&b'3');
+        if let Some(hasher) = inclusions.last_mut() {
+            text.lines().for_each(|line| hasher.write(line.trim_ascii()));
+        }
     }
-    hashers.into_iter().map(|(file, hasher)| (file.into(), hasher.finish())).collect()
+    let finish = |(inclusions, is_system): (Vec<DefaultHasher>, bool)| {
+        let mut hashes: Vec<_> = inclusions.iter().map(Hasher::finish).collect();
+        hashes.retain(|hash| *hash != DefaultHasher::new().finish());
+        hashes.dedup_by(|a, b| is_system && a == b);
+        hashes
+    };
+    files.into_iter().map(|(file, found)| (file.into(), finish(found))).collect()
 }
 
 fn stretches(text: &[u8]) -> impl Iterator<Item = Stretch<'_>> {
@@ -172,10 +214,7 @@ mod tests {
     #[test]
     fn another_branch_is_a_loss() {
         assert_eq!(loss("", "int a;", "int a;"), None);
-        assert_eq!(
-            loss("", "int a;", "int b;").unwrap(),
-            "`a.cpp` depends on a macro that they lack"
-        );
+        assert_eq!(loss("", "int a;", "int b;").unwrap(), "`a.cpp` reads differently behind them");
     }
 
     #[test]
@@ -190,9 +229,11 @@ mod tests {
             ),
             (
                 "namespace bind::detail { template <> struct caster<T> {}; }",
-                "bind::f();",
-                "bind();",
+                "bind::f(); caster;",
+                "bind(); caster;",
             ),
+            ("namespace std { template <> struct hash<lib::Key> {}; }", "Key k;", "lib::hash();"),
+            ("template <class T> struct trait<T*> {};", "trait<int> t;", "int t;"),
             ("namespace py = bind;", "py::f();", "float py;"),
             (
                 "template <class T> class list {}; template <class T> T abs(list<T>);",
@@ -208,7 +249,7 @@ mod tests {
         }
         for cut in [
             "S& operator<<(S&, const T&);",
-            "namespace std { template <> struct hash<T> {}; }",
+            "template <> int save<T>;",
             "using namespace lib;",
             "{",
         ] {

@@ -11,8 +11,9 @@ pub(crate) struct Declaration<'a> {
     pub head: &'a [Token<'a>],
     /// `class A;` has none, since it gives the name no meaning.
     pub names: Vec<Token<'a>>,
-    /// An operator, a specialisation or a using-directive takes effect where nothing spells it.
+    /// An operator or a using-directive takes effect where nothing spells it.
     pub needs_no_name: bool,
+    pub is_specialisation: bool,
     pub defines_class: bool,
 }
 
@@ -53,8 +54,8 @@ impl<'a> Declaration<'a> {
         body: Option<&[Token<'a>]>,
     ) -> Option<Self> {
         let (mut name, mut has_arguments, mut is_class, mut at) = (None, false, false, 0);
-        let mut needs_no_name =
-            matches!(head, [b"using", b"namespace", ..] | [b"template", b"<", b">", ..]);
+        let mut needs_no_name = matches!(head, [b"using", b"namespace", ..]);
+        let is_explicit = matches!(head, [b"template", b"<", b">", ..]);
         while let Some(&token) = head.get(at) {
             let next = after(head, at)?;
             match (token, &head[at + 1..]) {
@@ -100,9 +101,17 @@ impl<'a> Declaration<'a> {
             namespaces,
             head,
             names,
-            needs_no_name: needs_no_name || has_arguments,
+            needs_no_name,
+            is_specialisation: (is_explicit || has_arguments) && !needs_no_name,
             defines_class,
         })
+    }
+
+    /// The class that a `std::hash` is for. Where one is missing, no other silently stands in.
+    pub fn hashed_class(&self) -> Option<Token<'a>> {
+        let at = self.head.windows(3).position(|it| matches!(it, [b"struct", b"hash", b"<"]))?;
+        let arguments = self.head[at + 3..].split(|it| matches!(*it, b"<" | b">")).next()?;
+        arguments.last().copied().filter(|name| self.namespaces == [b"std"] && is_word(name))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ferrule_cache::{Doubt, Fact, Inputs, Location, Moment, Recorder, Root, Roots};
+use ferrule_cache::{Doubt, Fact, Inputs, Location, Moment, Recorder, Root, Roots, os};
 
 use crate::headers::{SearchPath, Tracker};
 use crate::pipeline::{Finished, Pipeline};
@@ -218,7 +218,7 @@ impl Run<'_> {
             read.extend_from_slice(&header.headers);
             read.retain(|path| *path != header.prelude && path.parent() != header.file.parent());
         }
-        read.extend(left_out);
+        read.extend(left_out.into_iter().filter(|path| path != Path::new(os::NULL_DEVICE)));
         if self.kind.has_msvc_flags() {
             read.push(self.compilation.source());
         }
