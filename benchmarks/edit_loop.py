@@ -59,7 +59,7 @@ def memory_in_use(field: str) -> float:
 
 
 def time_one_load(side: str, workload: str, name: str, revision: int) -> list[float]:
-    """The seconds for a load, those for the same load again, and the rise in peak memory."""
+    """The seconds for a load, and the rise in peak memory."""
     torch = importlib.import_module("torch")
     mark, before = 0x6A3B2C11 + revision, memory_in_use("VmRSS:")
     if workload == "cuda":
@@ -67,12 +67,10 @@ def time_one_load(side: str, workload: str, name: str, revision: int) -> list[fl
         options = {"extra_cuda_cflags": ["--no-compress"]}
     else:
         sources, options = [CPP.replace("MARK", str(mark))], {"extra_cflags": ["-O2"]}
-    times = []
-    for _ in range(2):
-        start = time.perf_counter()
-        load_inline = importlib.import_module(OURS if side == FERRULE else PEER).load_inline
-        module = load_inline(name, *sources, functions="scale", use_pch=side == WITH_PCH, **options)
-        times.append(time.perf_counter() - start)
+    start = time.perf_counter()
+    load_inline = importlib.import_module(OURS if side == FERRULE else PEER).load_inline
+    module = load_inline(name, *sources, functions="scale", use_pch=side == WITH_PCH, **options)
+    seconds = time.perf_counter() - start
     memory = memory_in_use("VmHWM:") - before
     if workload == "cuda":  # With no GPU to run it on, look for the constant in the kernel.
         is_current = mark.to_bytes(4, "little") in Path(module.__file__).read_bytes()
@@ -80,7 +78,7 @@ def time_one_load(side: str, workload: str, name: str, revision: int) -> list[fl
         is_current = module.scale(torch.ones(1, dtype=torch.float64)).item() == mark
     if not is_current:
         sys.exit(f"{side} gave stale code")
-    return [*times, memory]
+    return [seconds, memory]
 
 
 def environment(side: str, workload: str, folder: Path) -> dict[str, str]:
@@ -116,18 +114,16 @@ def session(side: str, workload: str) -> dict[str, float]:
     variables, count = environment(side, workload, folder), REVISIONS.get(side, 2)
     try:
         loads = [load(side, workload, f"scale_{it}", it, variables) for it in range(count)]
-        builds = [seconds for seconds, *_ in loads]
+        builds = [seconds for seconds, _ in loads]
         renamed = load(side, workload, "renamed", count - 1, variables)[0]
         warm = [load(side, workload, "renamed", count - 1, variables) for _ in range(WARM_LOADS)]
-        memory = f"at most {max(it[2] for it in loads):.0f} MB more memory"
+        memory = f"at most {max(it[1] for it in loads):.0f} MB more memory"
         print(workload, side, *(f"{it:.1f}" for it in builds), memory, file=sys.stderr)
         return {
             "First build": builds[0],
             "Edit": statistics.median(builds[-SETTLED_EDITS.get(side, 1) :]),
             "New name": renamed,
             "Unchanged": statistics.median(it[0] for it in warm),
-            "Again, after a hit": statistics.median(it[1] for it in warm),
-            "Again, after a build": statistics.median(it[1] for it in loads),
         }
     finally:
         shutil.rmtree(folder, ignore_errors=True)

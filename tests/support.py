@@ -28,6 +28,23 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "%(name)s", 0, 0, method
 PyMODINIT_FUNC PyInit_%(name)s(void) { return PyModuleDef_Init(&definition); }
 """
 
+# Two GPUs, of compute capability 8.6 and 9.0.
+FAKE_NVML = """
+#include <stdio.h>
+int nvmlInit_v2(void) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { return !snprintf(text, size, "580.1"); }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *device) { *device = index + 1; return 0; }
+int nvmlDeviceGetUUID(long device, char *text, unsigned size) {
+  return !snprintf(text, size, "GPU-%ld", device);
+}
+int nvmlDeviceGetCudaComputeCapability(long device, int *major, int *minor) {
+  *major = 7 + device, *minor = device == 1 ? 6 : 0;
+  return 0;
+}
+"""
+
 
 def module_text(prelude='#include "value.h"', name="tiny"):
     prelude = prelude if isinstance(prelude, str) else f"#define VALUE {prelude}"

@@ -7,6 +7,7 @@ import pytest
 
 import ferrule
 from support import (
+    FAKE_NVML,
     Project,
     commands_in,
     device_code,
@@ -18,23 +19,6 @@ from support import (
 )
 
 KERNEL = '#include "value.h"\n__global__ void kernel(int *out) { *out = VALUE; }'
-
-# Two GPUs, of compute capability 8.6 and 9.0.
-FAKE_NVML = """
-#include <stdio.h>
-int nvmlInit_v2(void) { return 0; }
-int nvmlShutdown(void) { return 0; }
-int nvmlSystemGetDriverVersion(char *text, unsigned size) { return !snprintf(text, size, "580.1"); }
-int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *device) { *device = index + 1; return 0; }
-int nvmlDeviceGetUUID(long device, char *text, unsigned size) {
-  return !snprintf(text, size, "GPU-%ld", device);
-}
-int nvmlDeviceGetCudaComputeCapability(long device, int *major, int *minor) {
-  *major = 7 + device, *minor = device == 1 ? 6 : 0;
-  return 0;
-}
-"""
 
 
 @pytest.fixture

@@ -141,3 +141,29 @@ def test_what_is_not_understood_is_left_to_nvcc(tmp_path, monkeypatch, capsys, c
     options = {"cuda_archs": "9.0", "cuda_flags": flags, "verbose": True}
     assert ferrule.load_inline("tiny", cuda_source=text, **options).value() == 4
     assert "cicc" not in programs_in(capsys.readouterr().err)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-Xcompiler=-Xassembler,--defsym,-Xassembler,mark=1",
+        "-Xcompiler=-g,-gz",
+        pytest.param("-Xcompiler=-g,-gdwarf-3", marks=pytest.mark.exhaustive),
+        pytest.param("-Xcompiler=-masm=intel", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_the_assembler_gets_what_plain_nvcc_gives_it(tmp_path, monkeypatch, flags):
+    marked = r'asm(".ifdef mark\n.globl marked\n.set marked, 1\n.endif");'
+    path = write(tmp_path / "kernel.cu", f"{marked}\n__global__ void kernel() {{}}")
+
+    def outline():
+        ferrule.build("tiny", path, cuda_archs="9.0", cuda_flags=flags)
+        newest = max((tmp_path / "cache").rglob("kernel*.o"), key=os.path.getmtime)
+        described = run(
+            "readelf", "--wide", "--sections", "--symbols", "--debug-dump=rawline", newest
+        )
+        return re.findall(r"marked|DWARF Version: +\d| (?:MS)?C +0 ", described)
+
+    fast = outline()
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
+    assert fast == outline()

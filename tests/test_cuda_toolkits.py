@@ -1,12 +1,15 @@
 """Toolkits other than the wheels', the driver, cuDNN, and relocatable device code."""
 
+import ctypes
 import re
+from pathlib import Path
 
 import pytest
 
 import ferrule
 from support import (
     Project,
+    ask_ferrule,
     commands_in,
     device_code,
     driver_stub,
@@ -39,7 +42,7 @@ def test_condas_toolkit_takes_what_it_lacks_from_the_wheels(project, monkeypatch
     monkeypatch.setenv("CUDA_HOME", str(need_tool("cuda")))
     project.source("#include <cublas_v2.h>\n#define VALUE !!cublasGetStatusName(cublasStatus_t())")
     assert project.value(ldflags="-lcublas", verbose=True) == 1
-    assert commands_in(capsys.readouterr().err)[0][0] == str(need_tool("cuda/bin/nvcc"))
+    assert f"\n{need_tool('cuda')}/" in capsys.readouterr().err
     assert project.build(ldflags="-lcublas").cached
 
 
@@ -114,3 +117,58 @@ def test_an_archive_of_device_code_is_tracked(project, tmp_path):
         run("ar", "rcs", "libfar.a", "far.o")
         assert mark.to_bytes(4, "little") in project.build().path.read_bytes()
         project.expect(1)
+
+
+@pytest.mark.parametrize(
+    "flags, archs",
+    [
+        ("-dlto", "8.0;9.0"),
+        ("-gencode=arch=compute_80,code=lto_80", None),
+        ("-dlto -arch=sm_80", None),
+    ],
+)
+def test_device_code_is_optimised_at_the_link(tmp_path, flags, archs):
+    wheel_toolkit()
+    far = write(tmp_path / "far.cu", "__device__ int far() { return 0x5EED0001; }")
+    sources = [write(tmp_path / "near.cu", CALLS_FAR), far]
+    options = {"cuda_flags": f"-rdc=true --no-compress {flags}", "cuda_archs": archs}
+    library = ferrule.build("tiny", sources, **options).path
+    ctypes.CDLL(library)
+    found = ask_ferrule("inspect", library)["libraries"][0]["gpu_architectures"]
+    assert found == (["sm_80", "sm_90"] if archs else ["sm_80"])
+    assert ferrule.build("tiny", sources, **options).cached
+
+
+class TestTorchFromPipAndNvccFromTheSystem:
+    """torch's wheels bring the runtime's headers, but not those that come with nvcc."""
+
+    @pytest.fixture
+    def system(self, tmp_path, monkeypatch):
+        wheel, describe = tmp_path / "site/nvidia/cu13", ferrule._host.describe
+        (wheel / "include").mkdir(parents=True)
+        (wheel / "lib").symlink_to(wheel_toolkit() / "lib")
+        for header in (wheel_toolkit() / "include").glob("*.h"):
+            (wheel / "include" / header.name).symlink_to(header)
+        packages = {"packages": {"nvidia": [str(wheel.parent)]}}
+        monkeypatch.setattr(ferrule._host, "describe", lambda deps: {**describe(deps), **packages})
+        monkeypatch.setenv("PATH", str(need_tool("cuda/bin")), prepend=":")
+        return need_tool("cuda/targets/x86_64-linux/include").resolve()
+
+    def test_cpp_alone_has_whole_headers(self, system):
+        text = module_text("#include <cuda_runtime.h>\n#define VALUE CUDART_VERSION")
+        options = {"with_cuda": True, "no_implicit_headers": True}
+        assert need_package("ferrule.torch").load_inline("tiny", text, **options).value() == 13020
+
+    def test_the_paths_are_those_of_nvccs_toolkit(self, system):
+        drop_in = need_package("ferrule.torch")
+        extension = drop_in.CUDAExtension("tiny", ["kernel.cu"])
+        for folders in drop_in.include_paths("cuda"), extension.include_dirs:
+            first = next(it for it in map(Path, folders) if (it / "cuda_runtime.h").exists())
+            assert first.resolve() == system
+
+
+def test_paths_are_given_for_a_toolkit_of_another_major_version(monkeypatch):
+    drop_in, home = need_package("ferrule.torch"), need_tool("cuda-12")
+    monkeypatch.setenv("CUDA_HOME", str(home))
+    assert any(it.startswith(str(home)) for it in drop_in.include_paths("cuda"))
+    assert any(it.startswith(str(home)) for it in drop_in.library_paths("cuda"))

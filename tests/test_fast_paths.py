@@ -1,6 +1,7 @@
 """The fast paths for C++ give what the plain ones give."""
 
 import json
+import re
 
 import pytest
 
@@ -101,15 +102,17 @@ def test_bindings_are_compiled_once_and_a_name_costs_a_link(cache, capsys, monke
         source = f"double get(torch::Tensor x) {{ return {body}; }}"
         module = drop_in.load_inline(name, source, functions="get", verbose=True)
         assert module.__name__ == name
-        *compiles, link = commands_in(capsys.readouterr().err)
+        *compiles, link = commands_in(capsys.readouterr().out)
         assert any(word.startswith("-fuse-ld=") for word in link)
+        assert all(any(word.endswith("/overlay") for word in it) for it in compiles)
         return module.get(torch.ones(2)), sorted(it[-3].rpartition("/")[2] for it in compiles)
 
     assert load("one", "x.numel()") == (2, ["bindings.cpp", "main.cpp"])
     assert load("a_much_longer_name", "x.numel()") == (2, [])
     assert load("one", "x.numel() + 1") == (3, ["main.cpp"])
-    with pytest.raises(RuntimeError, match=r"main.cpp:2:\d+: error: .*'missing'") as caught:
+    with pytest.raises(RuntimeError) as caught:
         load("one", "missing")
+    assert re.search(r"main.cpp:2:\d+: error: .*'missing'", capsys.readouterr().out)
     assert "overlay" not in caught.value.log_path.read_text()
 
 

@@ -379,7 +379,8 @@ class TestNothingNeedless:
     ):
         calls = tmp_path / "calls"
         monkeypatch.setenv("CC", str(script(tmp_path / "cc", f'echo >>{calls}; exec cc "$@"')))
-        project.build()
+        # The first hit notes the stamps of the installed headers.
+        project.expect(1)
 
         def state():
             files = [path for path in cache.rglob("*") if "stamps-v1" not in path.parts]

@@ -1,6 +1,7 @@
 """HIP, with Debian's hipcc and with a newer clang and device libraries. There is no GPU."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,6 +15,7 @@ from support import (
     need_program,
     need_tool,
     run,
+    run_python,
     write,
 )
 
@@ -126,3 +128,55 @@ def test_a_rocm_torch_gets_cuda_sources_translated(project, tmp_path, monkeypatc
     inline = module_text("#include <cuda_runtime.h>\n#define VALUE cudaSuccess + 3")
     assert drop_in.load_inline("tiny", [], inline, no_implicit_headers=True, **options).value() == 3
     assert architectures(module.__file__) == ["gfx90a"]
+
+
+class TestTorchForRocm:
+    """This torch is for CUDA, so it is told to describe itself as one for ROCm."""
+
+    @pytest.fixture
+    def drop_in(self, monkeypatch):
+        need_program("hipcc")
+        drop_in = need_package("ferrule.torch")
+        monkeypatch.setattr("torch.version.hip", "5.2.21153-abc")
+        monkeypatch.setattr("torch.version.rocm", "5.2.0", raising=False)
+        monkeypatch.setattr("torch.version.cuda", None)
+        return drop_in
+
+    def test_torch_is_asked_for_the_gpus(self, drop_in, monkeypatch):
+        gpus = [SimpleNamespace(gcnArchName=it) for it in ("gfx908:sramecc+:xnack-", "gfx1030")]
+        monkeypatch.setattr("torch.cuda.device_count", gpus.__len__)
+        monkeypatch.setattr("torch.cuda.get_device_properties", gpus.__getitem__)
+        for name in "c10_hip", "torch_hip":
+            run("cc", "-shared", write(Path("empty.c")), "-o", f"lib{name}.so")
+        source = write(Path("kernel.hip"), f"{RUNTIME}__global__ void k() {{}}")
+        library = ferrule.build("tiny", source, deps="torch", ldflags="-L.").path
+        assert architectures(library) == ["gfx1030", "gfx908"]
+
+    def test_the_build_folder_is_torchs(self, drop_in, tmp_path, monkeypatch):
+        monkeypatch.delenv("TORCH_EXTENSIONS_DIR")
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+        theirs = need_package("torch.utils.cpp_extension")._get_build_directory("name", False)
+        assert drop_in._get_build_directory("name", False) == theirs and "rocm" in theirs
+
+    def test_the_folder_of_the_algorithm_libraries(self, drop_in, tmp_path, monkeypatch):
+        monkeypatch.setenv("ROCM_HOME", str(rocm_without_hipcc(tmp_path / "rocm")))
+        folder = write(tmp_path / "rocm/include/hipccl/thrust/version.h").parents[1]
+        assert str(folder) in drop_in.include_paths("cuda")
+
+
+@pytest.mark.parametrize(
+    "variable, value, expected",
+    [("HIP_VISIBLE_DEVICES", "1", "gfx908"), ("HSA_OVERRIDE_GFX_VERSION", "10.3.0", "gfx1030")],
+)
+def test_without_torch_the_kernel_is_asked(variable, value, expected, tmp_path, monkeypatch):
+    need_program("hipcc")
+    for node, version in enumerate([0, 90010, 90008]):
+        write(
+            tmp_path / f"class/kfd/kfd/topology/nodes/{node}/properties",
+            f"gfx_target_version {version}\n",
+        )
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    monkeypatch.setenv(variable, value)
+    write(tmp_path / "kernel.hip", f"{RUNTIME}__global__ void k() {{}}")
+    code = "import ferrule; print(ferrule.build('tiny', 'kernel.hip').path)"
+    assert architectures(run_python(code, mounts="mount --bind class /sys/class")) == [expected]

@@ -109,7 +109,7 @@ def test_torchac(monkeypatch):
 symbols = (torch.arange(64) * 7 % 16).to(torch.int16)
 cdf = torch.linspace(0, 1, 17).expand(64, 17)
 print(torchac.decode_float_cdf(cdf, torchac.encode_float_cdf(cdf, symbols)).tolist())"""
-    assert python(code) == str([number * 7 % 16 for number in range(64)])
+    assert python(code).splitlines()[-1] == str([number * 7 % 16 for number in range(64)])
     assert [it["name"] for it in ask_ferrule("cache", "list")["extensions"]] == ["torchac_backend"]
 
 

@@ -118,12 +118,11 @@ def test_a_second_environment_loads_a_torch_extension_with_no_compile(s3, elsewh
         module = ferrule.torch.load_inline("tiny", text, no_implicit_headers=True, verbose=True)
         print(torch._C.__file__, module.value())
     """
-    variables = {**os.environ, "FERRULE_NO_FAST_PATHS": ""}
-    assert commands_in(run_python(code, env=variables))
+    assert "is built" in run_python(code)
     home, site = elsewhere().root.parent, second_torch(tmp_path / "site")
-    variables = {**os.environ, "FERRULE_NO_FAST_PATHS": "", "PYTHONPATH": str(site)}
+    variables = {**os.environ, "PYTHONPATH": str(site)}
     printed = run_python(code, env={**variables, "TORCH_EXTENSIONS_DIR": str(home)})
-    assert not commands_in(printed) and re.search(f"{site}/torch/.* 1$", printed)
+    assert "is cached" in printed and re.search(f"{site}/torch/.* 1$", printed)
 
 
 def test_a_cuda_build_is_shared_only_for_its_architectures(folder, elsewhere):

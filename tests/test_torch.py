@@ -13,6 +13,7 @@ import ferrule
 from support import (
     module_text,
     need_package,
+    need_program,
     run_python,
     script,
     second_torch,
@@ -89,6 +90,12 @@ def test_c_files_are_cpp_and_paths_may_be_paths(tmp_path):
     source = write(tmp_path / "main.c", module_text('#include "a.h"'))
     header = write(tmp_path / "include/a.h", "#define VALUE sizeof('a')")
     assert drop_in.load("tiny", source, extra_include_paths=[header.parent]).value() == 1
+
+
+def test_objective_cpp_is_left_to_the_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", need_program("clang++-19"))
+    source = write(tmp_path / "main.mm", module_text("#define VALUE __OBJC__"))
+    assert drop_in.load("tiny", source, ["-fno-exceptions"]).value() == 1
 
 
 def test_the_callers_lists_are_left_alone():

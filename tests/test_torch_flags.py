@@ -75,6 +75,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_commands_agree(name, tmp_path, monkeypatch, capsys):
     files, options, variables = CASES[name]
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
     for variable, value in {"TORCH_CUDA_ARCH_LIST": "8.0;9.0+PTX", **variables}.items():
         monkeypatch.setenv(variable, value)
     write(tmp_path / "main.cpp", module_text(1, name))
@@ -83,7 +84,7 @@ def test_commands_agree(name, tmp_path, monkeypatch, capsys):
     arguments = {"name": name, "sources": [str(tmp_path / file) for file in files], **options}
 
     drop_in.load(**arguments, verbose=True)
-    ours = commands_in(capsys.readouterr().err)
+    ours = commands_in(capsys.readouterr().out)
     # torch appends to the caller's list.
     arguments["extra_ldflags"] = list(options.get("extra_ldflags", []))
     theirs = torchs_commands(tmp_path / "build", monkeypatch, **arguments)

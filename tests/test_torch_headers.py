@@ -47,7 +47,7 @@ def test_the_edit_loop_after_warm(compiler, monkeypatch, capsys):
     name, doc = f"shift_{compiler}", 'Adds "by".\n\\ é'
 
     def check(module, default):
-        *compiles, _ = commands_in(capsys.readouterr().err)
+        *compiles, _ = commands_in("".join(capsys.readouterr()))
         assert compiles and all(any(it in " ".join(line) for it in headers) for line in compiles)
         assert module.shift(torch.ones(1), 0.5).item() == 1.5
         with pytest.warns(UserWarning, match="no shift given"):

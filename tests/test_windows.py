@@ -5,13 +5,16 @@ import os
 import shutil
 import subprocess
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
 import ferrule
 from support import (
+    FAKE_NVML,
     REPOSITORY,
     module_text,
+    need_package,
     need_program,
     need_tool,
     run,
@@ -163,3 +166,30 @@ def test_clang_cl_and_lld_link(wine, project, tmp_path, monkeypatch, capsys):
     write(tmp_path / "early/python311.lib", "not a library")
     with pytest.raises(ferrule.BuildError, match=r"python311\.lib"):
         project.build()
+
+
+def test_nvml_is_found_where_older_drivers_put_it(windows, tmp_path):
+    library = write(tmp_path / "programs/NVIDIA Corporation/NVSMI/nvml.dll")
+    compiler = need_program("x86_64-w64-mingw32-gcc-posix")
+    run(compiler, "-shared", write(tmp_path / "nvml.c", FAKE_NVML), "-o", library)
+    printed = windows(f"""
+        os.environ["ProgramW6432"] = {on_windows(tmp_path / "programs")!r}
+        os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+        print(*ferrule._native.arch_flags([], ferrule._host.describe([])))
+    """)
+    assert "code=sm_86" in printed
+
+
+def test_torchs_extensions_link_sleef(monkeypatch):
+    kind = need_package("ferrule.torch").CppExtension
+    monkeypatch.setattr("ferrule._torch_extensions.sys", SimpleNamespace(platform="win32"), False)
+    assert "sleef" in kind("tiny", ["main.cpp"]).libraries
+
+
+def test_hipcc_is_told_of_microsofts_headers_and_runtime(tmp_path, monkeypatch):
+    need_program("hipcc")
+    host = {**ferrule._host.describe([]), "platform": "win32"}
+    monkeypatch.setattr(ferrule._host, "describe", lambda _: host)
+    with pytest.raises(ferrule.BuildError) as caught:
+        ferrule.build("tiny", write(tmp_path / "a.hip", "#error stop"), cuda_archs="gfx90a")
+    assert {"-fms-extensions", "-fms-runtime-lib=dll"} <= set(caught.value.command.split())

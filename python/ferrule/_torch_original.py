@@ -56,7 +56,7 @@ def function(name: str) -> Any:
 
 
 def in_installed_order(function: F) -> F:
-    """Gives `function` the positional arguments of the installed torch. 2.7 put SYCL's among them."""
+    """Gives `function` the installed torch's positional arguments. 2.7 put SYCL's among them."""
     torch = sys.modules["torch"]
     if _native.has_sycl_arguments(os.path.join(torch.__path__[0], "utils", "cpp_extension.py")):
         return function

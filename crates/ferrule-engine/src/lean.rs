@@ -17,7 +17,9 @@ const LEFT_OUT: &[&str] =
     &["torch/nn", "torch/optim", "torch/data", "torch/serialize", "torch/jit"];
 /// Only those parts have these, but any source may use their names. The compiler tells whether a
 /// call of `load` or `save` is one of torch's.
-const REPEATED: &[u8] = b"#include <queue>
+const REPEATED: &[u8] = b"#ifndef FERRULE_LEAN_HEADERS
+#define FERRULE_LEAN_HEADERS
+#include <queue>
 #include <valarray>
 namespace at { void launch(std::function<void()>); }
 namespace torch {
@@ -25,6 +27,7 @@ using at::Tensor;
 template <class... A> void load(A&&...) = delete;
 template <class... A> void save(A&&...) = delete;
 }
+#endif
 ";
 /// Signs that a source uses those parts.
 const MARKS_OF_THE_REST: &[&str] = &[

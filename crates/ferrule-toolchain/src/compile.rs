@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -13,8 +14,8 @@ use crate::listing::Listing;
 use crate::probe::Probe;
 use crate::reading::Run;
 use crate::{
-    Compiler, Env, Error, Family, Kind, Language, Launcher, Overlay, Ran, Runner, SpareJobs,
-    Toolbox, beside, dialect, flags, nvcc, words,
+    Compiler, Env, Error, Family, Kind, Language, Launcher, Outcome, Overlay, Ran, Runner,
+    SpareJobs, Toolbox, beside, dialect, flags, nvcc, overlay, words,
 };
 
 #[derive(Clone, Debug)]
@@ -263,7 +264,9 @@ impl Compilation {
         variables.extend(shortcuts.launcher.iter().flat_map(|it| it.variables(toolbox.env)));
         let (has_ended, spare_jobs) =
             (AtomicBool::new(false), shortcuts.spare_jobs.unwrap_or(&|_| false));
+        let stop = toolbox.cancel.for_part();
         let compile = || {
+            let runner = Runner { cancel: &stop, ..runner };
             let make = || -> Result<_, Error> {
                 if shortcuts.by_steps
                     && let Some(probe) = probe()?
@@ -293,8 +296,7 @@ impl Compilation {
             );
             Ok::<_, Error>(probe)
         };
-        let check_overlay = || {
-            let Some(overlay) = shortcuts.overlay else { return Ok(Ok(Vec::new())) };
+        let check = |overlay: &Overlay| {
             let plain = Run { mode: Mode::Plain, ..run };
             let tail = self.tail(roots, &product, Mode::Plain);
             let argv = [
@@ -306,25 +308,24 @@ impl Compilation {
             ];
             overlay.check(toolbox, runner, &argv.concat(), self.compiler.is_nvcc())
         };
-        let (outcome, (probe, verdict)) = beside(compile, || {
-            let (probe, mut verdict) = (look_around(), None);
-            if shortcuts.overlay.is_some() {
-                spare_jobs(&mut || verdict = Some(check_overlay()));
+        let (verdict, (made, probe)) = match shortcuts.overlay {
+            Some(it) => overlay::with_check(
+                spare_jobs,
+                &stop,
+                || check(it),
+                || beside(compile, look_around),
+            ),
+            None => (Ok(Ok(Vec::new())), beside(compile, look_around)),
+        };
+        let (left_out, (outcome, listed)) = match verdict? {
+            Ok(files) => (files, made?),
+            Err(loss) => {
+                // With no product, the trial counts as failed.
+                let _ = fs_err::remove_file(&product);
+                (Vec::new(), (Outcome { status: ExitStatus::default(), output: loss.into() }, None))
             }
-            (probe, verdict)
-        });
-        let ((mut outcome, listed), probe) = (outcome?, probe?);
-        let mut left_out = Vec::new();
-        if outcome.status.success() {
-            match verdict.unwrap_or_else(check_overlay)? {
-                Ok(files) => left_out = files,
-                Err(loss) => {
-                    // The trial then counts as failed.
-                    let _ = fs_err::remove_file(&product);
-                    outcome.output = loss.into();
-                }
-            }
-        }
+        };
+        let probe = probe?;
         let read = run.files_read(listed, left_out);
         let facts = match probe {
             Some(probe) => read

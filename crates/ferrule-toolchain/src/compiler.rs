@@ -122,7 +122,11 @@ impl Compiler {
             Some(folder) => folder,
             None => store.create().and_then(|()| tempfile::tempdir_in(store.root()))?,
         };
-        let (scratch, cancel, variables) = (folder.path(), &Cancel::default(), &self.variables);
+        // Options in variables may name files by paths that lead nowhere from here.
+        let emptied = option_variables(self.role, false).filter(|name| env.get(name).is_some());
+        let emptied = emptied.map(|name| (name.into(), OsString::new()));
+        let variables = &self.variables.iter().cloned().chain(emptied).collect::<Vec<_>>();
+        let (scratch, cancel) = (folder.path(), &Cancel::default());
         let runner = Runner { env, cancel, workdir: scratch, scratch, variables };
         let command = flags::without_dependency_flags(self.words.clone());
         let kind = match self.role {

@@ -4,14 +4,14 @@
 //! the source's own code could reach it: by its name, or as an overload or a specialisation.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 
 use bstr::ByteSlice;
 use memchr::memmem;
 
 use crate::declarations::{self, Declaration};
-use crate::definitions::{is_word, marked_file, tokens};
+use crate::definitions::{is_word, marked_file, tokens, tokens_and_directives};
 use crate::words;
 
 #[derive(Clone, Copy)]
@@ -26,7 +26,7 @@ type Words = HashSet<Vec<u8>>;
 /// What is kept of the lean text, so that only one of the two is in memory at a time.
 pub(crate) struct Lean<'a> {
     library: Library<'a>,
-    files: HashMap<Vec<u8>, Vec<u64>>,
+    files: HashMap<Vec<u8>, Inclusions>,
     /// Of the own code: all but the library, what that includes, and the C++ library.
     names: Words,
     namespaces: Words,
@@ -34,6 +34,22 @@ pub(crate) struct Lean<'a> {
     words: Words,
     /// What the lean headers themselves declare, in place of what was cut under those names.
     overlay: Vec<u8>,
+}
+
+/// A hash of the text that a file gave, for each time that it gave any.
+#[derive(Default)]
+struct Inclusions {
+    hashes: Vec<u64>,
+    is_system: bool,
+}
+
+impl Inclusions {
+    /// The compiler's own headers repeat themselves whenever one more file includes them.
+    fn is_like(&self, other: &Self) -> bool {
+        let runs =
+            |it: &Self| it.hashes.chunk_by(PartialEq::eq).map(|run| run[0]).collect::<Vec<_>>();
+        self.hashes == other.hashes || other.is_system && runs(self) == runs(other)
+    }
 }
 
 /// The text between two line markers.
@@ -96,7 +112,10 @@ impl<'a> Lean<'a> {
             return Some("the preprocessor does not mark its files".into());
         }
         let files = hashes(whole);
-        let differing = self.files.iter().filter(|(file, hash)| files.get(*file) != Some(hash));
+        let differing = self
+            .files
+            .iter()
+            .filter(|(file, lean)| !files.get(*file).is_some_and(|it| lean.is_like(it)));
         if let Some(file) = differing.map(|(file, _)| file).min() {
             return Some(format!("`{}` reads differently behind them", file.as_bstr()));
         }
@@ -152,27 +171,24 @@ impl<'a> Lean<'a> {
     }
 }
 
-/// For each file, a hash of the lines that each inclusion gave. The compiler's own headers repeat
-/// themselves, so an inclusion like the one before does not count in a system header.
-fn hashes(text: &[u8]) -> HashMap<Vec<u8>, Vec<u64>> {
-    let mut files = HashMap::<_, (Vec<DefaultHasher>, bool)>::new();
+fn hashes(text: &[u8]) -> HashMap<Vec<u8>, Inclusions> {
+    let mut files = HashMap::<_, Inclusions>::new();
+    let mut is_new = HashSet::new();
     for Stretch { file, flags, text } in stretches(text) {
-        let (inclusions, is_system) = files.entry(file).or_default();
-        if inclusions.is_empty() || flags.contains(&b'1') {
-            inclusions.push(DefaultHasher::new());
-        }
-        *is_system = flags.contains(&b'3');
-        if let Some(hasher) = inclusions.last_mut() {
-            text.lines().for_each(|line| hasher.write(line.trim_ascii()));
+        let inclusions = files.entry(file).or_default();
+        inclusions.is_system = flags.contains(&b'3');
+        is_new.extend(flags.contains(&b'1').then_some(file));
+        // Spacing and line markers differ with whether a macro came from a system header.
+        let mut tokens = tokens_and_directives(text).peekable();
+        if tokens.peek().is_some() {
+            let so_far = if is_new.remove(file) { None } else { inclusions.hashes.pop() };
+            let hasher = BuildHasherDefault::<DefaultHasher>::default();
+            let hash =
+                tokens.fold(so_far.unwrap_or(0), |hash, token| hasher.hash_one((hash, token)));
+            inclusions.hashes.push(hash);
         }
     }
-    let finish = |(inclusions, is_system): (Vec<DefaultHasher>, bool)| {
-        let mut hashes: Vec<_> = inclusions.iter().map(Hasher::finish).collect();
-        hashes.retain(|hash| *hash != DefaultHasher::new().finish());
-        hashes.dedup_by(|a, b| is_system && a == b);
-        hashes
-    };
-    files.into_iter().map(|(file, found)| (file.into(), finish(found))).collect()
+    files.into_iter().map(|(file, inclusions)| (file.into(), inclusions)).collect()
 }
 
 fn stretches(text: &[u8]) -> impl Iterator<Item = Stretch<'_>> {

@@ -116,6 +116,15 @@ pub(crate) fn tokens(text: &[u8]) -> Vec<&[u8]> {
     Tokens { text, at: 0, file: b"" }.collect()
 }
 
+pub(crate) fn tokens_and_directives(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let rest = text.trim_ascii_start();
+        let token;
+        (token, text) = rest.split_at(token_length(rest).unwrap_or(rest.len()));
+        Some(token).filter(|it| !it.is_empty())
+    })
+}
+
 /// Words, literals and single marks. Directives are passed over.
 struct Tokens<'a> {
     text: &'a [u8],

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::cut::{Lean, Library};
 use crate::nvcc::Steps;
-use crate::{Error, Runner, Toolbox, depfile, large, words};
+use crate::{Cancel, Error, Runner, SpareJobs, Toolbox, depfile, large, words};
 
 pub struct Overlay {
     /// Each one's name, as it is included, and its text.
@@ -97,6 +97,33 @@ impl Overlay {
                 .ok_or("the compiler did not list its files".into()),
         })
     }
+}
+
+/// Runs `check` beside `compile` if there is a job to spare, and otherwise before it. A refusal
+/// requests `stop`, which `compile` must heed.
+pub(crate) fn with_check<T: Send>(
+    spare_jobs: SpareJobs,
+    stop: &Cancel,
+    check: impl Fn() -> Result<Verdict, Error>,
+    compile: impl Fn() -> T + Sync,
+) -> (Result<Verdict, Error>, T) {
+    let check = || {
+        let verdict = check();
+        if !matches!(verdict, Ok(Ok(_))) {
+            stop.request();
+        }
+        verdict
+    };
+    std::thread::scope(|scope| {
+        let mut both = None;
+        spare_jobs(&mut || both = Some((scope.spawn(&compile), check())));
+        match both {
+            Some((running, verdict)) => {
+                (verdict, running.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            }
+            None => (check(), compile()),
+        }
+    })
 }
 
 fn folder(scratch: &Path) -> PathBuf {

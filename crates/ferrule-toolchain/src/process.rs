@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -25,15 +26,25 @@ const KILL_REPORTS: &[&str] = &[
 
 /// Stops a build from another thread.
 #[derive(Default)]
-pub struct Cancel(AtomicBool);
+pub struct Cancel {
+    own: Arc<AtomicBool>,
+    of_whole: Option<Arc<AtomicBool>>,
+}
 
 impl Cancel {
     pub fn request(&self) {
-        self.0.store(true, Ordering::Relaxed);
+        self.own.store(true, Ordering::Relaxed);
     }
 
     pub fn check(&self) -> Result<(), Error> {
-        if self.0.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+        let is_requested =
+            self.of_whole.iter().chain([&self.own]).any(|it| it.load(Ordering::Relaxed));
+        if is_requested { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
+    /// For a part of the build that can also be stopped by itself.
+    pub(crate) fn for_part(&self) -> Self {
+        Self { own: Arc::default(), of_whole: Some(self.own.clone()) }
     }
 }
 

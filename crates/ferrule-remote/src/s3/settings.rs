@@ -71,7 +71,7 @@ impl Settings {
             let section = format!("services {}", self.in_profile("services")?.value);
             self.nested(self.config_file()?.get_from(Some(section), service)?, "endpoint_url")
         };
-        self.variable(&format!("AWS_ENDPOINT_URL_{}", service.to_uppercase()))
+        self.variable(if service == "s3" { "AWS_ENDPOINT_URL_S3" } else { "AWS_ENDPOINT_URL_STS" })
             .or_else(|| self.variable("AWS_ENDPOINT_URL"))
             .or_else(in_services)
             .or_else(|| self.in_profile("endpoint_url"))
