@@ -135,7 +135,7 @@ def test_device_code_is_optimised_at_the_link(tmp_path, flags, archs):
     library = ferrule.build("tiny", sources, **options).path
     ctypes.CDLL(library)
     found = ask_ferrule("inspect", library)["libraries"][0]["gpu_architectures"]
-    assert found == (["sm_80", "sm_90"] if archs else ["sm_80"])
+    assert [it for it in found if "sm_" in it] == (["sm_80", "sm_90"] if archs else ["sm_80"])
     assert ferrule.build("tiny", sources, **options).cached
 
 

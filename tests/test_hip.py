@@ -150,7 +150,7 @@ class TestTorchForRocm:
             run("cc", "-shared", write(Path("empty.c")), "-o", f"lib{name}.so")
         source = write(Path("kernel.hip"), f"{RUNTIME}__global__ void k() {{}}")
         library = ferrule.build("tiny", source, deps="torch", ldflags="-L.").path
-        assert architectures(library) == ["gfx1030", "gfx908"]
+        assert architectures(library) == ["gfx908", "gfx1030"]
 
     def test_the_build_folder_is_torchs(self, drop_in, tmp_path, monkeypatch):
         monkeypatch.delenv("TORCH_EXTENSIONS_DIR")
