@@ -59,8 +59,9 @@ def test_gccs(flags, source, inner, monkeypatch):
     follows(write(Path("a.c"), source), inner, cflags=flags)
 
 
-def test_one_in_the_compilers_variable(monkeypatch):
-    monkeypatch.setenv("CC", "cc @outer.txt")
+@pytest.mark.parametrize("command", ["cc @outer.txt", "cc -Wp,@outer.txt"])
+def test_one_in_the_compilers_variable(command, monkeypatch):
+    monkeypatch.setenv("CC", command)
     follows(write(Path("a.c"), BY_MACRO), "-DVALUE=%d")
 
 

@@ -127,7 +127,9 @@ impl Compiler {
         let emptied = emptied.map(|name| (name.into(), OsString::new()));
         let variables = &self.variables.iter().cloned().chain(emptied).collect::<Vec<_>>();
         let (scratch, cancel) = (folder.path(), &Cancel::default());
-        let runner = Runner { env, cancel, workdir: scratch, scratch, variables };
+        // The compiler's own arguments may do so too, and those are kept.
+        let workdir = if self.words.len() > 1 && env.cwd().is_dir() { env.cwd() } else { scratch };
+        let runner = Runner { env, cancel, workdir, scratch, variables };
         let command = flags::without_dependency_flags(self.words.clone());
         let kind = match self.role {
             Role::Nvcc => Kind::of_nvcc(&runner, &command)?,

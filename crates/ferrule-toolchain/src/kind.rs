@@ -64,9 +64,11 @@ pub struct Kind {
 impl Kind {
     /// `None` if the compiler does not work, which may pass.
     pub(crate) fn of_host(runner: &Runner, command: &[OsString]) -> Result<Option<Self>, Error> {
-        fs_err::write(runner.scratch.join("kind.c"), format!("{MARK} {}\n", MACROS.join(" ")))?;
+        let source = runner.scratch.join("kind.c");
+        fs_err::write(&source, format!("{MARK} {}\n", MACROS.join(" ")))?;
+        let source = [source.strip_prefix(runner.workdir).unwrap_or(&source).into()];
         let preprocess =
-            |flag| runner.run(&[command, &words::list(&[flag, "-w", "-E", "kind.c"])].concat());
+            |flag| runner.run(&[command, &words::list(&[flag, "-w", "-E"]), &source].concat());
         let output = preprocess("-v")?.output;
         let Some(mut kind) = Self::parse(&output) else { return Ok(None) };
         if kind.family == Family::Clang && runner.zig_cache().exists() {
