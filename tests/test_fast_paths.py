@@ -81,7 +81,7 @@ def output_of(source, code):
     "source, code, expected",
     [
         (TENSORS, USE_TENSORS, ["tensors 7.0 2", "'size': 2.5", "IndexError no such", "about to"]),
-        (NETWORK, USE_NETWORK, ["3\nFalse"]),
+        pytest.param(NETWORK, USE_NETWORK, ["3\nFalse"], marks=pytest.mark.exhaustive),
     ],
     ids=["tensors", "network"],
 )

@@ -61,7 +61,7 @@ fn from_metadata(metadata: &Metadata) -> Stamp {
 }
 
 /// The earliest time that a write could get now. Linux's file times lag by a tick.
-pub(crate) fn file_clock() -> i128 {
+fn file_clock() -> i128 {
     #[cfg(target_os = "linux")]
     let clock = rustix::time::ClockId::RealtimeCoarse;
     #[cfg(not(target_os = "linux"))]

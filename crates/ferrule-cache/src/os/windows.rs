@@ -73,10 +73,6 @@ pub(crate) fn stamp_of_open(file: &fs_err::File) -> io::Result<Stamp> {
 /// File times come from a clock that ticks 64 times a second.
 const TICK: Duration = Duration::from_millis(17);
 
-pub(crate) fn file_clock() -> i128 {
-    crate::stamp::now() - TICK.as_nanos() as i128
-}
-
 pub(crate) fn wait_for_file_clock(_moment: i128) {
     std::thread::sleep(TICK);
 }
