@@ -63,7 +63,7 @@ struct Stretch<'a> {
 impl<'a> Lean<'a> {
     pub fn of(text: &[u8], library: Library<'a>) -> Self {
         let (names, namespaces, overlay) = Default::default();
-        let words: HashSet<_> = tokens(text).into_iter().filter(|it| is_word(it)).collect();
+        let words: HashSet<_> = tokens_and_directives(text).filter(|it| is_word(it)).collect();
         let words = words.into_iter().map(Vec::from).collect();
         let mut this = Self { library, files: hashes(text), names, namespaces, words, overlay };
         this.files.retain(|file, _| !words::path(file).starts_with(library.overlay));
