@@ -1,21 +1,29 @@
 PYTHON ?= python3
-BENCHMARKS ?= edit_loop package shared_cache triton_builds scaling
+BENCHMARKS ?= kernels edit_loop package shared_cache triton_builds scaling
 FUZZ_SECONDS ?= 180
+# The cargo profile of the extension in .venv, and of the wheel that the tests install.
+export RUST_PROFILE ?= release
+# Without bytecode, each import of torch takes twice as long.
+BYTECODE ?= --compile-bytecode
 VENV := $(CURDIR)/.venv
 
 export VIRTUAL_ENV := $(VENV)
 export PATH := $(VENV)/bin:$(PATH)
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: demo test lint bench fuzz lock develop
+.PHONY: demo test test-gpu lint bench fuzz lock develop
 .NOTPARALLEL:
 
 demo: .venv/demo.installed develop
 	python examples/pybind11/run.py
 
+# The third worker keeps two cores busy while a test waits. conftest.py orders the files.
 test: .venv/test.installed develop
 	cargo test --locked --workspace --quiet
-	pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
+	pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+
+test-gpu: .venv/test.installed develop
+	pytest --gpu tests/test_gpu.py $(PYTEST_ARGS)
 
 lint: .venv/test.installed
 	cargo fmt --check
@@ -25,6 +33,7 @@ lint: .venv/test.installed
 	ruff check
 	ruff format --check
 	mypy
+	python tools/check_layout.py
 
 bench: .venv/test.installed develop
 	for name in $(BENCHMARKS); do python benchmarks/$$name.py $(BENCH_ARGS) || exit; done
@@ -41,14 +50,13 @@ lock: .venv/bin/uv
 	done
 
 develop: .venv/demo.installed
-	maturin develop --release --locked --uv --quiet
+	maturin develop --profile $(RUST_PROFILE) --locked --uv --quiet
 	python -m compileall -q python
 
 .venv/bin/uv:
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check uv==0.13.15
 
-# Without bytecode, each import of torch takes twice as long.
 .venv/%.installed: requirements/%.txt | .venv/bin/uv
-	.venv/bin/uv pip install --quiet --compile-bytecode --requirements $<
+	.venv/bin/uv pip install --quiet $(BYTECODE) --requirements $<
 	touch $@

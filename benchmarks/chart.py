@@ -1,31 +1,44 @@
-"""Draws docs/speed.svg from the first table in docs/speed.md."""
+"""Draws docs/speed.svg from the tables in docs/speed.md."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
-COLOURS = "#8a8f98", "#5b8db8", "#c9a15a", "#1f8a4c"
+OUR_COLOUR, PEER_COLOUR = "#1f8a4c", "#8a8f98"
 LEFT, WIDTH, LINE = 250, 380, 16
+# Each group of bars has a title, and the start of its row in a table.
+GROUPS = {
+    "A new CUDA kernel": "| A new kernel |",
+    "An edit to C++, with gcc": "| C++, gcc | Edit |",
+    "An edit to C++, with clang": "| C++, clang | Edit |",
+}
+
+
+def times_in_row(page: str, start: str) -> dict[str, str]:
+    """The row's cells that hold seconds, by the heading of their column."""
+    table = next(it for it in page.split("\n\n") if start in it).splitlines()
+    row = next(it for it in table if it.startswith(start))
+    cells = zip(table[0].split("|"), row.split("|"))
+    return {side.strip(): cell.strip() for side, cell in cells if cell.endswith(" s ")}
 
 
 def main() -> None:
-    table = (DOCS / "speed.md").read_text().partition("| Workload")[2].partition("\n\n")[0]
-    head, _, *rows = (line.strip("|").split("|") for line in f"Workload{table}".splitlines())
+    page = (DOCS / "speed.md").read_text()
     shapes, top = [], LINE
-    for workload, kind, *cells in (row for row in rows if "Edit" in row[1]):
-        bars = [it for it in zip(head[2:], cells, COLOURS) if it[1].strip()]
-        longest = max(float(cell.split()[0]) for _, cell, _ in bars)
-        title = f"{workload.strip()}: {kind.strip().lower()}"
+    for title, start in GROUPS.items():
+        bars = times_in_row(page, start)
+        longest = max(float(cell.split()[0]) for cell in bars.values())
         shapes.append(f'<text x="12" y="{top + 8}" font-weight="bold">{title}</text>')
-        for side, cell, colour in bars:
+        for side, cell in bars.items():
             top += LINE
             length = round(WIDTH * float(cell.split()[0]) / longest)
-            label = side.replace("`", "").strip()
+            label = side.replace("`", "")
+            colour = OUR_COLOUR if side == "Ferrule" else PEER_COLOUR
             shapes += [
                 f'<text x="{LEFT - 8}" y="{top + 10}" text-anchor="end">{label}</text>',
                 f'<rect x="{LEFT}" y="{top}" width="{length}" height="13" fill="{colour}"/>',
-                f'<text x="{LEFT + length + 6}" y="{top + 10}">{cell.strip()}</text>',
+                f'<text x="{LEFT + length + 6}" y="{top + 10}">{cell}</text>',
             ]
         top += 2 * LINE
     size = f'width="{LEFT + WIDTH + 70}" height="{top}" font-family="sans-serif" font-size="12"'

@@ -24,6 +24,8 @@ PEER, OURS = "torch.utils.cpp_extension", "ferrule.torch"
 SIDES = "torch", "torch, `use_pch`", "torch, ccache", "Ferrule"
 TORCH, WITH_PCH, WITH_CCACHE, FERRULE = SIDES
 WORKLOADS = {"gcc": "C++, gcc", "clang": "C++, clang", "cuda": "CUDA"}
+# kernels.py covers CUDA in more detail.
+DEFAULT_WORKLOADS = ["gcc", "clang"]
 # Ferrule's edits get quicker once its precompiled header is ready. The others' all cost the same.
 REVISIONS = {FERRULE: 8}
 SETTLED_EDITS = {FERRULE: 3}
@@ -158,7 +160,7 @@ def main() -> None:
         *names, revision = arguments.one
         print(json.dumps(time_one_load(*names, int(revision))))
         return
-    workloads = arguments.only or list(WORKLOADS)
+    workloads = arguments.only or DEFAULT_WORKLOADS
     if not shutil.which("ccache") or ("clang" in workloads and not find_clang()):
         sys.exit("this needs ccache and clang")
     figures = {}

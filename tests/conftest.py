@@ -1,5 +1,6 @@
 import contextlib
 import os
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -10,6 +11,7 @@ INHERITED_SETTINGS = """
     PYTORCH_NVCC TORCH_CUDA_ARCH_LIST NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS FERRULE_CACHE_MAX_SIZE
     ROCM_HOME ROCM_PATH PYTORCH_ROCM_ARCH MIOPEN_HOME TRITON_LIBCUDA_PATH NCCL_ROOT NCCL_HOME
     FERRULE_REMOTE_CACHE FERRULE_REMOTE_WRITE FERRULE_REMOTE_SECRET FERRULE_CACHE_LAYERS
+    FERRULE_VERIFY
     FERRULE_NO_BUILD FERRULE_NO_FAST_PATHS FERRULE_LAUNCHER NVIDIA_PYTORCH_VERSION PYTORCH_VERSION
     HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HSA_OVERRIDE_GFX_VERSION
 """
@@ -20,13 +22,35 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="which random steps to take")
     parser.addoption("--sccache", help="the folder with sccache and sccache-dist, to test them")
     parser.addoption("--exhaustive", action="store_true", help="also run the slowest variants")
+    parser.addoption("--gpu", action="store_true", help="also run the tests that need a GPU")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.option.exhaustive:
-        left_out = [item for item in items if item.get_closest_marker("exhaustive")]
-        items[:] = [item for item in items if item not in left_out]
-        config.hook.pytest_deselected(items=left_out)
+    reason = "a slow variant of other tests; run `make test PYTEST_ARGS=--exhaustive`"
+    for item in items:
+        if item.get_closest_marker("exhaustive") and not config.option.exhaustive:
+            item.add_marker(pytest.mark.skip(reason=reason))
+        if item.get_closest_marker("gpu") and not config.option.gpu:
+            item.add_marker(pytest.mark.skip(reason="it needs a GPU; run `make test-gpu` with one"))
+    # Files with slow tests start first, so that no worker is left with one at the end.
+    slow_files = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow_files)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_terminal_summary(terminalreporter):
+    """Ends the run with what was skipped. A skip's message has the form "reason; remedy"."""
+    yield
+    by_remedy = defaultdict(Counter)
+    for report in terminalreporter.stats.get("skipped", []):
+        reason, _, remedy = report.longrepr[2].removeprefix("Skipped: ").partition("; ")
+        by_remedy[remedy][reason, "file" if report.when == "collect" else "test"] += 1
+    if by_remedy:
+        terminalreporter.section("skipped")
+    for remedy, counts in sorted(by_remedy.items()):
+        terminalreporter.line(f"To get these, {remedy}:" if remedy else "With no remedy:")
+        for (reason, unit), count in sorted(counts.items()):
+            terminalreporter.line(f"  {count} {unit}{'s' * (count > 1)}: {reason}")
 
 
 @pytest.fixture(autouse=True)

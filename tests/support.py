@@ -18,6 +18,7 @@ import pytest
 import ferrule
 
 REPOSITORY = Path(__file__).parents[1]
+GET_PACKAGES = "run `make test` with a .venv of Python 3.11 or later"
 
 # Valid as C, C++ and CUDA. `value()` gives the macro VALUE.
 MODULE = """#include <Python.h>
@@ -62,11 +63,12 @@ def script(path, body):
     return path
 
 
-def missing(what):
+def missing(what, remedy="run `.ci/tools`"):
     """CI installs everything, so there a missing tool is a failure."""
+    reason = f"{what} is not installed; {remedy}"
     if os.environ.get("CI"):
-        pytest.fail(f"{what} is not installed", pytrace=False)
-    pytest.skip(f"{what} is not installed", allow_module_level=True)
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason, allow_module_level=True)
 
 
 def need_program(*names):
@@ -74,13 +76,16 @@ def need_program(*names):
 
 
 def need_package(name):
-    return importlib.import_module(name) if importlib.util.find_spec(name) else missing(name)
+    if not importlib.util.find_spec(name):
+        missing(name, GET_PACKAGES)
+    return importlib.import_module(name)
 
 
 def need_tool(path):
     """One that `.ci/tools` installs."""
-    path = REPOSITORY / ".tools" / path
-    return path if path.exists() else missing(path)
+    found = REPOSITORY / ".tools" / path
+    command = ".ci/tools --exhaustive" if path.startswith("torch-") else ".ci/tools"
+    return found if found.exists() else missing(f".tools/{path}", f"run `{command}`")
 
 
 def driver_stub(folder):
@@ -104,7 +109,8 @@ def run(*command, **options):
 
 def wheel_toolkit():
     homes = [Path(folder, "cu13") for folder in need_package("nvidia").__path__]
-    return next((home for home in homes if (home / "bin/nvcc").exists()), None) or missing("nvcc")
+    found = next((home for home in homes if (home / "bin/nvcc").exists()), None)
+    return found or missing("nvcc", GET_PACKAGES)
 
 
 def second_torch(site):
@@ -124,7 +130,7 @@ def start_python(code, mounts=None, **options):
     if mounts:
         unshare = [need_program("unshare"), "--map-root-user", "--mount"]
         if subprocess.run([*unshare, "true"], check=False).returncode:
-            missing("a kernel that allows user namespaces")
+            missing("a kernel that allows user namespaces", "allow `unshare --map-root-user`")
         command = [*unshare, "sh", "-ec", f'{mounts}\nexec "$@"', "sh", *command]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, text=True, **{**pipes, **options})
@@ -240,7 +246,13 @@ class Spy:
             folder / "spy",
             f"""
             case "$*" in *" -MD "*|"-MD "*) ;; *) exec {real} "$@";; esac
-            hold() {{ while [ -e {self.gate}.$1 ]; do touch {self.gate}.held; sleep 0.02; done; }}
+            # A hold ends by itself, so that a test that fails before it lets go cannot hang.
+            hold() {{
+                turns=0
+                while [ -e {self.gate}.$1 ] && [ $((turns += 1)) -lt 5000 ]; do
+                    touch {self.gate}.held; sleep 0.02
+                done
+            }}
             echo start $$ >>{self.log}
             hold before
             {real} "$@"

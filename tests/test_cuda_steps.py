@@ -7,6 +7,7 @@ import re
 import pytest
 
 import ferrule
+from reports import fast_path, last_report
 from support import (
     device_code,
     module_text,
@@ -35,12 +36,13 @@ extern "C" void launch(int *out, int by) {
   apply<<<1, 1>>>(out, [=] __device__(int x) { return x + by; });
 }
 """
-WITH_TORCH = """#include <torch/types.h>
+WITH_TORCH = """#include <ATen/Dispatch.h>
+#include <ATen/core/TensorBase.h>
 template <class T>
 __global__ void halve(at::PackedTensorAccessor32<T, 1> x, c10::complex<float> by) {
   x[threadIdx.x] = std::abs(by) * float(x[threadIdx.x]) / at::BFloat16(2.f);
 }
-void run(torch::Tensor x) {
+void run(at::TensorBase x) {
   AT_DISPATCH_FLOATING_TYPES_AND_HALF(x.scalar_type(), "run", [&] {
     halve<<<1, x.numel()>>>(x.packed_accessor32<scalar_t, 1>(), {1, 2});
   });
@@ -62,6 +64,10 @@ def programs_in(printed):
     return {os.path.basename(line.split()[0]) for line in printed.splitlines() if line[:1] == "/"}
 
 
+def steps_status():
+    return fast_path(last_report("tiny"), "nvcc_steps")
+
+
 def contents(library):
     """Its fat binaries, and the symbols that it offers or needs."""
     binaries = library.parent.parent.parent.parent / "fatbin"
@@ -72,6 +78,7 @@ def contents(library):
 
 def both_ways(monkeypatch, capsys, path, **options):
     fast = ferrule.build("tiny", path, verbose=True, **options).path
+    assert steps_status() == "applied"
     printed = capsys.readouterr().err
     assert {"cudafe++", "cicc", "ptxas"} <= programs_in(printed) and f"-c {path}" not in printed
     monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
@@ -91,7 +98,7 @@ def test_the_code_is_that_of_plain_nvcc(tmp_path, monkeypatch, capsys, flags):
     ctypes.CDLL(str(fast)).launch(None, 1)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_so_it_is_with_torchs_headers(tmp_path, monkeypatch, capsys):
     need_package("torch")
     path = write(tmp_path / "kernels.cu", WITH_TORCH)
@@ -107,6 +114,7 @@ def test_an_edit_to_a_kernel_runs_only_the_devices_steps(capsys):
         module = ferrule.load_inline("tiny", cuda_source=text, verbose=True, **OPTIONS)
         with open(module.__file__, "rb") as library:
             assert module.value() == value and b"%d" % constant in library.read()
+        assert steps_status() == "applied"
         printed = capsys.readouterr().err
         return "cicc" in programs_in(printed), "cudafe++" in programs_in(printed), " -S " in printed
 
@@ -122,13 +130,14 @@ def test_a_build_does_not_fork_the_callers_process():
         libc.__register_atfork(libc.abort, None, None, None)
         print(ferrule.load_inline("tiny", cuda_source={source(1, 5)!r}, **{OPTIONS}).value())
     """
-    assert run_python(code) == "5"
+    assert run_python(code) == "5" and steps_status() == "applied"
 
 
 def test_an_error_in_a_kernel_is_plain_nvccs(tmp_path):
     with pytest.raises(ferrule.BuildError, match='identifier "missing" is undefined') as caught:
         ferrule.build("tiny", write(tmp_path / "kernels.cu", source("missing")), **OPTIONS)
     assert caught.value.log_path.read_text().split()[1].endswith("/nvcc")
+    assert re.match('fell_back: .*identifier "missing" is undefined', steps_status())
 
 
 @pytest.mark.parametrize("cause", ["flag", "wrapper"])
@@ -141,6 +150,8 @@ def test_what_is_not_understood_is_left_to_nvcc(tmp_path, monkeypatch, capsys, c
     options = {"cuda_archs": "9.0", "cuda_flags": flags, "verbose": True}
     assert ferrule.load_inline("tiny", cuda_source=text, **options).value() == 4
     assert "cicc" not in programs_in(capsys.readouterr().err)
+    expected = {"flag": "fell_back: .* flag `-flto` ", "wrapper": "skipped: .* is a wrapper"}
+    assert re.match(expected[cause], steps_status())
 
 
 @pytest.mark.parametrize(
@@ -165,5 +176,6 @@ def test_the_assembler_gets_what_plain_nvcc_gives_it(tmp_path, monkeypatch, flag
         return re.findall(r"marked|DWARF Version: +\d| (?:MS)?C +0 ", described)
 
     fast = outline()
+    assert re.match("fell_back: .* is not known to be safe in two steps", steps_status())
     monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
     assert fast == outline()

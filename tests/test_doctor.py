@@ -1,40 +1,68 @@
 """`ferrule doctor`."""
 
+import json
+import re
 import sys
+from pathlib import Path
 
+import pytest
+
+import ferrule
+from messages import messages_fixture  # noqa: F401
 from support import (
-    ask_ferrule,
     need_package,
     need_program,
     need_tool,
+    only_on_path,
+    run_ferrule,
     run_python,
     script,
     wheel_toolkit,
     write,
 )
 
+# The snapshots leave out these checks, since a machine may or may not have what they look for.
+OPTIONAL = "CUDA driver", "MIOpen", "Speed"
+# Of the tools that are passed over, the snapshots keep those that the tests install.
+INSTALLED = "`<(site-packages|tools)>"
 
-def examine(status):
-    report = ask_ferrule("doctor", status=status)
-    assert report["ok"] == (status == 0)
-    return {check["subject"]: check for check in report["checks"]}
+
+def need_no_system_toolkit():
+    patterns = "usr/local/cuda*", "opt/cuda", "opt/rocm", "usr/bin/nvcc", "usr/lib/*/libcuda.so.1"
+    if any(any(Path("/").glob(pattern)) for pattern in patterns):
+        pytest.skip("this machine has a GPU driver or toolkit of its own")
 
 
-def test_a_sound_machine(monkeypatch):
-    need_package("torch"), need_program("hipcc"), need_program("clang++-19")
+def examine(messages, status):
+    done = run_ferrule("doctor", "--json")
+    report = json.loads(done.stdout)
+    assert done.returncode == status and report["ok"] == (status == 0)
+    checks = {check["subject"]: check for check in report["checks"]}
+    report["checks"] = [check for check in report["checks"] if check["subject"] not in OPTIONAL]
+    for check in report["checks"]:
+        others = check["passed_over"]
+        check["passed_over"] = [it for it in others if re.match(INSTALLED, messages.normalise(it))]
+    done.stdout = f"{json.dumps(report)}\n"
+    messages.process(done)
+    return checks
+
+
+def test_a_sound_machine(monkeypatch, messages):
+    need_package("torch"), need_program("hipcc"), need_program("clang++-19"), wheel_toolkit()
     monkeypatch.setenv("CONDA_PREFIX", str(need_tool("cuda-12")))
-    checks = examine(0)
-    for language in "C", "C++", "torch", "CUDA", "HIP":
-        assert checks[f"{language} build"]["status"] == "ok"
-    assert str(wheel_toolkit()) in checks["CUDA compiler"]["detail"]
-    assert (
-        "is CUDA 12.4, but torch was built with CUDA 13.2"
-        in checks["CUDA headers"]["passed_over"][0]
-    )
-    assert checks["Speed"]["fix"] == f"set CXX={need_program('clang++-19')}"
+    assert examine(messages, 0)["Speed"]["fix"] == f"set CXX={need_program('clang++-19')}"
 
 
-def test_each_problem_has_its_fix(tmp_path, monkeypatch):
+def test_a_machine_with_only_c_and_cpp(tmp_path, monkeypatch, messages):
+    need_no_system_toolkit()
+    host = ferrule._host.describe([])
+    host["packages"] = {"nvidia": [], "torch": [], "ziglang": []}
+    monkeypatch.setattr(ferrule._host, "describe", lambda _: host)
+    only_on_path(monkeypatch, tmp_path / "bin", "cc", "c++", "as", "ld")
+    messages.command("doctor")
+
+
+def test_each_problem_has_its_fix(tmp_path, monkeypatch, messages):
     need_package("torch")
     monkeypatch.setenv("CC", "")
     monkeypatch.setenv(
@@ -43,19 +71,15 @@ def test_each_problem_has_its_fix(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_HOME", str(need_tool("cuda-12")))
     monkeypatch.setenv("ROCM_HOME", str(tmp_path))
     monkeypatch.setenv("FERRULE_CACHE_DIR", str(write(tmp_path / "file") / "cache"))
-    problems = {name: it["fix"] for name, it in examine(1).items() if it["status"] == "problem"}
-    assert "ABI" in problems.pop("torch build")
-    assert problems == {
-        "Cache": "set FERRULE_CACHE_DIR to a writable folder with free space",
-        "C compiler": "set CC to a compiler, or unset it",
-        "CUDA": f"unset CUDA_HOME to use the toolkit in `{wheel_toolkit()}`",
-        "ROCm": "correct ROCM_HOME, or unset it",
-    }
+    checks = examine(messages, 1)
+    assert all(checks[it]["status"] != "problem" for it in OPTIONAL if it in checks)
 
 
-def test_missing_headers_and_nvcc_name_their_packages(tmp_path, monkeypatch):
+def test_missing_headers_and_nvcc_name_their_packages(tmp_path, monkeypatch, messages):
     need_package("torch")
     monkeypatch.setenv("ROCM_HOME", str(tmp_path))
+    only_on_path(monkeypatch, tmp_path / "bin", "cc", "c++", "as", "ld")
+    script(tmp_path / "bin/clang++-19", "exit 1")
     code = """
         from ferrule import _host, _native
         def describe(deps):
@@ -66,3 +90,5 @@ def test_missing_headers_and_nvcc_name_their_packages(tmp_path, monkeypatch):
     printed = run_python(code)
     assert f"fix: run `apt install python3.{sys.version_info.minor}-dev`" in printed
     assert "fix: run `pip install 'cuda-toolkit[nvcc,cccl,crt,nvvm,cudart]==13.2.*'`" in printed
+    need_no_system_toolkit()
+    messages.text(printed)

@@ -18,8 +18,8 @@ def test_it_answers_in_a_sentence_and_a_hit_changes_nothing(project):
     project.build()
     header = project.header(2)
     project.expect(2)
-    sentence = rf"'tiny' was last built \d+ seconds? ago, because `{header}` changed\.\n"
-    assert re.fullmatch(sentence, run_ferrule("explain", "tiny").stdout)
+    sentence = rf"'tiny' was last built \d+ seconds? ago, because `{header}` changed\."
+    assert re.fullmatch(sentence, run_ferrule("explain", "tiny").stdout.splitlines()[0])
 
 
 def test_changes_to_files(project, tmp_path, monkeypatch):
@@ -60,7 +60,7 @@ def test_builds_that_left_no_entry(project):
     project.header("oops")
     with pytest.raises(ferrule.BuildError):
         project.build()
-    assert run_ferrule("explain", "tiny").stdout.endswith(". That build failed.\n")
+    assert run_ferrule("explain", "tiny").stdout.splitlines()[0].endswith(". That build failed.")
     write(project.root / "include/value.h", "#define VALUE 1 // .incbin")
     with pytest.warns(UserWarning, match="not cached"):
         assert why(project) == "the build before it failed"

@@ -5,12 +5,22 @@ import re
 
 import pytest
 
-from support import commands_in, need_package, need_program, run_python, write
+import ferrule
+from reports import applied, fast_path, last_report, outcomes, steps
+from support import commands_in, need_package, need_program, run_ferrule, run_python, write
 
 need_package("torch")
 
 pytestmark = pytest.mark.slow
 
+FLAGS = ["-DSOME_FLAG"]
+SHIFT = """
+torch::Tensor shift(torch::Tensor x, std::optional<double> by) {
+  TORCH_CHECK_INDEX(x.numel() > 0, "x is empty");
+  if (!by) TORCH_WARN("no shift given");
+  return x + by.value_or(%d);
+}
+"""
 TENSORS = """
 #include <map>
 struct Twice : torch::autograd::Function<Twice> {
@@ -35,7 +45,7 @@ void fail(int how) {
 TORCH_LIBRARY(fast_paths, m) { m.def("add", [](int64_t x) { return x + 1; }); }
 """
 USE_TENSORS = """
-module = load_inline("tensors", SOURCE, functions=["twice", "mixed", "fail"])
+module = load_inline("tensors", SOURCE, functions=["twice", "mixed", "fail"], extra_cflags=FLAGS)
 x = torch.ones(1, requires_grad=True)
 module.twice(x).backward()
 print(module.__name__, x.grad.item(), torch.ops.fast_paths.add(1), module.mixed.__doc__)
@@ -72,25 +82,75 @@ except RuntimeError as error:
 """
 
 
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("warm")
+
+
+@pytest.fixture
+def headers(shared_cache, monkeypatch):
+    """The precompiled headers for FLAGS. The tests share their cache, since they take a minute."""
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(shared_cache))
+    return run_ferrule("warm", "--cflags", *FLAGS).stdout.replace(".gch", "").split()
+
+
 def output_of(source, code):
     start = "import torch, warnings\nfrom ferrule.torch import load_inline\n"
-    return run_python(f"{start}SOURCE = {source!r}\n{code}")
+    return run_python(f"{start}FLAGS = {FLAGS}\nSOURCE = {source!r}\n{code}")
+
+
+def both_ways(source, code, name, monkeypatch):
+    """What the code prints, which must be the same both ways, and the report of the fast way."""
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
+    plain = output_of(source, code)
+    assert applied(last_report(name)) == {}
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "")
+    assert output_of(source, code) == plain
+    return plain, last_report(name)
 
 
 @pytest.mark.parametrize(
-    "source, code, expected",
-    [
-        (TENSORS, USE_TENSORS, ["tensors 7.0 2", "'size': 2.5", "IndexError no such", "about to"]),
-        pytest.param(NETWORK, USE_NETWORK, ["3\nFalse"], marks=pytest.mark.exhaustive),
-    ],
-    ids=["tensors", "network"],
+    "compiler", ["gcc", pytest.param("clang", marks=pytest.mark.exhaustive)], indirect=True
 )
-def test_behaviour_is_the_same_with_and_without_them(source, code, expected, monkeypatch):
-    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
-    plain = output_of(source, code)
-    assert all(it in plain for it in expected), plain
-    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "")
-    assert output_of(source, code) == plain
+def test_the_edit_loop_after_warm(compiler, headers, capsys):
+    drop_in, torch = need_package("ferrule.torch"), need_package("torch")
+    name, doc = f"shift_{compiler}", 'Adds "by".\n\\ é'
+
+    def check(module, default):
+        *compiles, _ = commands_in("".join(capsys.readouterr()))
+        assert compiles and all(any(it in " ".join(line) for it in headers) for line in compiles)
+        wanted = {"separate_bindings", "lean_headers", "precompiled_header", "late_naming"}
+        assert applied(last_report(name))["main.cpp"] == wanted
+        assert module.shift(torch.ones(1), 0.5).item() == 1.5
+        with pytest.warns(UserWarning, match="no shift given"):
+            assert module.shift(torch.ones(1), None).item() == 1 + default
+        with pytest.raises(IndexError, match="x is empty"):
+            module.shift(torch.ones(0), 1)
+        assert doc in module.shift.__doc__
+
+    options = {"functions": {"shift": doc}, "verbose": True}
+    check(drop_in.load_inline(name, SHIFT % 2, extra_cflags=FLAGS, gil_not_used=True, **options), 2)
+    check(ferrule.load_inline(name, SHIFT % 3, cflags=FLAGS, deps=["torch"], **options), 3)
+
+
+@pytest.mark.parametrize("compiler", ["gcc"], indirect=True)
+def test_behaviour_is_the_same_with_and_without_them(compiler, headers, monkeypatch):
+    need_program("ld.mold")
+    printed, report = both_ways(TENSORS, USE_TENSORS, "tensors", monkeypatch)
+    expected = "tensors 7.0 2", "'size': 2.5", "IndexError no such", "about to"
+    assert all(it in printed for it in expected), printed
+    assert applied(report) == {
+        "main.cpp": {"separate_bindings", "lean_headers", "precompiled_header", "late_naming"},
+        "bindings.cpp": {"lean_headers", "precompiled_header", "late_naming"},
+        "tensors.so": {"fast_linker"},
+    }
+
+
+@pytest.mark.exhaustive
+def test_so_it_is_when_the_lean_headers_fall_back(monkeypatch):
+    printed, report = both_ways(NETWORK, USE_NETWORK, "network", monkeypatch)
+    assert printed == "3\nFalse"
+    assert fast_path(report, "lean_headers").startswith("fell_back: ")
 
 
 def test_bindings_are_compiled_once_and_a_name_costs_a_link(cache, capsys, monkeypatch):
@@ -109,11 +169,21 @@ def test_bindings_are_compiled_once_and_a_name_costs_a_link(cache, capsys, monke
 
     assert load("one", "x.numel()") == (2, ["bindings.cpp", "main.cpp"])
     assert load("a_much_longer_name", "x.numel()") == (2, [])
+    assert applied(last_report("a_much_longer_name")) == {
+        "main.cpp": {"separate_bindings", "late_naming"},
+        "bindings.cpp": {"late_naming"},
+        "a_much_longer_name.so": {"fast_linker"},
+    }
     assert load("one", "x.numel() + 1") == (3, ["main.cpp"])
+    report = last_report("one")
+    assert outcomes(report) == {"main.cpp": "built", "bindings.cpp": "hit", "one.so": "built"}
+    assert applied(report)["main.cpp"] >= {"separate_bindings", "lean_headers", "late_naming"}
+    assert steps(report)["main.cpp"]["reason"] == "`main.cpp` changed"
     with pytest.raises(RuntimeError) as caught:
         load("one", "missing")
     assert re.search(r"main.cpp:2:\d+: error: .*'missing'", capsys.readouterr().out)
     assert "overlay" not in caught.value.log_path.read_text()
+    assert re.match("fell_back: .*'missing'", fast_path(last_report("one"), "separate_bindings"))
 
 
 def test_a_source_that_uses_its_name_is_compiled_with_it(tmp_path, monkeypatch):
@@ -124,9 +194,12 @@ def test_a_source_that_uses_its_name_is_compiled_with_it(tmp_path, monkeypatch):
         #include HEADER
         extern "C" int length() { return sizeof NAME - 1; }"""
     source = write(tmp_path / "named.cpp", text)
-    for name in "abc", "abcde":
+    why = f"`{tmp_path}/named.h` uses TORCH_EXTENSION_NAME"
+    remembered = f"skipped: it fell back in an earlier build of the same text: {why}"
+    for name, status in ("abc", f"fell_back: {why}"), ("abcde", remembered):
         library = drop_in.load(name, source, is_python_module=False)
         assert need_package("ctypes").CDLL(library).length() == len(name)
+        assert fast_path(last_report(name), "late_naming") == status
 
 
 def test_a_hit_imports_neither_torchs_loader_nor_setuptools(tmp_path, monkeypatch):

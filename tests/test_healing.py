@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import ferrule
-from support import ask_ferrule, files_in, module_text, write
+from support import ask_ferrule, files_in, module_text, wait_until, write
 
 
 def remove(path):
@@ -81,7 +81,8 @@ def test_a_cache_that_is_deleted_in_the_middle_of_a_build(project, cache, spy, p
     with ThreadPoolExecutor() as pool:
         loading = pool.submit(load_inline, project)
         spy.wait_until_held()
-        shutil.rmtree(cache)
+        # The build's probe of the linker may be adding and removing files meanwhile.
+        wait_until(lambda: shutil.rmtree(cache, ignore_errors=True) or not cache.exists())
         gate.unlink()
         assert loading.result() == 1
 

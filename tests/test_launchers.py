@@ -10,6 +10,7 @@ import pytest
 
 import daemons
 import ferrule
+from reports import applied, last_report
 from support import (
     Project,
     commands_in,
@@ -60,6 +61,8 @@ def test_c_and_cpp_go_to_the_worker_and_are_never_stale(compiler, worker, projec
     project.sources.append(write(project.root / "other.cpp", "#include <string>\nstd::string s;"))
     assert project.value(verbose=True) == 1
     assert launched(capsys.readouterr().err) == ["main.c", "other.cpp"]
+    paths = applied(last_report("tiny"))
+    assert "remote_workers" in paths["main.c"] & paths["other.cpp"]
     project.header(2)
     project.expect(2)
     project.header(3, "first")
@@ -148,7 +151,7 @@ def test_a_bad_launcher_is_named(value, kind, pattern, project, monkeypatch):
 def sccache(request, tmp_path, monkeypatch):
     """Gives a function that counts the worker's compiles. It needs root and bubblewrap."""
     if not request.config.getoption("--sccache"):
-        pytest.skip("it runs only with --sccache FOLDER")
+        pytest.skip("no sccache-dist was given; run `make test PYTEST_ARGS='--sccache FOLDER'`")
     folder = Path(request.config.getoption("--sccache"))
     scheduler, server, client = (daemons.free_port() for _ in range(3))
     token, url = '{ type = "token", token = "test" }', f'"http://127.0.0.1:{scheduler}"'

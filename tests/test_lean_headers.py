@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import ferrule
+from reports import applied, fast_path, last_report
 from support import need_package, write
 
 HEADERS = {
@@ -34,7 +35,7 @@ CASTS = "#define VALUE binder::caster<at::Tensor>::value"
 
 @pytest.fixture
 def build(tmp_path, monkeypatch, capsys):
-    """Gives the source's VALUE, and whether the lean headers served."""
+    """Gives the source's VALUE, and what the report says of the lean headers."""
     root, describe = tmp_path / "torch", ferrule._host.describe
     for name, text in HEADERS.items():
         is_api = name in ("all.h", "python.h")
@@ -46,12 +47,14 @@ def build(tmp_path, monkeypatch, capsys):
         host = describe(deps)
         return {**host, "torch": {**host["torch"], "root": str(root)}, "background_command": []}
 
-    def build(text, **options):
+    def build(text, name="tiny", **options):
         source = f'#include <torch/extension.h>\n{text}\nextern "C" int value() {{ return VALUE; }}'
         path = write(tmp_path / "src/main.cpp", source)
-        built = ferrule.build("tiny", path, deps="torch", verbose=True, **options)
+        built = ferrule.build(name, path, deps="torch", verbose=True, **options)
         compiles = [it for it in capsys.readouterr().err.splitlines() if " -c " in it]
-        return ctypes.CDLL(built.path).value(), "/overlay " in compiles[-1]
+        status = fast_path(built.report, "lean_headers").partition(":")[0]
+        assert ("/overlay " in compiles[-1]) == (status == "applied")
+        return ctypes.CDLL(built.path).value(), status
 
     monkeypatch.setattr(ferrule._host, "describe", with_miniature)
     return build
@@ -59,7 +62,7 @@ def build(tmp_path, monkeypatch, capsys):
 
 def test_a_source_that_cannot_tell_has_them(build, compiler):
     text = "int load(int v) { return v; }\n#define VALUE load(SIZE(torch::Tensor) + 0)"
-    assert build(text) == (1, True)
+    assert build(text) == (1, "applied")
 
 
 @pytest.mark.parametrize(
@@ -73,7 +76,7 @@ def test_a_source_that_cannot_tell_has_them(build, compiler):
     ids=["macro", "overload", "found-by-argument", "specialisation"],
 )
 def test_what_was_cut_is_not_missed(build, text):
-    assert build(text) == (2, False)
+    assert build(text) == (2, "fell_back")
 
 
 @pytest.mark.parametrize("way", ["CPATH", "CPLUS_INCLUDE_PATH", "-include"])
@@ -89,7 +92,37 @@ def test_nor_by_a_header_that_only_the_compiler_finds(build, way, tmp_path, monk
 
 def test_an_edit_to_a_header_that_was_left_out_is_seen(build, tmp_path):
     text = "#ifdef LATER\n#define VALUE 2\n#else\n#define VALUE 1\n#endif"
-    assert build(text) == (1, True)
+    assert build(text) == (1, "applied")
     header = tmp_path / "torch/include/torch/nn.h"
     write(header, f"{header.read_text()}#define LATER\n")
     assert build(text)[0] == 2
+
+
+def test_a_fallback_is_remembered_only_for_the_text_that_caused_it(build, tmp_path):
+    # The name is in the code, so each new name compiles it again.
+    named = "#ifdef TORCH_EXTENSION_NAME\n#endif\n"
+    header = write(tmp_path / "src/own.h", f"{named}#define VALUE rank(at::Tensor())\n")
+    assert build('#include "own.h"') == (2, "fell_back")
+    assert fast_path(last_report("tiny"), "lean_headers") == (
+        "fell_back: they lack `inline int rank ( Tensor )`"
+    )
+    assert build('#include "own.h"', name="same_text") == (2, "skipped")
+    write(header, f"{named}#define VALUE 3\n")
+    assert build('#include "own.h"') == (3, "applied")
+    assert build("#define VALUE rank(at::Tensor())") == (2, "fell_back")
+    assert build("#define VALUE 4") == (4, "applied")
+
+
+def test_a_fallback_leaves_the_other_fast_paths_on(build):
+    assert build("#define VALUE rank(at::Tensor())") == (2, "fell_back")
+    assert applied(last_report("tiny"))["main.cpp"] == {"late_naming"}
+
+
+def test_a_skip_says_what_to_change(build):
+    assert build("namespace nn { int size; }\n#define VALUE nn::size") == (0, "skipped")
+    assert last_report("tiny")["sources"][0]["fast_paths"]["lean_headers"] == {
+        "status": "skipped",
+        "reason": "the source or one of its headers has `nn::`, "
+        "which needs the whole of <torch/extension.h>",
+        "advice": "move that code to a source of its own",
+    }

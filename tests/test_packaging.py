@@ -1,5 +1,6 @@
 """Ferrule installs outside the checkout, and then runs the README's example."""
 
+import os
 import re
 import shutil
 import sys
@@ -12,11 +13,16 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)
-def quick_builds(monkeypatch):
-    """A shared target folder spares each install the compile of every dependency."""
-    monkeypatch.setenv("CARGO_TARGET_DIR", str(REPOSITORY / "target/packaging"))
-    monkeypatch.setenv("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")
-    monkeypatch.setenv("CARGO_PROFILE_RELEASE_LTO", "off")
+def quick_builds(wheel, monkeypatch):
+    """A build from source compiles only Ferrule's crates, with `cargo test`'s dependencies.
+
+    The wheel comes first, because these settings are not for it.
+    """
+    monkeypatch.setenv("CARGO_TARGET_DIR", str(REPOSITORY / "target"))
+    monkeypatch.setenv("MATURIN_PEP517_ARGS", "--profile dev")
+    # These settings differ from any other build's, so cargo keeps the results apart.
+    for name in "CARGO_PROFILE_DEV_OPT_LEVEL", "CARGO_PROFILE_DEV_DEBUG", "CARGO_INCREMENTAL":
+        monkeypatch.setenv(name, "0")
     monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
@@ -26,19 +32,32 @@ def maturin(*arguments, into):
     return archive
 
 
-def wheel(folder):
-    archive = maturin("build", "--release", "--locked", into=folder)
+def new_environment(python, folder, *packages):
+    """Gives its programs' folder. It borrows `python`'s pip, which takes seconds to install."""
+    programs = folder / "bin"
+    run(python, "-m", "venv", "--without-pip", folder)
+    run(python, "-m", "pip", "--python", programs / "python", "install", *packages)
+    return programs
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """It has the profile of `make develop`, so cargo has it compiled already."""
+    options = "--locked", "--profile", os.environ.get("RUST_PROFILE", "release")
+    archive = maturin("build", *options, into=tmp_path_factory.mktemp("wheel"))
     assert "-cp39-abi3-" in archive.name
     return archive
 
 
-def sdist(folder):
-    return maturin("sdist", into=folder)
+@pytest.fixture
+def sdist(tmp_path):
+    return maturin("sdist", into=tmp_path / "package")
 
 
-def git_url(folder):
+@pytest.fixture
+def git_url(tmp_path):
     """A repository of the working tree, which may be ahead of the last commit."""
-    git = need_program("git")
+    git, folder = need_program("git"), tmp_path / "package"
     listed = run(
         git, "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=REPOSITORY
     )
@@ -50,11 +69,10 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, sdist, git_url])
-def test_the_readme_example_runs(package, tmp_path):
-    programs = tmp_path / "venv/bin"
-    run(sys.executable, "-m", "venv", programs.parent)
-    run(programs / "pip", "install", package(tmp_path / "package"), "pybind11")
+@pytest.mark.parametrize("form", ["wheel", "git_url", "sdist"])
+def test_the_readme_example_runs(form, tmp_path, request):
+    package = request.getfixturevalue(form)
+    programs = new_environment(sys.executable, tmp_path / "venv", package, "pybind11")
 
     readme = (REPOSITORY / "README.md").read_text()
     example = re.search(r"```python\n(import ferrule\n.*?)```", readme, re.DOTALL)[1]
@@ -66,14 +84,11 @@ def test_the_readme_example_runs(package, tmp_path):
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.13", "3.14t"])
-def test_other_pythons(version, tmp_path):
-    python, programs = need_tool(f"python-{version}/bin/python"), tmp_path / "venv/bin"
-    run(python, "-m", "venv", programs.parent)
+def test_other_pythons(version, wheel, tmp_path):
+    python = need_tool(f"python-{version}/bin/python")
     if version.endswith("t"):
-        archive = maturin("build", "--release", "--locked", "-i", python, into=tmp_path / "wheel")
-    else:
-        archive = wheel(tmp_path / "wheel")
-    run(programs / "pip", "install", archive)
+        wheel = maturin("build", "--locked", "-i", python, into=tmp_path / "wheel")
+    programs = new_environment(python, tmp_path / "venv", wheel)
     source = module_text("#ifdef Py_GIL_DISABLED\n#define VALUE 1\n#else\n#define VALUE 0\n#endif")
     code = f"""if True:
         import sys, ferrule.triton
@@ -84,18 +99,25 @@ def test_other_pythons(version, tmp_path):
     assert "No problems" in run(programs / "ferrule", "doctor")
 
 
-def test_torch_2_6_with_cuda_12_from_wheels_and_condas_nvcc(tmp_path, monkeypatch):
+@pytest.mark.exhaustive
+def test_torch_2_6_with_cuda_12_from_wheels_and_condas_nvcc(wheel, tmp_path, monkeypatch):
     python = need_tool("python-3.9/bin/python")
-    run(python, "-m", "pip", "install", "--target", tmp_path / "site", wheel(tmp_path / "wheel"))
+    run(python, "-m", "pip", "install", "--target", tmp_path / "site", wheel)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     monkeypatch.setenv("CONDA_PREFIX", str(need_tool("cuda-12")))
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    write(
+        tmp_path / "kernel.cu", "#include <c10/util/Half.h>\n__global__ void kernel(c10::Half) {}"
+    )
+    bindings = """#include <torch/extension.h>
+        #include <ATen/cuda/CUDAContext.h>
+        PYBIND11_MODULE(old, m) { m.def("twice", [](at::Tensor x) { return 2 * x; }); }"""
+    write(tmp_path / "bindings.cpp", bindings)
     code = """if True:
         import ferrule, torch
         ferrule.install()
-        from torch.utils.cpp_extension import load_inline
-        cpp = ["#include <ATen/cuda/CUDAContext.h>", "auto twice(at::Tensor x) { return 2 * x; }"]
-        module = load_inline("old", cpp, "__global__ void kernel() {}", functions="twice")
+        from torch.utils.cpp_extension import load
+        module = load("old", ["bindings.cpp", "kernel.cu"])
         print(torch.__version__[:3], module.twice(torch.tensor(21)).item(), module.__file__)"""
     version, value, library = run(python, "-c", code).split()
     assert (version, value) == ("2.6", "42")

@@ -1,11 +1,13 @@
 """Precompiled headers, on pybind11's because torch's take a minute."""
 
 import itertools
+import re
 from pathlib import Path
 
 import pytest
 
 import ferrule
+from reports import applied, fast_path, last_report
 from support import commands_in, module_text, run_ferrule, script, wait_until, write
 
 NUMBERS = itertools.count()
@@ -35,8 +37,16 @@ def build_light(capsys, prefix="", number=None, **options):
     return ferrule.load_inline(name, text, verbose=True, **options).value(), capsys.readouterr().err
 
 
+def status_in(printed):
+    """What the report of the build that printed this says of the precompiled header."""
+    name = re.search(r"extension '(\w+)' is built", printed)[1]
+    return fast_path(last_report(name), "precompiled_header")
+
+
 def uses_pch(printed):
-    return "pch-files-v1" in printed
+    is_applied = status_in(printed) == "applied"
+    assert is_applied == ("pch-files-v1" in printed)
+    return is_applied
 
 
 def test_the_second_build_orders_one_and_later_builds_share_it(compiler, cache, capsys):
@@ -47,8 +57,12 @@ def test_the_second_build_orders_one_and_later_builds_share_it(compiler, cache, 
         assert ferrule.load_inline(f"shared_{number}", source, **options).get() == str(number)
         return capsys.readouterr().err
 
-    assert "precompiling" not in build()
-    assert "precompiling <pybind11/pybind11.h> in the background" in build()
+    missing = "skipped: <pybind11/pybind11.h> has not been precompiled for these flags"
+    printed = build()
+    assert "precompiling" not in printed and status_in(printed) == missing
+    printed = build()
+    assert "precompiling <pybind11/pybind11.h> in the background" in printed
+    assert status_in(printed) == f"{missing} yet; it is being made for later compiles"
     wait_until(lambda: list(cache.glob("pch-v1/*/*/[!.]*")))
     printed = build()
     assert uses_pch(printed) and len(commands_in(printed)) == 2
@@ -104,7 +118,8 @@ def test_a_failure_with_it_is_retried_without(light_header, tmp_path, capsys, mo
     with pytest.raises(ferrule.BuildError, match="not declared") as caught:
         build_light(capsys, prefix=f"{HEADER}int a = b;\n")
     assert "choked" not in caught.value.output and header.exists()
-    assert build_light(capsys)[0] == 1
+    value, printed = build_light(capsys)
+    assert value == 1 and re.fullmatch("fell_back: .*: error: choked", status_in(printed))
     assert not header.exists()
 
 
@@ -117,6 +132,9 @@ def test_a_header_that_asks_for_the_extension_name_is_refused(light_header):
 def test_a_cold_build_of_many_sources_shares_one(light_header, tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("MAX_JOBS", "1")
     sources = [write(tmp_path / f"{n}.cpp", f"{HEADER}int v{n} = VALUE;") for n in range(4)]
-    ferrule.build("many", sources, include_dirs=light_header, verbose=True)
+    built = ferrule.build("many", sources, include_dirs=light_header, verbose=True)
+    assert applied(built.report) == {f"{n}.cpp": {"precompiled_header"} for n in range(4)}
     header, *compiles, _ = commands_in(capsys.readouterr().err)
-    assert "c++-header" in header and [uses_pch(" ".join(it)) for it in compiles] == [True] * 4
+    assert (
+        "c++-header" in header and ["pch-files-v1" in " ".join(it) for it in compiles] == [True] * 4
+    )

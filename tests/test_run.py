@@ -114,9 +114,13 @@ print(torchac.decode_float_cdf(cdf, torchac.encode_float_cdf(cdf, symbols)).toli
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_torchsort(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(wheel_toolkit() / "bin"), prepend=":")
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    # Python's own `-O3 -g` would double the time of the compiles.
+    for name in "CFLAGS", "CXXFLAGS":
+        monkeypatch.setenv(name, "-O0 -g0")
     sdist, options = (
         need_tool("sdists/torchsort-0.1.10.tar.gz"),
         ["--no-build-isolation", "--no-deps", "--no-index"],

@@ -111,7 +111,7 @@ def test_the_old_form_on_rocm(tmp_path, monkeypatch):
 
 def test_a_missing_driver_says_what_to_do(monkeypatch):
     if os.path.exists("/dev/nvidiactl"):
-        pytest.skip("this machine has a driver")
+        pytest.skip("this machine has a driver; run on a machine without NVIDIA's driver")
     with pytest.raises(
         ferrule.ToolchainError, match=r"libcuda\.so\.1, was not found\nhint: install"
     ):

@@ -183,7 +183,7 @@ def test_nvml_is_found_where_older_drivers_put_it(windows, tmp_path):
 def test_torchs_extensions_link_sleef(monkeypatch):
     kind = need_package("ferrule.torch").CppExtension
     monkeypatch.setattr(
-        "ferrule._torch_extensions.sys", SimpleNamespace(platform="win32"), raising=False
+        "ferrule._setuptools.torch_extensions.sys", SimpleNamespace(platform="win32"), raising=False
     )
     assert "sleef" in kind("tiny", ["main.cpp"]).libraries
 

@@ -12,6 +12,8 @@ torch::Tensor square(torch::Tensor x);
 int runtime_version();
 """
 KERNEL = """
+#include <torch/extension.h>
+
 __global__ void square_kernel(const float* x, float* out, int64_t size) {
   int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x;
   if (i < size) out[i] = x[i] * x[i];

@@ -8,8 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ferrule import _arguments, _host, _loader, _native, _threads
-from ferrule._arguments import Functions, Paths, Texts
+from ferrule import _host, _loader, _native
+from ferrule._support import arguments as _arguments
+from ferrule._support import threads as _threads
+from ferrule._support.arguments import Functions, Paths, Texts
 
 if TYPE_CHECKING:
     from ferrule._native import Flags, Inline, Request
@@ -20,11 +22,20 @@ class Build:
 
     __module__ = "ferrule"
 
-    def __init__(self, path: Path, cached: bool) -> None:
+    def __init__(self, path: Path, cached: bool, _report: str = "{}") -> None:
         self.path = path
         """The library, in the cache. Copy it to keep it."""
         self.cached = cached
         """Whether this call compiled and linked nothing."""
+        self._report = _report
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """What this call did for each source and link: hit or miss, time, and fast paths."""
+        import json  # Imported here, since most callers never ask.
+
+        report: dict[str, Any] = json.loads(self._report)
+        return report
 
     def __repr__(self) -> str:
         return f"Build(path={self.path!r}, cached={self.cached})"
@@ -153,8 +164,8 @@ def _inline_request(
 
 
 def _build(request: Request, verbose: bool) -> Build:
-    path, cached = _native.build(request, _host.describe(request["deps"]), bool(verbose))
-    return Build(Path(path), cached)
+    path, cached, report = _native.build(request, _host.describe(request["deps"]), bool(verbose))
+    return Build(Path(path), cached, report)
 
 
 def _load(request: Request, verbose: bool) -> ModuleType:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ferrule import _threads
+from ferrule._support import threads as _threads
 
 if TYPE_CHECKING:
     from ferrule._native import Host, Torch
@@ -89,7 +89,7 @@ def _folders_of(package: str) -> list[str]:
 def _torch() -> Torch:
     import torch
 
-    root, loader, pybind11_abi = _lasting_parts_of(torch)
+    root, loader, pybind11_abi = _static_facts_of(torch)
     return {
         "root": root,
         "loader": loader,
@@ -106,7 +106,7 @@ def _torch() -> Torch:
 
 
 @functools.cache
-def _lasting_parts_of(torch: ModuleType) -> tuple[str, str, list[tuple[str, str]]]:
+def _static_facts_of(torch: ModuleType) -> tuple[str, str, list[tuple[str, str]]]:
     parts = [f"PYBIND11_{part}" for part in ("COMPILER_TYPE", "STDLIB", "BUILD_ABI")]
     values = [(part, getattr(torch._C, f"_{part}", None)) for part in parts]
     return (
@@ -134,4 +134,4 @@ def _background_command() -> list[str]:
     executable = sys.executable or ""
     if getattr(sys, "frozen", False) or not os.path.basename(executable).startswith("python"):
         return []
-    return [executable, "-S", os.path.join(os.path.dirname(__file__), "_background.py")]
+    return [executable, "-S", os.path.join(os.path.dirname(__file__), "_support", "background.py")]

@@ -6,7 +6,6 @@ import importlib
 import sys
 from types import ModuleType
 
-from ferrule import _torch_original
 from ferrule._startup import _ferrule_hook
 
 _TORCH_NAMES = (
@@ -27,7 +26,7 @@ _TRITON_NAMES = (
     "compile_so_from_src",
     "compile_so_from_file",
     "_build",
-    # triton-windows has a good one of its own.
+    # triton-windows has a `libcuda_dirs` of its own that works.
     *(["libcuda_dirs"] if sys.platform == "linux" else []),
 )
 
@@ -39,7 +38,7 @@ def install() -> None:
     for name in _ferrule_hook.TARGETS:
         if name in sys.modules:
             replacements.update(patch(sys.modules[name]))
-    # Modules that have imported a function by name hold on to the original.
+    # Patch the modules that have imported a function by name too, since they hold the original.
     for module in list(sys.modules.values()) if replacements else ():
         names = vars(module) if issubclass(type(module), ModuleType) else {}
         names.update(
@@ -52,13 +51,15 @@ def install() -> None:
 
 
 def patch(module: ModuleType) -> dict[int, object]:
-    """Gives each replacement, by the identity of what it replaced."""
+    """Puts Ferrule's functions into `module`, and gives them by the `id` of what they replaced."""
+    from ferrule._torch import original as _torch_original
+
     is_torch = module.__name__ == _torch_original.NAME
     ours = importlib.import_module("ferrule.torch" if is_torch else "ferrule.triton")
     replacements = {}
     for name in _TORCH_NAMES if is_torch else _TRITON_NAMES:
         old, new = getattr(module, name, None), getattr(ours, name)
-        # A program's own replacement stays.
+        # Leave a function alone if the program has already replaced it.
         if getattr(old, "__module__", None) != module.__name__ or old is new:
             continue
         if is_torch and name in _torch_original.HOOKS and not _torch_original.is_own(old):

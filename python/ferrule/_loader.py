@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# By path. The store never gives two libraries one path.
+# The imported modules, by their library's path. The store never gives two libraries one path.
 _modules: dict[str, ModuleType] = {}
 _versions: dict[str, dict[str, int]] = {}
 _dll_folders: set[str] = set()
@@ -37,7 +37,10 @@ if hasattr(os, "register_at_fork"):
 def load(
     request: Request | TritonRequest, host: Host, verbose: bool, opener: Callable[[str, str], T]
 ) -> tuple[T, str]:
-    """Gives what `opener` does for a name and a library, and the path for the caller to know."""
+    """Builds or finds a library, and opens it with `opener(name, library)`.
+
+    Gives the result of `opener`, and the path to show to the caller.
+    """
     loading = _native.Loading(request, host, verbose)
     while True:
         name, library, shown, dll_folders = loading.offer()
@@ -62,7 +65,7 @@ def _open(name: str, library: str, opener: Callable[[str, str], T]) -> T:
             return opener(name, library)
         if _registrations(library) is None:
             return opener(name, library)
-        from ferrule import _operators
+        from ferrule._torch import operators as _operators
 
         return _operators.guard(name, library, lambda: opener(name, library))
 
@@ -71,7 +74,7 @@ _registrations = functools.cache(_native.registrations)
 
 
 def add_dll_folders(folders: list[str]) -> None:
-    """Windows has no run path, and Python does not search PATH."""
+    """Tells Windows where DLLs are. It has no run path, and Python does not search PATH."""
     if sys.platform == "win32":
         for folder in set(folders) - _dll_folders:
             os.add_dll_directory(os.path.normpath(folder))
@@ -79,7 +82,7 @@ def add_dll_folders(folders: list[str]) -> None:
 
 
 def version(subject: str, path: str) -> int:
-    """Numbers the libraries that have stood for `subject` in this process, from 0."""
+    """Numbers the libraries that this process has used for `subject`, from 0."""
     with _lock:
         known = _versions.setdefault(subject, {})
         return known.setdefault(path, len(known))
@@ -98,7 +101,7 @@ def import_module(name: str, path: str) -> ModuleType:
 
 
 def open_module(name: str, path: str) -> ModuleType:
-    """Imports the library once. It is not entered under its name, which thousands may share."""
+    """Imports the library once, and leaves it out of `sys.modules`: thousands may share a name."""
     if path not in _modules:
         _modules[path] = _import(name, path)
     return _modules[path]
@@ -109,7 +112,7 @@ def _import(name: str, path: str) -> ModuleType:
     spec = ModuleSpec(name, loader, origin=path)
     spec.has_location = True
     module, first_spec = loader.create_module(spec), spec
-    # pybind11 3 keeps modules by the spec's name, and answers with an earlier version.
+    # pybind11 3 caches modules by the spec's name. If it gave an earlier one, use a unique name.
     if getattr(module, "__file__", path) != path:
         first_spec = ModuleSpec(f"_{len(_modules)}.{name}", loader, origin=path)
         module = loader.create_module(first_spec)

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ferrule import _arguments, _host, _loader, _messages, _native, _torch_original
-from ferrule._arguments import Functions, Paths, StrPath, Texts
+from ferrule import _host, _loader, _messages, _native
+from ferrule._support import arguments as _arguments
+from ferrule._support.arguments import Functions, Paths, StrPath, Texts
+from ferrule._torch import original as _torch_original
 
 if TYPE_CHECKING:
     from ferrule._native import Host, Inline, Request, TorchCall
@@ -188,9 +190,9 @@ def __getattr__(name: str) -> Any:
         return os.environ.get(name) or os.environ.get(name.replace("HOME", "PATH"))
     # These import setuptools, which takes longer than a whole load from the cache.
     if name == "BuildExtension":
-        return importlib.import_module("ferrule._build_ext").TorchBuildExtension
+        return importlib.import_module("ferrule._setuptools.build_ext").TorchBuildExtension
     if name in ("CppExtension", "CUDAExtension"):
-        return getattr(importlib.import_module("ferrule._torch_extensions"), name)
+        return getattr(importlib.import_module("ferrule._setuptools.torch_extensions"), name)
     # The import system asks for `__path__` in every `from ferrule.torch import ...`.
     if name.startswith("__"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -324,7 +326,7 @@ def _build_and_load(arguments: dict[str, Any], sources: list[str], inline: Inlin
 
     request, verbose = _request(arguments, sources, inline), bool(arguments["verbose"])
     if is_translated:
-        from ferrule import _hipify
+        from ferrule._torch import hipify as _hipify
 
         folder, files = os.path.abspath(arguments["build_directory"]), _native.show_sources(request)
         files = _hipify.translate(files, folder, request["include_dirs"], verbose)

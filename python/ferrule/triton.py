@@ -11,8 +11,9 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ferrule import _arguments, _host, _loader, _native
-from ferrule._arguments import StrPath
+from ferrule import _host, _loader, _native
+from ferrule._support import arguments as _arguments
+from ferrule._support.arguments import StrPath
 
 if TYPE_CHECKING:
     from ferrule._native import TritonRequest
@@ -191,7 +192,7 @@ def _with_backend_dirs(request: TritonRequest) -> TritonRequest:
 
 
 def _knob(group: str, name: str) -> Any:
-    """Until Triton is imported, nobody can have set one."""
+    """One of Triton's settings, or None if Triton is not imported and so none can be set."""
     return getattr(getattr(sys.modules.get("triton.knobs"), group, None), name, None)
 
 

@@ -11,10 +11,12 @@ from typing import Any, ClassVar
 import setuptools
 from setuptools.errors import SetupError
 
-from ferrule import _arguments, _build_ext, _host, _native
-from ferrule._arguments import Paths, StrPath
-from ferrule._build_ext import BuildExtension
+from ferrule import _host, _native
 from ferrule._errors import BuildError
+from ferrule._setuptools import build_ext as _build_ext
+from ferrule._setuptools.build_ext import BuildExtension
+from ferrule._support import arguments as _arguments
+from ferrule._support.arguments import Paths, StrPath
 
 __all__ = ["BuildExtension", "Extension", "prebuilt_or_build", "version"]
 
@@ -145,7 +147,7 @@ def _take_prebuilt(command: Any, base_url: str) -> bool:
 
 
 def _obstacle(distribution: Any) -> str | None:
-    """What would stop a build, however long that ran first."""
+    """What would make a build fail, found before any time is spent on compiling."""
     if not distribution.ext_modules:
         return "this copy of the package has no extensions to build"
     builder = distribution.get_command_class("build_ext")

@@ -1,4 +1,4 @@
-//! Digests name content; keys name requests.
+//! The two kinds of hash: a [`Digest`] identifies content, and a [`Key`] identifies a request.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -54,8 +54,10 @@ impl fmt::Display for Key {
     }
 }
 
-/// Fields are tagged and length-prefixed, so two different lists never give the same bytes.
-/// They can be read back, so that what is hashed and what explains a miss cannot disagree.
+/// The fields of a [`Key`], before they are hashed.
+///
+/// Each field has a tag and a length prefix, so two different lists never give the same bytes. The
+/// fields can be read back, so a miss is explained from exactly what was hashed.
 #[must_use]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeyBuilder(Vec<u8>);

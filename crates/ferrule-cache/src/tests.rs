@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
-use crate::inputs::{FactList, Group};
-use crate::store::Bucket;
+use crate::facts::inputs::{FactList, Group};
+use crate::store::bucket::Bucket;
 use crate::*;
 
-struct Lab {
+struct Fixture {
     folder: TempDir,
     store: Store,
 }
 
-impl Lab {
+impl Fixture {
     fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let store = Store::open(folder.path().join("cache"));
@@ -64,46 +64,46 @@ fn fields_cannot_run_together() {
 
 #[test]
 fn a_hit_follows_content_and_absence_under_any_root() {
-    let lab = Lab::new();
-    lab.write("project/a.h", "1");
-    lab.publish(&["a.h".into(), "sub/b.h".into()]);
-    lab.write("copy/a.h", "1");
-    assert!(lab.hits("project") && lab.hits("copy"));
-    lab.write("project/a.h", "2");
-    assert!(!lab.hits("project") && lab.hits("copy"));
-    lab.write("copy/sub/b.h", "");
-    assert!(!lab.hits("copy"));
+    let fixture = Fixture::new();
+    fixture.write("project/a.h", "1");
+    fixture.publish(&["a.h".into(), "sub/b.h".into()]);
+    fixture.write("copy/a.h", "1");
+    assert!(fixture.hits("project") && fixture.hits("copy"));
+    fixture.write("project/a.h", "2");
+    assert!(!fixture.hits("project") && fixture.hits("copy"));
+    fixture.write("copy/sub/b.h", "");
+    assert!(!fixture.hits("copy"));
 }
 
 #[test]
 fn damage_to_any_stored_file_is_a_miss_that_publishing_heals() {
-    let lab = Lab::new();
-    lab.write("project/a.h", "1");
+    let fixture = Fixture::new();
+    fixture.write("project/a.h", "1");
     let names: Vec<_> = (0..100).map(|number| format!("{number}.h")).collect();
-    lab.publish(&names);
+    fixture.publish(&names);
     let mut pending =
-        ["files-v1", "facts-v1", "objects-v1"].map(|it| lab.store.root().join(it)).to_vec();
+        ["files-v1", "facts-v1", "objects-v1"].map(|it| fixture.store.root().join(it)).to_vec();
     let mut damaged = 0;
     while let Some(path) = pending.pop() {
         if path.is_dir() {
-            pending.extend(inventory::entries(&path));
+            pending.extend(file_io::entries(&path));
             continue;
         }
         let mut bytes = fs_err::read(&path).unwrap();
         *bytes.last_mut().unwrap() ^= 1;
         fs_err::write(&path, bytes).unwrap();
-        assert!(!lab.hits("project"), "{path:?}");
-        lab.publish(&names);
-        assert!(lab.hits("project"), "{path:?}");
+        assert!(!fixture.hits("project"), "{path:?}");
+        fixture.publish(&names);
+        assert!(fixture.hits("project"), "{path:?}");
         damaged += 1;
     }
     assert_eq!(damaged, 3);
 }
 
 #[test]
-fn a_change_during_the_work_is_a_doubt() {
-    let changes: [fn(&Lab, &Path); 3] = [
-        |lab, _| drop(lab.write("one/a.h", "1")),
+fn a_change_during_the_work_is_uncacheable() {
+    let changes: [fn(&Fixture, &Path); 3] = [
+        |fixture, _| drop(fixture.write("one/a.h", "1")),
         |_, top| {
             fs_err::remove_file(top.join("project")).unwrap();
             symlink("two", top.join("project")).unwrap();
@@ -114,27 +114,27 @@ fn a_change_during_the_work_is_a_doubt() {
         },
     ];
     for change in changes {
-        let lab = Lab::new();
-        lab.write("one/a.h", "1");
-        lab.write("two/a.h", "2");
-        symlink("one", lab.folder.path().join("project")).unwrap();
-        let (roots, started) = (lab.roots("project"), Moment::mark());
+        let fixture = Fixture::new();
+        fixture.write("one/a.h", "1");
+        fixture.write("two/a.h", "2");
+        symlink("one", fixture.folder.path().join("project")).unwrap();
+        let (roots, started) = (fixture.roots("project"), Moment::mark());
         let record = || {
-            Recorder::new(lab.store.files(), &roots, started)
+            Recorder::new(fixture.store.files(), &roots, started)
                 .content(Location::anchor(0).join("a.h"))
         };
-        lab.write("one/unrelated.txt", "");
+        fixture.write("one/unrelated.txt", "");
         assert_eq!(record(), Ok(()));
-        change(&lab, lab.folder.path());
+        change(&fixture, fixture.folder.path());
         assert!(record().unwrap_err().to_string().contains("changed during the build"));
     }
 }
 
 #[test]
 fn a_lock_excludes_other_threads_until_it_is_dropped() {
-    let lab = Lab::new();
-    let is_free = || matches!(lab.store.try_lock(key()), Attempt::Acquired(_));
-    let held = lab.store.try_lock(key());
+    let fixture = Fixture::new();
+    let is_free = || matches!(fixture.store.try_lock(key()), Attempt::Acquired(_));
+    let held = fixture.store.try_lock(key());
     assert!(!std::thread::scope(|scope| scope.spawn(is_free).join().unwrap()));
     drop(held);
     assert!(is_free());
@@ -142,27 +142,27 @@ fn a_lock_excludes_other_threads_until_it_is_dropped() {
 
 #[test]
 fn trimming_keeps_the_most_recently_used() {
-    let lab = Lab::new();
+    let fixture = Fixture::new();
     let artifacts = ["old", "mid", "new"].map(|text| {
         Moment::mark();
-        let workspace = lab.store.workspace().unwrap();
-        workspace.add_file(Shelf::Precompiled, &lab.write("header.gch", text)).unwrap()
+        let workspace = fixture.store.workspace().unwrap();
+        workspace.add_file(Shelf::Precompiled, &fixture.write("header.gch", text)).unwrap()
     });
-    let kept = || artifacts.each_ref().map(|artifact| lab.store.path(artifact).exists());
-    let each = lab.store.items(store::Bucket::Artifacts(Shelf::Precompiled))[0].size;
-    lab.store.trim(Shelf::Precompiled, 2 * each);
+    let kept = || artifacts.each_ref().map(|artifact| fixture.store.path(artifact).exists());
+    let each = fixture.store.items(store::bucket::Bucket::Artifacts(Shelf::Precompiled))[0].size;
+    fixture.store.trim(Shelf::Precompiled, 2 * each);
     assert_eq!(kept(), [false, true, true]);
-    lab.store.trim(Shelf::Precompiled, 0);
+    fixture.store.trim(Shelf::Precompiled, 0);
     assert_eq!(kept(), [false, false, true]);
 }
 
 #[test]
 fn only_a_folder_of_its_own_is_tagged_as_a_cache() {
-    let lab = Lab::new();
-    lab.store.create().unwrap();
-    assert!(lab.store.root().join("CACHEDIR.TAG").exists());
-    Store::open(lab.folder.path().into()).create().unwrap();
-    assert!(!lab.folder.path().join("CACHEDIR.TAG").exists());
+    let fixture = Fixture::new();
+    fixture.store.create().unwrap();
+    assert!(fixture.store.root().join("CACHEDIR.TAG").exists());
+    Store::open(fixture.folder.path().into()).create().unwrap();
+    assert!(!fixture.folder.path().join("CACHEDIR.TAG").exists());
 }
 
 /// Stored caches must open in every later release. If this fails, add a format version instead.
@@ -282,8 +282,8 @@ fn every_released_manifest_and_list_keeps_its_bytes() {
         for item in items {
             let (_, manifest) = record::read::<Manifest>(&item.path).unwrap();
             assert_eq!(record::encode(&manifest).unwrap().1, fs_err::read(&item.path).unwrap());
-            let has_passport = matches!(index, Index::Extensions | Index::Imported);
-            assert_eq!(manifest.passport().is_some(), has_passport);
+            let is_portable = matches!(index, Index::Extensions | Index::Imported);
+            assert_eq!(manifest.portable().is_some(), is_portable);
             assert_eq!(manifest.artifact.shelf == Shelf::Precompiled, index == Index::Precompiled);
         }
     }

@@ -1,24 +1,22 @@
 //! The `ferrule` command, and progress on terminals.
 
 mod answer;
-mod build;
-mod cache;
-mod doctor;
-mod explain;
-mod inspect;
+mod commands;
+mod interpreter;
 mod options;
 mod progress;
-mod run;
-mod warm;
-mod wheels;
+mod terminal;
 
 use std::ffi::OsString;
 use std::io::Write;
-use std::path::{Path, PathBuf};
 
 use clap::{Parser, Subcommand};
-use ferrule_engine::{Dependency, Env, Error, Event, Front, Host};
+use ferrule_engine::{Env, Error};
 
+use crate::commands::{build, cache, doctor, explain, inspect, run, warm, wheels};
+use crate::terminal::{Terminal, tell};
+
+pub use interpreter::Interpreter;
 pub use progress::Progress;
 
 #[derive(Parser)]
@@ -46,7 +44,7 @@ enum Command {
     Warm(warm::Arguments),
     /// Check the compilers and toolkits, and say how to fix what is wrong
     Doctor(doctor::Arguments),
-    /// Say why an extension was last built
+    /// Say why an extension was last built, and which fast paths it took
     Explain(explain::Arguments),
     /// Say what a library or wheel needs, and whether it would load, without loading it
     Inspect(inspect::Arguments),
@@ -55,19 +53,6 @@ enum Command {
     /// Publish prebuilt wheels
     #[command(subcommand)]
     Wheels(wheels::Action),
-}
-
-/// The Python that the command runs in, and builds for.
-pub trait Interpreter {
-    fn describe(&mut self, deps: &[Dependency]) -> Result<Host, Error>;
-
-    /// The folder of the `sitecustomize` that installs Ferrule.
-    fn startup_folder(&self) -> PathBuf;
-
-    /// Imports a module, and calls its `value`.
-    fn call(&mut self, name: &str, library: &Path, dll_folders: &[PathBuf]) -> Result<i64, String>;
-
-    fn is_interrupted(&mut self) -> bool;
 }
 
 /// Runs the command with `argv`, which starts with the program's name, and gives its exit status.
@@ -92,7 +77,7 @@ pub fn main(argv: Vec<OsString>, env: &Env, interpreter: &mut dyn Interpreter) -
         Command::Wheels(action) => wheels::run(action, env),
         Command::Warm(warm) => warm::run(warm, env, &mut terminal),
         Command::Doctor(doctor) => doctor::run(doctor, env, &mut terminal),
-        Command::Explain(explain) => explain::run(explain, env),
+        Command::Explain(explain) => explain::run(explain, arguments.verbose, env),
         Command::Inspect(inspect) => inspect::run(inspect, env, &mut terminal),
         Command::Cache(cache) => cache::run(cache, env, &mut terminal),
     };
@@ -110,34 +95,4 @@ pub fn main(argv: Vec<OsString>, env: &Env, interpreter: &mut dyn Interpreter) -
     };
     tell(&message);
     status
-}
-
-/// Unlike `eprintln!`, this does not panic on a closed pipe.
-fn tell(message: &str) {
-    let _ = writeln!(std::io::stderr(), "{message}");
-}
-
-struct Terminal<'a> {
-    interpreter: &'a mut dyn Interpreter,
-    progress: Progress,
-    verbose: bool,
-}
-
-impl Front for Terminal<'_> {
-    fn event(&mut self, event: Event) {
-        match self.progress.update(event) {
-            Some(Event::Warning(text)) => {
-                self.progress.suspend(|| tell(&format!("warning: {text}")))
-            }
-            Some(Event::Output(text) | Event::Detail(text)) if self.verbose => {
-                self.progress.suspend(|| tell(&text))
-            }
-            _ => {}
-        }
-    }
-
-    fn is_interrupted(&mut self) -> bool {
-        self.progress.tick();
-        self.interpreter.is_interrupted()
-    }
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ferrule_engine::{Error, Spec, words};
+use ferrule_engine::{Error, Spec, argv};
 
 #[derive(clap::Args)]
 pub(crate) struct CompileOptions {
@@ -13,6 +13,12 @@ pub(crate) struct CompileOptions {
     /// Flags for C and C++, split as by a shell
     #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
     cflags: Vec<OsString>,
+    /// Flags for nvcc or hipcc, split as by a shell
+    #[arg(long, value_name = "FLAGS", allow_hyphen_values = true)]
+    cuda_flags: Vec<OsString>,
+    /// GPU architectures, such as "8.0;9.0+PTX" or "gfx942"
+    #[arg(long, value_name = "LIST")]
+    cuda_archs: Option<String>,
     /// A folder to search for headers
     #[arg(short = 'I', long = "include-dir", value_name = "DIR")]
     include_dirs: Vec<PathBuf>,
@@ -22,7 +28,9 @@ impl CompileOptions {
     pub fn spec(&self, name: &str) -> Result<Spec, Error> {
         let mut spec = Spec {
             name: name.into(),
-            cflags: words::split_all(&self.cflags)?,
+            cflags: argv::split_all(&self.cflags)?,
+            cuda_flags: argv::split_all(&self.cuda_flags)?,
+            cuda_archs: self.cuda_archs.clone(),
             include_dirs: self.include_dirs.clone(),
             ..Spec::default()
         };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ferrule_engine::Event;
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// Quick builds stay silent.
+/// The line appears only after this long, so that quick builds stay silent.
 const SHOW_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Progress {
@@ -33,7 +33,7 @@ impl Progress {
         }
     }
 
-    /// Gives back what the caller should print.
+    /// Takes an event into account, and returns it if the caller should print it.
     pub fn update(&mut self, event: Event) -> Option<Event> {
         match event {
             Event::Waiting { subject } => {

@@ -1,9 +1,14 @@
+//! The engine's errors, with their messages and hints.
+
 use std::io;
 use std::path::PathBuf;
 
 use ferrule_cache::Inputs;
 use ferrule_toolchain::Diagnostic;
 use serde::{Deserialize, Serialize};
+
+pub(crate) const DISK_FULL: &str =
+    "free some space, or set FERRULE_CACHE_DIR to a folder on another disk";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -17,7 +22,7 @@ pub enum Error {
     Setup { problem: String, hint: String },
     #[error("{}", .0.diagnostic)]
     Failed(Box<Failure>),
-    /// Building is switched off, and there is no result for this reason.
+    /// `FERRULE_NO_BUILD` is set, and no cached result fits. Holds the reason for the miss.
     #[error("FERRULE_NO_BUILD is set, but {0}")]
     NotBuilt(String),
     /// The library was built, but the process cannot load it.
@@ -29,7 +34,7 @@ pub enum Error {
     Interrupted,
 }
 
-/// A compiler or linker said no.
+/// A compile or link that failed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub diagnostic: Diagnostic,
@@ -37,26 +42,39 @@ pub struct Failure {
     pub command: String,
     pub output: String,
     pub(crate) transcript: Transcript,
+    pub(crate) cause: Cause,
     pub log: Option<PathBuf>,
-    /// Which of the sources was being compiled.
+    /// The index of the source that was being compiled.
     pub(crate) source: Option<usize>,
-    /// What the tool read, if it got far enough to say.
+    /// The files that the tool read, if it got far enough to list them.
     pub(crate) inputs: Option<Inputs>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Cause {
+    /// The tool rejected its input or its flags, or was killed.
+    Tool,
+    DiskFull,
+    /// The source was not compiled, because its bindings cannot be split from it.
+    Unsplittable,
 }
 
 /// What the tools of a whole build printed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Transcript {
     pub all: String,
-    /// This part is reported only at the end, since another attempt may yet succeed.
+    /// The output of the tools that failed. It is shown only when the build ends, since another
+    /// attempt may yet succeed.
     pub of_failures: String,
 }
 
 impl Failure {
-    pub(crate) fn plain(problem: &str) -> Self {
+    /// A failure for which no tool was run.
+    pub(crate) fn of(cause: Cause, problem: String) -> Self {
         let (hint, command, output, transcript, log, source, inputs) = Default::default();
         Self {
-            diagnostic: Diagnostic::plain(problem.into()),
+            diagnostic: Diagnostic::plain(problem),
+            cause,
             hint,
             command,
             output,
@@ -84,14 +102,9 @@ impl Error {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         match self {
             Self::Cache(cause) => matches!(cause.kind(), StorageFull | QuotaExceeded),
-            Self::Failed(failure) => failure.hint.as_deref() == Some(crate::hint::DISK_FULL),
+            Self::Failed(failure) => failure.cause == Cause::DiskFull,
             _ => false,
         }
-    }
-
-    /// As when the cache is deleted in the middle of a build.
-    pub(crate) fn is_for_a_vanished_file(&self) -> bool {
-        matches!(self, Self::Cache(cause) if cause.kind() == io::ErrorKind::NotFound)
     }
 
     pub fn hint(&self) -> Option<&str> {
@@ -102,35 +115,14 @@ impl Error {
                 "build it where it matches and bring it here with `ferrule cache export` and `import`, or unset FERRULE_NO_BUILD",
             ),
             Self::Load { hint, .. } => hint.as_deref(),
-            Self::Cache(_) if self.is_for_lack_of_space() => Some(crate::hint::DISK_FULL),
+            Self::Cache(_) if self.is_for_lack_of_space() => Some(DISK_FULL),
             Self::Cache(_) => Some("set FERRULE_CACHE_DIR to a writable folder with free space"),
             _ => None,
         }
     }
 
-    /// The message as torch has it: with all the tools' output, unless that `was_printed`.
-    pub fn report_as_torch(&self, name: &str, was_printed: bool) -> String {
-        let Self::Failed(failure) = self else { return self.report(name) };
-        let mut lines = vec![format!("Error building extension '{name}'")];
-        // A tool that was killed has said nothing.
-        let own_words =
-            Some(failure.diagnostic.headline()).filter(|_| failure.output.trim().is_empty());
-        let parts: Vec<_> = own_words
-            .into_iter()
-            .chain(
-                Some(failure.transcript.all.trim_end()).filter(|it| !was_printed && !it.is_empty()),
-            )
-            .collect();
-        if !parts.is_empty() {
-            lines[0] += &format!(": {}", parts.join("\n"));
-        }
-        lines.extend(self.hint().map(|hint| format!("hint: {hint}")));
-        lines.extend((!was_printed).then(|| format!("command: {}", failure.command)));
-        lines.extend(failure.log.iter().map(|log| format!("log: {}", log.display())));
-        lines.join("\n")
-    }
-
-    /// The whole message. Programs match on its first words, which are the same as torch's.
+    /// The full error message. Programs match on its first words, which are the same as in the
+    /// framework's own errors.
     pub fn report(&self, name: &str) -> String {
         let subject = if name.is_empty() {
             String::new()
@@ -151,9 +143,9 @@ impl Error {
     }
 }
 
-impl From<ferrule_toolchain::Error> for Error {
-    fn from(error: ferrule_toolchain::Error) -> Self {
-        use ferrule_toolchain::Error as Cause;
+impl From<ferrule_sys::Error> for Error {
+    fn from(error: ferrule_sys::Error) -> Self {
+        use ferrule_sys::Error as Cause;
         match error {
             Cause::Setup { problem, hint } => Self::Setup { problem, hint },
             Cause::Invalid(problem) => Self::Invalid(problem),
@@ -161,4 +153,12 @@ impl From<ferrule_toolchain::Error> for Error {
             Cause::Io(error) => Self::Cache(error),
         }
     }
+}
+
+/// The results of parallel tasks, or else the error of the first one in the list that failed.
+pub(crate) fn all_or_first_error<T>(mut results: Vec<Result<T, Error>>) -> Result<Vec<T>, Error> {
+    // Sort `Interrupted` last: a task that was cancelled because another failed must not hide that
+    // failure.
+    results.sort_by_key(|result| matches!(result, Err(Error::Interrupted)));
+    results.into_iter().collect()
 }

@@ -1,66 +1,54 @@
-//! A build from start to end: spec, look up, lock, look up, run, verify, publish, load.
+//! A build from start to end. `build` has the path of a request, and each folder is one stage of
+//! it.
+//!
+//! Each folder uses only those before it: `request`, `framework`, `plan`, `report`, `lookup`,
+//! `context`, `fastpath`, `exec`, and after `build`, `load` and `doctor`.
 
 mod build;
-mod crowd;
-mod cuda;
-mod deps;
+mod compile_commands;
+mod context;
 mod doctor;
 mod error;
-mod folder;
-mod front;
-mod governor;
-mod gpu;
-mod hint;
-mod hip;
-mod history;
-mod host;
-mod imported;
-mod inline;
-mod job;
-mod lean;
-mod library;
+mod exec;
+mod fallback_store;
+mod fastpath;
+pub mod framework;
+mod hints;
 mod load;
-mod make;
-mod nameless;
-mod objects;
+mod lookup;
+mod observer;
 mod package;
-mod pch;
 mod plan;
-mod portable;
-mod recipe;
-mod refuge;
-mod schedule;
-mod sharing;
-mod slots;
-mod spec;
-mod split;
-mod steps;
-mod tool;
-mod torch;
-mod torch_loader;
-mod triton;
-mod workers;
+mod report;
+mod request;
+mod retry;
+mod turn;
+mod warm;
 
-pub use build::{Built, build, compile_commands, keep_copy};
-pub use crowd::Turn;
-pub use cuda::{arch_flags, cuda_home, cuda_version};
-pub use doctor::{Check, Patient, Status, examine};
+pub use build::{Built, build};
+pub use compile_commands::compile_commands;
+pub use doctor::checks::{Check, Interpreter, Status};
+pub use doctor::examine;
 pub use error::{Error, Failure};
+pub use fallback_store::keep_copy;
 pub use ferrule_inspect::Registrations;
-pub use ferrule_toolchain::{Env, Platform, become_command, driver, parse_size, words};
-pub use folder::{place_copy, show_sources};
-pub use front::{Event, Front, supervise};
-pub use gpu::wanted_gpus;
-pub use hip::rocm_home;
-pub use history::{LastBuild, Outcome, last_build};
-pub use host::{Host, Torch};
-pub use inline::{Function, Inline};
-pub use load::{Loading, Offer, Process, explain, library_for, surroundings};
-pub use package::{PackageCall, build_into, check, listed_sources};
-pub use pch::{run_background_job, warm};
-pub use recipe::search_paths;
-pub use spec::{Assigned, Dependency, Product, Source, Spec, Style, TorchCall};
-pub use torch::{
-    CompilerVerdict, build_folder, default_build_root, has_sycl_arguments, judge_compiler,
-};
-pub use triton::{TritonCall, cuda_include_dir};
+pub use ferrule_sys::{Env, Platform, argv, become_command, parse_size};
+pub use ferrule_toolchain::cuda_driver;
+pub use framework::inline::{Function, Inline};
+pub use load::diagnosis::{explain, library_for, surroundings};
+pub use load::loading::{Loading, Offer};
+pub use load::process::Process;
+pub use observer::{Event, Observer, supervise};
+pub use package::{build_into, check, listed_sources};
+pub use plan::gpu::cuda::{arch_flags, cuda_home, cuda_include_dir, cuda_version};
+pub use plan::gpu::hip::rocm_home;
+pub use plan::gpu::toolkit::wanted_gpus;
+pub use plan::recipe::search_paths;
+pub use report::data::{FastPathReport, FastPathStatus, Report, StepOutcome, StepReport};
+pub use report::history::{LastBuild, Outcome, last_build};
+pub use request::build_folder::{place_copy, show_sources};
+pub use request::dependency::Dependency;
+pub use request::host::{Framework, Host};
+pub use request::spec::{Assigned, PackageCall, Product, Source, Spec};
+pub use turn::Turn;
+pub use warm::{run_background_job, warm};

@@ -13,20 +13,21 @@ pub(crate) struct Library {
     pub machine: Architecture,
     pub soname: Option<String>,
     pub needed: Vec<String>,
-    /// Searched before `LD_LIBRARY_PATH`, also for the needs of what it needs.
+    /// Folders that are searched before `LD_LIBRARY_PATH`, for indirect dependencies too.
     pub rpath: Vec<String>,
     /// Searched after `LD_LIBRARY_PATH`.
     pub runpath: Vec<String>,
-    /// Weak symbols, which may stay undefined, are left out.
+    /// The symbols that it needs. Weak ones, which may stay undefined, are left out.
     pub imports: Vec<String>,
     pub exports: HashSet<String>,
-    /// Each version, after the name of the library that must have it.
+    /// The symbol versions that it needs, as pairs of a library's name and a version.
     pub wanted_versions: Vec<(String, String)>,
     pub versions: BTreeSet<String>,
 }
 
 impl Library {
-    /// Reads only the tables, since torch's libraries take over a gigabyte.
+    /// Reads a library's dynamic tables and nothing else, since torch's libraries take over a
+    /// gigabyte.
     pub fn read(path: &Path) -> io::Result<Self> {
         let file = ReadCache::new(ferrule_cache::open_regular(path)?);
         Self::parse(path, &file).map_err(|error| io::Error::other(error.to_string()))

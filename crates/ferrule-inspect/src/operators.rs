@@ -16,15 +16,15 @@ const DEFINING: &[&str] = &[
 ];
 const IMPLEMENTING: &[&str] =
     &["5torch7Library5_impl", "5torch7Library9_fallback", "torch_library_init_impl"];
-/// Every `TORCH_LIBRARY` block makes one, even if it is empty.
+/// The constructor of `torch::Library`. Every `TORCH_LIBRARY` block calls it, even an empty one.
 const CONSTRUCTOR: &str = "5torch7LibraryC";
 
 #[derive(Debug, Default)]
 pub struct Registrations {
-    /// That can be done only once in a process. If it does not, it supplies kernels, which replace
-    /// those that were loaded before.
+    /// Whether the library defines operators, which a process can do only once for each. If not, it
+    /// only supplies kernels, which replace those that were loaded before.
     pub defines: bool,
-    /// Where it defines. Empty if the library is stripped.
+    /// The namespaces in which it defines operators. Empty if the library is stripped.
     pub namespaces: BTreeSet<String>,
 }
 
@@ -47,7 +47,8 @@ impl Registrations {
     }
 }
 
-/// The macros leave a static variable, such as `_ZL29TORCH_LIBRARY_static_init_ops`.
+/// Reads a namespace from the name of the static variable that torch's macros define, such as
+/// `_ZL29TORCH_LIBRARY_static_init_ops`.
 fn namespace_in(symbol: &[u8]) -> Option<String> {
     let start = memmem::find(symbol, b"TORCH_LIBRARY_")?;
     let (before, name) = str::from_utf8(symbol).ok()?.split_at(start);

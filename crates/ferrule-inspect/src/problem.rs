@@ -7,10 +7,11 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::elf::{Library, is_torch_library};
-use crate::search::Scope;
+use crate::search::Resolver;
 use crate::symbol;
 
-/// A library for another torch lacks hundreds, all for one reason.
+/// How many undefined symbols are explained. A library built for another torch has hundreds, all
+/// for one reason.
 const SYMBOLS_EXPLAINED: usize = 10;
 const DRIVER_LIBRARIES: &[&str] = &["libcuda.so.1", "libnvidia-ml.so.1"];
 
@@ -41,46 +42,49 @@ impl Problem {
     }
 }
 
-/// `matters` picks the symbols, versions and names of libraries to look into.
+/// Finds what would keep `library` from loading. Only the symbols, versions and library names for
+/// which `matters` is true are looked into.
 pub(crate) fn find(
     library: &Library,
-    scope: &mut Scope,
+    resolver: &mut Resolver,
     matters: &dyn Fn(&str) -> bool,
 ) -> Vec<Problem> {
-    if let Some(problem) = wrong_platform(library, scope) {
+    if let Some(problem) = wrong_platform(library, resolver) {
         return vec![problem];
     }
-    let globals = scope.globals(library.uses_torch());
-    let closure = scope.closure(library);
+    let globals = resolver.globals(library.uses_torch());
+    let closure = resolver.closure(library);
     let is_assumed =
-        |name: &str| scope.surroundings.assumes_driver && DRIVER_LIBRARIES.contains(&name);
+        |name: &str| resolver.surroundings.assumes_driver && DRIVER_LIBRARIES.contains(&name);
     let lacks_driver = closure.missing.iter().any(|(name, _)| is_assumed(name));
     let matters = |name: &str| {
         matters(name) && !is_assumed(name) && !(lacks_driver && is_driver_function(name))
     };
     let needed = || closure.found.iter().map(|(_, found)| found.as_ref());
-    let askers: Vec<_> = std::iter::once(library).chain(needed()).collect();
+    let dependents: Vec<_> = std::iter::once(library).chain(needed()).collect();
     let (pending, missing): (Vec<_>, Vec<_>) =
-        closure.missing.iter().filter(|(name, _)| matters(name)).partition(|(name, asker)| {
-            let direct = askers.iter().find(|it| it.path == *asker).unwrap_or(&library);
-            scope.is_pending(name, &[direct, library])
+        closure.missing.iter().filter(|(name, _)| matters(name)).partition(|(name, dependent)| {
+            let direct = dependents.iter().find(|it| it.path == *dependent).unwrap_or(&library);
+            resolver.is_pending(name, &[direct, library])
         });
     let mut problems: Vec<_> =
-        missing.iter().map(|(name, asker)| missing_library(name, asker)).collect();
+        missing.iter().map(|(name, dependent)| missing_library(name, dependent)).collect();
 
-    for asker in askers {
+    for dependent in dependents {
         for (name, provider) in &closure.found {
-            let wanted = asker.wanted_versions.iter().filter(|(from, _)| from == name);
+            let wanted = dependent.wanted_versions.iter().filter(|(from, _)| from == name);
             let lacking = wanted.map(|(_, version)| version.as_str()).filter(|version| {
                 !provider.versions.is_empty()
                     && !provider.versions.contains(*version)
                     && matters(version)
             });
-            problems
-                .extend(newest(lacking).into_iter().map(|it| missing_version(it, asker, provider)));
+            problems.extend(
+                newest(lacking).into_iter().map(|it| missing_version(it, dependent, provider)),
+            );
         }
     }
-    // What is missing would account for any number of symbols.
+    // Stop here if a library or a version is missing, since that would explain any undefined
+    // symbols.
     if !problems.is_empty() {
         return problems;
     }
@@ -102,30 +106,32 @@ pub(crate) fn find(
     problems
 }
 
-/// Such as `cuInit` and `nvmlInit`, but not `cudaMalloc`.
+/// Whether a symbol belongs to NVIDIA's driver, as `cuInit` and `nvmlInit` do, but not
+/// `cudaMalloc`.
 fn is_driver_function(name: &str) -> bool {
     ["cu", "nvml"].iter().any(|start| {
         name.strip_prefix(start).is_some_and(|rest| rest.starts_with(char::is_uppercase))
     })
 }
 
-fn wrong_platform(library: &Library, scope: &mut Scope) -> Option<Problem> {
+fn wrong_platform(library: &Library, resolver: &mut Resolver) -> Option<Problem> {
     let problem = |message| Problem {
         kind: ProblemKind::WrongPlatform,
         message,
         hint: "install a build for this machine and Python, or build it here".into(),
     };
-    if let Some(python) = scope.interpreter().filter(|python| python.machine != library.machine) {
+    if let Some(python) = resolver.interpreter().filter(|python| python.machine != library.machine)
+    {
         let (theirs, ours) = (library.machine_name(), python.machine_name());
         return Some(problem(format!("it is for {theirs}, but this Python is for {ours}")));
     }
-    let (name, ours) = (library.file_name(), &scope.surroundings.python_tag);
+    let (name, ours) = (library.file_name(), &resolver.surroundings.python_tag);
     let theirs = name.split_once(".cpython-")?.1.split(['-', '.']).next()?;
     (theirs != ours)
         .then(|| problem(format!("it is for cpython-{theirs}, but this is cpython-{ours}")))
 }
 
-fn missing_library(name: &str, asker: &Path) -> Problem {
+fn missing_library(name: &str, dependent: &Path) -> Problem {
     let hint = match name {
         _ if DRIVER_LIBRARIES.contains(&name) => {
             "that is NVIDIA's driver: install it, or give this container a GPU"
@@ -143,12 +149,12 @@ fn missing_library(name: &str, asker: &Path) -> Problem {
     };
     Problem {
         kind: ProblemKind::MissingLibrary,
-        message: format!("`{}` needs {name}, which cannot be found", asker.display()),
+        message: format!("`{}` needs {name}, which cannot be found", dependent.display()),
         hint: hint.into(),
     }
 }
 
-fn missing_version(version: &str, asker: &Library, provider: &Library) -> Problem {
+fn missing_version(version: &str, dependent: &Library, provider: &Library) -> Problem {
     let family = split(version).0;
     let own = provider.versions.iter().map(String::as_str).filter(|it| split(it).0 == family);
     let has =
@@ -170,7 +176,7 @@ fn missing_version(version: &str, asker: &Library, provider: &Library) -> Proble
         kind: ProblemKind::MissingVersion,
         message: format!(
             "`{}` needs version {version}, but `{}` {has}",
-            asker.path.display(),
+            dependent.path.display(),
             provider.path.canonicalize().as_ref().unwrap_or(&provider.path).display()
         ),
         hint: hint.into(),
@@ -182,7 +188,7 @@ pub(crate) fn newest_versions(library: &Library) -> Vec<String> {
     newest(versions).into_iter().map(String::from).collect()
 }
 
-/// The newest of each family.
+/// The newest symbol version of each family, such as `GLIBC` or `CXXABI`.
 fn newest<'a>(versions: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     let mut sorted: Vec<_> = versions.collect();
     sorted.sort_by_key(|version| split(version));

@@ -15,25 +15,25 @@ const INCLUDE_DEPTH: usize = 4;
 /// A library with all that it needs, directly or not.
 #[derive(Default)]
 pub(crate) struct Closure {
-    /// Each with the name that it was asked for by.
+    /// The libraries that were found, each with the name that it was requested by.
     pub found: Vec<(String, Rc<Library>)>,
-    /// Each with the library that needs it.
+    /// The names that were not found, each with the path of the library that needs it.
     pub missing: Vec<(String, PathBuf)>,
 }
 
-pub(crate) struct Scope<'a> {
+pub(crate) struct Resolver<'a> {
     pub surroundings: &'a Surroundings,
     /// Where a wheel is unpacked, and its folders that hold libraries.
     pub wheel: Option<(PathBuf, Vec<PathBuf>)>,
     /// The packages that will be installed with that wheel.
     pub pending: &'a [String],
-    /// By name. The loader takes one of these without searching.
+    /// The libraries that are already loaded, by name. The loader uses these without searching.
     loaded: HashMap<String, PathBuf>,
     system_folders: Vec<PathBuf>,
     read: HashMap<PathBuf, Option<Rc<Library>>>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> Resolver<'a> {
     pub fn new(surroundings: &'a Surroundings) -> Self {
         let mut system_folders = configured_folders(Path::new("/etc/ld.so.conf"), INCLUDE_DEPTH);
         system_folders.extend(["/lib64", "/usr/lib64", "/lib", "/usr/lib"].map(PathBuf::from));
@@ -54,17 +54,17 @@ impl<'a> Scope<'a> {
     /// The libraries whose symbols every extension sees: Python's, and for torch's users, torch's.
     pub fn globals(&mut self, with_torch: bool) -> Vec<Rc<Library>> {
         let mut globals = Vec::new();
-        let mut add = |scope: &mut Self, library: Rc<Library>, is_global: bool| {
-            let closure = scope.closure(&library).found;
+        let mut add = |resolver: &mut Self, library: Rc<Library>, is_global: bool| {
+            let closure = resolver.closure(&library).found;
             for (name, found) in closure.into_iter().chain([(library.file_name(), library)]) {
-                scope.loaded.entry(name).or_insert_with(|| found.path.clone());
+                resolver.loaded.entry(name).or_insert_with(|| found.path.clone());
                 globals.extend(is_global.then_some(found));
             }
         };
         if let Some(interpreter) = self.interpreter() {
             add(self, interpreter, true);
         }
-        for torch in self.surroundings.torch.iter().filter(|_| with_torch) {
+        for torch in self.surroundings.framework.iter().filter(|_| with_torch) {
             for name in TORCH_LIBRARIES {
                 if let Some(library) = self.open(&torch.join("lib").join(name)) {
                     add(self, library, name.contains("global"));
@@ -78,60 +78,62 @@ impl<'a> Scope<'a> {
         let (mut closure, mut seen) = (Closure::default(), HashSet::new());
         let mut routes = VecDeque::from([Vec::<Rc<Library>>::new()]);
         while let Some(route) = routes.pop_front() {
-            let askers: Vec<_> = route.iter().rev().map(Rc::as_ref).chain([root]).collect();
-            for name in askers[0].needed.iter().filter(|name| seen.insert(name.to_string())) {
-                match self.find(name, &askers) {
+            let dependents: Vec<_> = route.iter().rev().map(Rc::as_ref).chain([root]).collect();
+            for name in dependents[0].needed.iter().filter(|name| seen.insert(name.to_string())) {
+                match self.find(name, &dependents) {
                     Some(found) => {
                         routes.push_back([&route[..], std::slice::from_ref(&found)].concat());
                         closure.found.push((name.clone(), found));
                     }
-                    None => closure.missing.push((name.clone(), askers[0].path.clone())),
+                    None => closure.missing.push((name.clone(), dependents[0].path.clone())),
                 }
             }
         }
         closure
     }
 
-    /// `askers` are the library that needs `name`, then the one that needed that, and so on.
-    pub fn find(&mut self, name: &str, askers: &[&Library]) -> Option<Rc<Library>> {
+    /// Finds the library `name`. `dependents` are the library that needs it, then the one that
+    /// needed that, and so on.
+    pub fn find(&mut self, name: &str, dependents: &[&Library]) -> Option<Rc<Library>> {
         if name.contains('/') {
             return self.open(Path::new(name));
         }
-        let asker = askers.first()?;
-        let inherited = askers.iter().filter(|_| asker.runpath.is_empty());
+        let dependent = dependents.first()?;
+        let inherited = dependents.iter().filter(|_| dependent.runpath.is_empty());
         let folders = inherited
             .flat_map(|library| self.expand(&library.rpath, library))
             .chain(self.surroundings.library_path.iter().cloned())
-            .chain(self.expand(&asker.runpath, asker))
+            .chain(self.expand(&dependent.runpath, dependent))
             .chain(self.system_folders.iter().cloned())
             // A package's Python often loads its own libraries first.
             .chain(self.wheel.iter().flat_map(|(_, folders)| folders.clone()));
         let loaded = self.loaded.get(name).cloned();
         let paths: Vec<_> = loaded.into_iter().chain(folders.map(|it| it.join(name))).collect();
-        paths.iter().filter_map(|path| self.open(path)).find(|it| it.machine == asker.machine)
+        paths.iter().filter_map(|path| self.open(path)).find(|it| it.machine == dependent.machine)
     }
 
     /// Whether a pending package is likely to bring the missing library `name`. Either its name says
-    /// so, or the run path of one of the `askers` leads into a package that is not installed.
-    pub fn is_pending(&self, name: &str, askers: &[&Library]) -> bool {
+    /// so, or the run path of one of the `dependents` leads into a package that is not installed.
+    pub fn is_pending(&self, name: &str, dependents: &[&Library]) -> bool {
         let awaits_nvidia =
             self.pending.iter().any(|it| it.contains("nvidia") || it.contains("cuda"));
-        // Paths to torch's and NVIDIA's wheels are in most extensions, and lead nowhere under conda.
-        let is_telling = |folder: &&String| {
+        // Ignore run paths into torch's and NVIDIA's wheels. Most extensions have them, and under
+        // conda those folders never exist.
+        let is_informative = |folder: &&String| {
             folder.contains("ORIGIN")
                 && !folder.contains("torch/lib")
                 && (awaits_nvidia || !folder.contains("nvidia/"))
         };
-        let leads_to_absent_package = |asker: &&Library| {
-            let folders = asker.rpath.iter().chain(&asker.runpath);
-            folders.filter(is_telling).any(|folder| {
-                !self.expand(std::slice::from_ref(folder), asker).iter().any(|it| it.is_dir())
+        let leads_to_absent_package = |dependent: &&Library| {
+            let folders = dependent.rpath.iter().chain(&dependent.runpath);
+            folders.filter(is_informative).any(|folder| {
+                !self.expand(std::slice::from_ref(folder), dependent).iter().any(|it| it.is_dir())
             })
         };
         !self.pending.is_empty()
             && !is_torch_library(name)
             && (self.pending.iter().any(|package| is_named_after(package, name))
-                || askers.iter().any(leads_to_absent_package))
+                || dependents.iter().any(leads_to_absent_package))
     }
 
     fn expand(&self, folders: &[String], library: &Library) -> Vec<PathBuf> {
@@ -164,7 +166,8 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// By the names that they are likely to be asked for by: `libz.so.1` for `libz.so.1.2.13`.
+/// The libraries loaded in this process, under each name that may be used to request them:
+/// `libz.so.1` for `libz.so.1.2.13`.
 fn mapped_libraries() -> HashMap<String, PathBuf> {
     let maps =
         String::from_utf8_lossy(&fs_err::read("/proc/self/maps").unwrap_or_default()).into_owned();
@@ -199,7 +202,8 @@ fn configured_folders(file: &Path, depth: usize) -> Vec<PathBuf> {
     folders.collect()
 }
 
-/// Only the pattern that distributions use: `FOLDER/*SUFFIX`.
+/// Expands a glob from `ld.so.conf`. Only the form that distributions use is supported:
+/// `FOLDER/*SUFFIX`.
 fn matching(pattern: &Path) -> Vec<PathBuf> {
     let name = pattern.file_name().unwrap_or_default().to_string_lossy();
     let Some(suffix) = name.strip_prefix('*') else { return vec![pattern.into()] };

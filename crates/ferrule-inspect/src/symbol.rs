@@ -22,22 +22,22 @@ const LIBRARIES: &[(&str, &str)] = &[
 ];
 const WITH_CUDA: &str = "add \"cuda\" to the dependencies (`with_cuda=True` in ferrule.torch)";
 
-/// As C++ spells it, followed by the linker's own name for it.
+/// A symbol for a message: its demangled name, followed by the mangled one.
 pub(crate) fn spell_out(name: &str) -> String {
     demangle(name, &DemangleOptions::new()).map_or(name.into(), |full| format!("{full} [{name}]"))
 }
 
 fn demangle(name: &str, options: &DemangleOptions) -> Option<String> {
-    // A C name such as `f` would pass for a type.
+    // Demangle only C++ names: a C name such as `f` would be read as a type.
     name.strip_prefix("_Z")?;
     Symbol::new(name).ok()?.demangle_with_options(options).ok()
 }
 
-fn signature(name: &str) -> String {
+pub(crate) fn signature(name: &str) -> String {
     demangle(name, &DemangleOptions::new()).unwrap_or(name.into())
 }
 
-/// Such as `at::add`, with no parameters and no trace of the string ABI.
+/// A symbol's bare name, such as `at::add`, without its parameters or the string ABI's tag.
 fn bare_name(name: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type();
     without_abi(&demangle(name, &options).unwrap_or(name.into()))
@@ -110,7 +110,7 @@ fn namesakes<'a>(
     let path = bare.split('<').next().unwrap_or_default();
     let is_word = |part: &&str| !part.is_empty() && !part.starts_with("operator");
     let last = path.rsplit([':', ' ', '~']).find(is_word).unwrap_or(bare);
-    // Demangling all of torch's symbols would take seconds.
+    // Filter by the mangled text first, since demangling all of torch's symbols would take seconds.
     let mangled = format!("{}{last}", last.len());
     let in_library = |library: &'a Library| {
         let similar =

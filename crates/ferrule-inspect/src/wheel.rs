@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use zip::ZipArchive;
 
-use crate::search::Scope;
-use crate::{Report, Surroundings, report};
+use crate::Surroundings;
+use crate::report::{Report, report};
+use crate::search::Resolver;
 
-/// Several times what torch's libraries take.
+/// The size limit for a wheel's unpacked libraries: several times what torch's take.
 const LARGEST_UNPACKED: u64 = 16 << 30;
 
 /// A report on each library. `pending` names the packages that will be installed with the wheel,
@@ -25,12 +26,12 @@ pub fn inspect_wheel(
     })?;
     let folders: BTreeSet<_> =
         files.iter().filter_map(|file| file.parent()).map(PathBuf::from).collect();
-    let mut scope = Scope::new(surroundings);
-    scope.wheel = Some((folder.path().into(), folders.into_iter().collect()));
-    scope.pending = pending;
+    let mut resolver = Resolver::new(surroundings);
+    resolver.wheel = Some((folder.path().into(), folders.into_iter().collect()));
+    resolver.pending = pending;
 
     let prefix = format!("{}/", folder.path().display());
-    let mut reports: Vec<_> = files.iter().map(|file| report(file, &mut scope)).collect();
+    let mut reports: Vec<_> = files.iter().map(|file| report(file, &mut resolver)).collect();
     for report in &mut reports {
         let paths = report.needs.iter_mut().filter_map(|need| need.path.as_mut());
         let problems = report.problems.iter_mut().flat_map(|it| [&mut it.message, &mut it.hint]);
@@ -46,7 +47,7 @@ fn unpack(wheel: &Path, folder: &Path) -> io::Result<BTreeSet<PathBuf>> {
     let (mut libraries, mut total) = (Vec::new(), 0_u64);
     for index in 0..archive.len() {
         let member = archive.by_index_raw(index)?;
-        // A name that leads out of the folder is left out.
+        // Skip a member whose name leads out of the folder.
         if let Some(name) =
             member.enclosed_name().filter(|name| member.is_file() && is_library(name))
         {
@@ -62,13 +63,14 @@ fn unpack(wheel: &Path, folder: &Path) -> io::Result<BTreeSet<PathBuf>> {
     }
     for (index, path, size) in &libraries {
         fs_err::create_dir_all(path.parent().unwrap_or(folder))?;
-        // One byte more reaches the end, where the checksum is tested.
+        // Ask for one byte more than the size, so that the zip reader reaches the end and tests the
+        // checksum.
         io::copy(&mut archive.by_index(*index)?.take(size + 1), &mut fs_err::File::create(path)?)?;
     }
     Ok(libraries.into_iter().map(|(_, path, _)| path).collect())
 }
 
-/// Such as `a.so` or `liba.so.1.2`.
+/// Whether a file is named like a shared library, such as `a.so` or `liba.so.1.2`.
 fn is_library(name: &Path) -> bool {
     let name = name.to_string_lossy();
     name.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.').ends_with(".so")

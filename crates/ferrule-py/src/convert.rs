@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use ferrule_engine::framework::torch::{self, TorchCall};
+use ferrule_engine::framework::{setuptools, triton::TritonCall};
 use ferrule_engine::{
-    Assigned, Error, Function, Host, Inline, PackageCall, Platform, Product, Source, Spec, Style,
-    Torch, TorchCall, TritonCall, words,
+    Assigned, Error, Framework, Function, Host, Inline, PackageCall, Platform, Product, Source,
+    Spec, argv,
 };
 use pyo3::prelude::*;
 
@@ -131,10 +133,8 @@ struct TorchData {
 impl Flags {
     fn into_words(self, is_torchs: bool) -> Result<Vec<OsString>, Error> {
         match self {
-            Self::Words(pieces) if is_torchs => {
-                Ok(words::split_as_torch(&pieces, Platform::default())?)
-            }
-            Self::Line(line) => Ok(words::split(&line)?),
+            Self::Words(pieces) if is_torchs => torch::split_flags(&pieces, Platform::default()),
+            Self::Line(line) => Ok(argv::split(&line)?),
             Self::Words(words) => Ok(words),
         }
     }
@@ -178,31 +178,23 @@ impl TritonData {
 impl General {
     fn into_spec(self) -> Result<Spec, Error> {
         let is_torchs = self.torch_call.is_some();
-        let (product, style) = match (self.torch_call, self.package_call) {
-            (Some(call), _) => (
-                call.product(),
-                Style::Torch(TorchCall {
-                    build_folder: call.build_folder,
-                    wants_pch: call.wants_pch,
-                }),
-            ),
-            (_, Some(call)) => (Product::Library, Style::Package(call.into_call())),
-            _ => (Product::Module, Style::Plain),
-        };
         let common_gpu_flags = self.common_gpu_flags.map(|it| it.into_words(false)).transpose()?;
         let mut spec = Spec {
             name: self.name,
             sources: self.sources.into_iter().map(Source::File).collect(),
-            product,
             cflags: self.cflags.into_words(is_torchs)?,
             cuda_flags: self.cuda_flags.into_words(is_torchs)?,
             ldflags: self.ldflags.into_words(is_torchs)?,
             include_dirs: self.include_dirs,
             cuda_archs: self.cuda_archs,
-            style,
             assigned: Assigned { gpu_home: self.gpu_home, common_gpu_flags },
             ..Spec::default()
         };
+        match (self.torch_call, self.package_call) {
+            (Some(call), _) => call.into_call().add_to(&mut spec),
+            (_, Some(call)) => setuptools::add_package(call.into_call(), &mut spec),
+            _ => {}
+        }
         self.deps.iter().try_for_each(|list| spec.add_dependencies(list))?;
         if let Some(inline) = self.inline {
             inline.into_inline().add_to(&mut spec)?;
@@ -222,12 +214,13 @@ impl InlineData {
 }
 
 impl TorchCallData {
-    fn product(&self) -> Product {
-        match (self.is_python_module, self.is_standalone) {
+    fn into_call(self) -> TorchCall {
+        let product = match (self.is_python_module, self.is_standalone) {
             (true, _) => Product::Module,
             (false, false) => Product::Library,
             (false, true) => Product::Executable,
-        }
+        };
+        TorchCall { product, build_folder: self.build_folder, wants_pch: self.wants_pch }
     }
 }
 
@@ -263,7 +256,7 @@ impl HostData {
             site_packages: self.site_packages.clone(),
             include_dirs: self.include_dirs.clone(),
             packages: self.packages.clone(),
-            torch: self.torch.as_ref().map(|torch| Torch {
+            framework: self.torch.as_ref().map(|torch| Framework {
                 root: torch.root.clone(),
                 loader: torch.loader.clone(),
                 version: torch.version.clone(),

@@ -8,12 +8,13 @@ use pyo3::prelude::*;
 
 use crate::text::FsText;
 
-/// `name` is the extension's, or empty if the call was not about one.
+/// Converts an engine error to an exception. `name` is the extension's, or empty if the call was
+/// not about one.
 pub(crate) fn to_python(py: Python<'_>, error: Error, name: &str) -> PyErr {
     with_message(py, &error, name, error.report(name))
 }
 
-/// `message` is for those errors that have a class of Ferrule's.
+/// Like `to_python`, with `message` as the text of Ferrule's own exception classes.
 pub(crate) fn with_message(py: Python<'_>, error: &Error, name: &str, message: String) -> PyErr {
     let class = match error {
         Error::Invalid(_) => return PyValueError::new_err(error.to_string()),

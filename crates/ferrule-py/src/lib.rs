@@ -1,8 +1,8 @@
 //! `ferrule._native`: conversions, exceptions and signals. Nothing here is public.
 
+mod caller;
 mod convert;
 mod errors;
-mod front;
 mod loading;
 mod packages;
 mod questions;
@@ -14,25 +14,25 @@ use std::ffi::OsString;
 use ferrule_engine::{self as engine, Env};
 use pyo3::prelude::*;
 
+use crate::caller::{Caller, Console};
 use crate::convert::{HostData, Request};
-use crate::front::{Caller, Console};
 use crate::text::FsText;
 
-/// Gives the library's path, and whether it was cached.
+/// Gives the library's path, whether it was cached, and the report as JSON.
 #[pyfunction]
 fn build(
     py: Python<'_>,
     request: Request,
     host: HostData,
     verbose: bool,
-) -> PyResult<(FsText, bool)> {
+) -> PyResult<(FsText, bool, String)> {
     // Taken under the GIL, so that no Python thread is changing it.
     let env = Env::capture();
     let name = request.name().to_string();
-    let built = Caller::run(py, &name, &host, verbose, |host, front| {
-        engine::build(&request.into_spec()?, host, &env, front)
+    let built = Caller::run(py, &name, &host, verbose, |host, observer| {
+        engine::build(&request.into_spec()?, host, &env, observer)
     })?;
-    Ok((FsText::of(built.path), built.cached))
+    Ok((FsText::of(built.path), built.cached, built.report.to_json().to_string()))
 }
 
 #[pyfunction]

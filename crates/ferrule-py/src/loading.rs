@@ -1,14 +1,15 @@
-//! Python opens each library between two calls of these, so that no Rust frame is above `dlopen`.
-//! With one there, an exception from a static initialiser would abort without its message.
+//! Loading a library, as steps that Python drives. Python itself calls `dlopen` between the steps,
+//! so that no Rust frame is on the stack. With one there, a C++ exception from a static initialiser
+//! would abort the process without its message.
 
 use std::path::PathBuf;
 
 use ferrule_engine::{self as engine, Env, Registrations};
 use pyo3::prelude::*;
 
+use crate::caller::Caller;
 use crate::convert::{HostData, Request};
 use crate::errors;
-use crate::front::Caller;
 use crate::text::FsText;
 
 #[pyclass]
@@ -34,7 +35,7 @@ impl Loading {
     fn offer(&mut self, py: Python<'_>) -> PyResult<(String, FsText, FsText, Vec<FsText>)> {
         let Self { state, name, host, env, verbose } = self;
         let offer = Caller::run(py, name, host, *verbose, |host, caller| {
-            caller.follows_torch = state.spec().follows_torch();
+            caller.follows_torch = engine::framework::torch::follows_torch(state.spec());
             state.offer(host, env, caller)
         })?;
         Ok((
@@ -45,7 +46,8 @@ impl Loading {
         ))
     }
 
-    /// Raises, unless there is another offer to be had.
+    /// Reports that the offered library did not load. It raises, unless `offer` has another one to
+    /// try.
     fn refuse(&mut self, error: &Bound<'_, PyAny>) -> PyResult<()> {
         let (Self { state, name, host, env, verbose }, complaint) = (self, complaint(error)?);
         let refused = Caller::run(error.py(), name, host, *verbose, |host, caller| {
@@ -88,7 +90,8 @@ pub(crate) fn registrations(library: PathBuf) -> Option<(bool, Vec<String>)> {
     Some((found.defines, found.namespaces.into_iter().collect()))
 }
 
-/// Its paths may hold escaped bytes, and its words any letter.
+/// The text of a loader's exception. Paths in it may hold bytes that Python has escaped as
+/// surrogates.
 fn complaint(error: &Bound<'_, PyAny>) -> PyResult<String> {
     let bytes = error.str()?.call_method1("encode", ("utf-8", "surrogateescape"))?;
     Ok(String::from_utf8_lossy(&bytes.extract::<Vec<u8>>()?).into_owned())

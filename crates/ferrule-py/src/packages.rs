@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use ferrule_engine::{self as engine, Env};
 use pyo3::prelude::*;
 
+use crate::caller::Caller;
 use crate::convert::{HostData, Request};
 use crate::errors::OrRaise;
-use crate::front::Caller;
 use crate::text::FsText;
 
 #[derive(FromPyObject)]
@@ -33,18 +33,18 @@ pub(crate) fn build_into(
     verbose: bool,
 ) -> PyResult<bool> {
     let (env, name) = (Env::capture(), request.name().to_string());
-    Caller::run(py, &name, &host, verbose, |host, front| {
+    Caller::run(py, &name, &host, verbose, |host, observer| {
         let spec = request.into_spec()?;
-        front.follows_torch = spec.follows_torch();
-        Ok(engine::build_into(&target, &spec, host, &env, front)?.cached)
+        observer.follows_torch = engine::framework::torch::follows_torch(&spec);
+        Ok(engine::build_into(&target, &spec, host, &env, observer)?.cached)
     })
 }
 
 #[pyfunction]
 pub(crate) fn check(py: Python<'_>, request: Request, host: HostData) -> PyResult<()> {
     let (env, name) = (Env::capture(), request.name().to_string());
-    Caller::run(py, &name, &host, false, |host, front| {
-        engine::check(&request.into_spec()?, host, &env, front)
+    Caller::run(py, &name, &host, false, |host, observer| {
+        engine::check(&request.into_spec()?, host, &env, observer)
     })
 }
 
@@ -81,8 +81,8 @@ pub(crate) fn fetch_wheel(
         requirements: wanted.requirements,
     };
     let env = Env::capture();
-    let outcome = Caller::run(py, "", &host, false, |host, front| {
-        ferrule_wheels::fetch(&wanted, host, &env, front)
+    let outcome = Caller::run(py, "", &host, false, |host, observer| {
+        ferrule_wheels::fetch(&wanted, host, &env, observer)
     })?;
     Ok((outcome.wheel.map(FsText::of), outcome.log, outcome.may_build))
 }

@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ferrule_engine::{self as engine, Env, words};
+use ferrule_engine::framework::torch;
+use ferrule_engine::{self as engine, Env, argv};
 use pyo3::prelude::*;
 
+use crate::caller::Caller;
 use crate::convert::{HostData, Request};
 use crate::errors::OrRaise;
-use crate::front::Caller;
 use crate::text::FsText;
 
 #[pyfunction]
@@ -18,8 +19,8 @@ pub(crate) fn arch_flags(
     host: HostData,
 ) -> PyResult<Vec<FsText>> {
     let env = Env::capture();
-    Caller::run(py, "", &host, false, |host, front| {
-        engine::arch_flags(&words::split_all(&flags)?, host, &env, front).map(FsText::list)
+    Caller::run(py, "", &host, false, |host, observer| {
+        engine::arch_flags(&argv::split_all(&flags)?, host, &env, observer).map(FsText::list)
     })
 }
 
@@ -54,17 +55,22 @@ pub(crate) fn cuda_include_dir(py: Python<'_>, host: HostData) -> PyResult<FsTex
 
 #[pyfunction]
 pub(crate) fn driver_folders(py: Python<'_>) -> PyResult<Vec<FsText>> {
-    engine::driver::folders(&Env::capture()).map(FsText::list).map_err(Into::into).or_raise(py, "")
+    engine::cuda_driver::folders(&Env::capture())
+        .map(FsText::list)
+        .map_err(Into::into)
+        .or_raise(py, "")
 }
 
 #[pyfunction]
 pub(crate) fn default_build_root(py: Python<'_>) -> PyResult<FsText> {
-    engine::default_build_root(&Env::capture()).map(FsText::of).or_raise(py, "")
+    torch::default_build_root(&Env::capture()).map(FsText::of).or_raise(py, "")
 }
 
 #[pyfunction]
 pub(crate) fn build_folder(py: Python<'_>, name: &str, host: HostData) -> PyResult<FsText> {
-    engine::build_folder(name, &host.to_host(), &Env::capture()).map(FsText::of).or_raise(py, name)
+    torch::default_build_folder(name, &host.to_host(), &Env::capture())
+        .map(FsText::of)
+        .or_raise(py, name)
 }
 
 /// Whether it suits the platform, why it may not work with torch, and its version.
@@ -74,10 +80,12 @@ pub(crate) fn judge_compiler(
     command: OsString,
     host: HostData,
 ) -> PyResult<(bool, Option<String>, String)> {
-    let torch =
-        host.to_host().torch.ok_or_else(|| engine::Error::Invalid("torch is not described".into()));
-    let verdict = torch
-        .and_then(|torch| engine::judge_compiler(&command, &torch, &Env::capture()))
+    let installed = host
+        .to_host()
+        .framework
+        .ok_or_else(|| engine::Error::Invalid("torch is not described".into()));
+    let verdict = installed
+        .and_then(|it| torch::judge_compiler(&command, &it, &Env::capture()))
         .or_raise(py, "")?;
     Ok((verdict.suits_platform, verdict.objection, verdict.version))
 }
@@ -85,7 +93,7 @@ pub(crate) fn judge_compiler(
 /// Whether the functions of this `cpp_extension.py` have SYCL's arguments among the others.
 #[pyfunction]
 pub(crate) fn has_sycl_arguments(loader: PathBuf) -> bool {
-    engine::has_sycl_arguments(&loader)
+    torch::has_sycl_arguments(&loader)
 }
 
 #[pyfunction]

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 
-/// Decoded as Python decodes file names. PyO3 would take it for UTF-8, whatever the locale.
+/// A path or an argument that is decoded as Python decodes file names. PyO3 would assume UTF-8,
+/// whatever the locale.
 pub(crate) struct FsText(OsString);
 
 impl FsText {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use base64::Engine;
-use ferrule_toolchain::{Env, Error};
+use ferrule_sys::{Env, Error};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -12,14 +12,15 @@ use url::Url;
 pub enum Address {
     Local(PathBuf),
     Web {
-        /// Without the user and the password. Its query may still be a secret.
+        /// The URL without its user and password. Its query may still be a secret.
         url: Url,
         authorization: Option<String>,
     },
 }
 
 impl Address {
-    /// `subject` says where the text came from. The text itself stays out of any error.
+    /// Parses a URL or a folder's path. Errors name `subject`, the setting that the text came from,
+    /// and never quote the text, which may hold a secret.
     pub fn parse(text: &str, subject: &str, env: &Env) -> Result<Self, Error> {
         let text = text.trim();
         if !text.contains("://") {
@@ -48,7 +49,7 @@ impl Address {
         }
     }
 
-    /// `name` has `/` between its parts.
+    /// The address of `name` below this one. `name` has `/` between its parts.
     #[must_use]
     pub fn join(&self, name: &str) -> Self {
         let mut joined = self.clone();
@@ -58,7 +59,7 @@ impl Address {
                 if let Ok(mut segments) = url.path_segments_mut() {
                     segments.pop_if_empty().extend(name.split('/'));
                 }
-                // S3 takes a plus for a space.
+                // Escape `+`, which S3 would read as a space.
                 url.set_path(&url.path().replace('+', "%2B"));
             }
         }

@@ -10,14 +10,15 @@ use ferrule_cache::{Blob, Index, Key, Manifest, Store, open_regular, os, record}
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
-/// A new format gets another name.
+/// The archive member that lists the manifests. A new format must get another name.
 const CONTENTS: &str = "ferrule-bundle-v1";
 const LARGEST_CONTENTS: u64 = 256 << 20;
 
-/// The oldest comes first.
+/// A bundle's manifests, the oldest first.
 type Contents = Vec<(Key, Manifest)>;
 
-/// Gives how many extensions it wrote. With none, it leaves `file` alone.
+/// Writes the store's extensions to `file`, and gives their number. If there are none, `file` is
+/// left as it was.
 pub fn export(
     store: &Store,
     file: &Path,
@@ -30,7 +31,7 @@ pub fn export(
     for (key, manifest) in store.manifests(Index::Extensions) {
         let blobs = manifest.blobs().into_iter().filter(|blob| !written.contains(&blob.name()));
         let found = blobs.map(|blob| Some((blob.name(), store.find_blob(&blob)?)));
-        // One that trimming has left incomplete is no longer in the cache.
+        // Skip an extension if trimming has removed one of its blobs.
         let Some(found) = found.collect::<Option<Vec<_>>>() else { continue };
         for (name, path) in found {
             check_stop()?;
@@ -51,7 +52,8 @@ pub fn export(
     Ok(contents.len())
 }
 
-/// Gives how many extensions there were. It publishes none unless all are whole.
+/// Adds a bundle's extensions to the store, and gives their number. If any is damaged, none is
+/// published.
 pub fn import(
     store: &Store,
     file: &Path,
@@ -71,7 +73,7 @@ pub fn import(
     let (_, contents) =
         record::decode::<Contents>(&bytes).ok_or_else(|| invalid("it is damaged"))?;
 
-    // One member may be unpacked under several names.
+    // Count a blob once for each file name that it is stored under, since each is a separate copy.
     let (mut blobs, mut seen, mut total) = (Vec::new(), HashSet::new(), bytes.len() as u64);
     for (_, manifest) in &contents {
         for blob in manifest.blobs() {

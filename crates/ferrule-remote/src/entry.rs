@@ -1,4 +1,5 @@
-//! What a shared cache holds under a key: a mark, a signature, and then a record in zlib's format.
+//! What a remote cache holds under a key: a magic string, a signature, and a zlib-compressed
+//! record.
 
 use std::io::{self, Read, Write};
 
@@ -10,17 +11,18 @@ use serde::{Deserialize, Serialize};
 
 const MARK: &[u8] = b"ferrule entry 1\n";
 const UNSIGNED: [u8; 32] = [0; 32];
-/// Packed or not.
+/// The size limit for a record, both before and after decompression.
 pub(crate) const LARGEST_RECORD: u64 = 64 << 20;
 
-/// The newest comes first. Each has the size of its artifact.
+/// The results for one key, the newest first. Each comes with the size of its artifact.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub key: Key,
     pub results: Vec<(Manifest, u64)>,
 }
 
-/// A manifest names all else by digest, so its signature covers that too.
+/// The key that signs entries. Blobs need no signature, since a signed manifest names them by
+/// digest.
 pub(crate) struct Secret([u8; 32]);
 
 impl Secret {
@@ -38,7 +40,7 @@ impl Entry {
         Ok([MARK, &signature, &body].concat())
     }
 
-    /// Nothing is unpacked before the signature has been checked.
+    /// Decodes an entry. With a secret, the signature is checked before anything is decompressed.
     pub fn decode(bytes: &[u8], key: Key, secret: Option<&Secret>) -> Result<Self, &'static str> {
         let parts = bytes.strip_prefix(MARK).and_then(<[u8]>::split_first_chunk::<32>);
         let (signature, body) = parts.ok_or("it served something that is not an entry")?;

@@ -8,16 +8,16 @@ pub enum Failure {
     #[error("it is not there")]
     Absent,
     #[error("{0}")]
-    Status(Refusal),
+    Status(ErrorResponse),
     #[error("it is larger than the limit of {0} bytes")]
     TooLarge(u64),
-    /// Other requests to the same place would fare no better.
+    /// The server cannot be reached, so other requests to it would fail too.
     #[error("{0}")]
     Unreachable(String),
     /// A proxy, a certificate, a region or credentials are not usable as they are set.
     #[error("{0}")]
     Setting(String),
-    /// What came is not what was asked for.
+    /// The response is not what was asked for.
     #[error("{0}")]
     Wrong(String),
     #[error("{0}")]
@@ -26,9 +26,9 @@ pub enum Failure {
     Interrupted,
 }
 
-/// An answer with a status that is no success.
+/// An HTTP response whose status is not a success.
 #[derive(Debug, Default)]
-pub struct Refusal {
+pub struct ErrorResponse {
     pub status: u16,
     pub(crate) retry_after: Option<Duration>,
     /// S3's name for the error, such as `PermanentRedirect`.
@@ -38,24 +38,24 @@ pub struct Refusal {
 }
 
 impl Failure {
-    /// Whether another try might go differently.
-    pub fn may_pass(&self) -> bool {
+    /// Whether a retry might succeed.
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable(_)) || matches!(self.status(), Some(408 | 429 | 500..))
     }
 
     pub fn status(&self) -> Option<u16> {
-        if let Self::Status(refusal) = self { Some(refusal.status) } else { None }
+        if let Self::Status(response) = self { Some(response.status) } else { None }
     }
 
     pub(crate) fn retry_after(&self) -> Option<Duration> {
-        if let Self::Status(refusal) = self { refusal.retry_after } else { None }
+        if let Self::Status(response) = self { response.retry_after } else { None }
     }
 }
 
-impl fmt::Display for Refusal {
+impl fmt::Display for ErrorResponse {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "the server answered {}", self.status)?;
-        // A 403 gets a hint that covers all of its codes.
+        // Leave out the code of a 403, which gets one hint for all of its codes.
         if let Some(code) = self.code.as_ref().filter(|_| self.status != 403) {
             write!(formatter, " ({code})")?;
         }

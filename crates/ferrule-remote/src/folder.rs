@@ -1,4 +1,5 @@
-//! A folder on another machine. A mount that hangs cannot be woken, so a thread is left to wait on it.
+//! A remote cache in a mounted folder. A call on a hung mount cannot be interrupted, so each runs
+//! in a thread that is abandoned if it times out.
 
 use std::io;
 use std::path::Path;
@@ -6,9 +7,9 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use ferrule_cache::{open_regular, write_atomically_from};
-use ferrule_toolchain::Cancel;
+use ferrule_sys::Cancel;
 
-use crate::{Failure, Patience};
+use crate::{Failure, Timeouts};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -16,7 +17,7 @@ pub(crate) fn get(
     path: &Path,
     limit: u64,
     mut sink: std::fs::File,
-    patience: Patience,
+    timeouts: Timeouts,
     cancel: &Cancel,
 ) -> Result<(), Failure> {
     let path = path.to_path_buf();
@@ -24,22 +25,22 @@ pub(crate) fn get(
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         file => file.and_then(|file| Ok(Some((file.metadata()?.len(), file)))),
     };
-    let (size, file) = within(patience.wait, cancel, open)?.ok_or(Failure::Absent)?;
+    let (size, file) = within(timeouts.wait, cancel, open)?.ok_or(Failure::Absent)?;
     if size > limit {
         return Err(Failure::TooLarge(limit));
     }
     let copy = move || io::copy(&mut io::Read::take(file, size), &mut sink).map(drop);
-    within(patience.for_size(size), cancel, copy)
+    within(timeouts.for_size(size), cancel, copy)
 }
 
 pub(crate) fn put(
     path: &Path,
     (source, size): (std::fs::File, u64),
-    patience: Patience,
+    timeouts: Timeouts,
     cancel: &Cancel,
 ) -> Result<(), Failure> {
     let path = path.to_path_buf();
-    within(patience.for_size(size), cancel, move || write_atomically_from(&path, source))
+    within(timeouts.for_size(size), cancel, move || write_atomically_from(&path, source))
 }
 
 fn within<T: Send + 'static>(

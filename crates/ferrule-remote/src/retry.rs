@@ -3,14 +3,15 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use ferrule_toolchain::Cancel;
+use ferrule_sys::Cancel;
 
 use crate::Failure;
 
 const ATTEMPTS: u32 = 3;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Shared by the requests to one server, so that all of them wait, and one wait is counted once.
+/// The retry state of one server. Its requests share it, so that all of them obey a `Retry-After`
+/// and the wait is counted once.
 pub struct Retries<'a> {
     schedule: Mutex<Schedule>,
     cancel: &'a Cancel,
@@ -18,12 +19,12 @@ pub struct Retries<'a> {
 
 struct Schedule {
     not_before: Instant,
-    /// `None` once the server has asked for more than was left.
+    /// The waiting time that is left, or `None` once the server has asked for more than that.
     budget: Option<Duration>,
 }
 
 impl<'a> Retries<'a> {
-    /// `budget` is for all the waits that the server asks for.
+    /// `budget` limits the sum of all the waits that the server asks for.
     pub fn new(budget: Duration, cancel: &'a Cancel) -> Self {
         let schedule = Schedule { not_before: Instant::now(), budget: Some(budget) };
         Self { schedule: schedule.into(), cancel }
@@ -33,8 +34,10 @@ impl<'a> Retries<'a> {
         self.schedule().budget.is_none()
     }
 
-    /// `pause` is for a failure that may pass and has no `Retry-After`. From the count of attempts
-    /// and the time that the last one took, it gives the time to wait, or `None` to give up.
+    /// Runs `request`, and retries it after a transient failure.
+    ///
+    /// Without a `Retry-After`, `pause` decides. It is given the number of attempts and how long
+    /// the last one took, and returns the time to wait, or `None` to give up.
     pub fn run<T>(
         &self,
         pause: impl Fn(u32, Duration) -> Option<Duration>,
@@ -49,7 +52,7 @@ impl<'a> Retries<'a> {
             let started = Instant::now();
             attempts += 1;
             let failure = match request() {
-                Err(failure) if failure.may_pass() => failure,
+                Err(failure) if failure.is_transient() => failure,
                 result => return result,
             };
             let wait = match failure.retry_after() {

@@ -1,4 +1,5 @@
-//! A cache that machines share. What comes from it goes into the local store, and is used from there.
+//! The remote cache that machines share. Results are downloaded into the local store, and used from
+//! there.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -7,25 +8,25 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use ferrule_cache::{Blob, Checker, Index, Key, Manifest, Miss, Roots, Workspace, open_regular};
-use ferrule_toolchain::{Cancel, Env, Error};
+use ferrule_sys::{Cancel, Env, Error};
 use flate2::Compression;
 use flate2::bufread::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 
+use crate::backend::Backend;
 use crate::entry::{Entry, LARGEST_RECORD, Secret};
-use crate::place::Place;
-use crate::{Failure, Patience};
+use crate::{Failure, Timeouts};
 
 pub const REMOTE_CACHE: &str = "FERRULE_REMOTE_CACHE";
-/// The first part of each name. A new format gets another.
+/// The first part of every remote file's name. A new format must get another.
 const VERSION: &str = "v1";
 const RESULTS_PER_KEY: usize = 8;
 /// The most that S3 takes in one request.
 const LARGEST_ARTIFACT: u64 = 5 << 30;
-const PATIENCE: Patience = Patience { wait: Duration::from_secs(3), slowest: 250_000.0 };
+const DEFAULT_TIMEOUTS: Timeouts = Timeouts { wait: Duration::from_secs(3), min_speed: 250_000.0 };
 
 pub struct SharedCache<'a> {
-    place: Place<'a>,
+    backend: Backend<'a>,
     secret: Option<Secret>,
     pub is_writable: bool,
     /// The blobs that this build has sent.
@@ -33,14 +34,14 @@ pub struct SharedCache<'a> {
 }
 
 impl<'a> SharedCache<'a> {
-    /// `None` if the user has named none. It makes no request yet.
+    /// The remote cache that the environment configures, if any. This makes no request.
     pub fn from_env(env: &Env, cancel: &'a Cancel) -> Result<Option<Self>, Error> {
         let Some(text) = env.get(REMOTE_CACHE) else { return Ok(None) };
-        let wait = env.seconds("FERRULE_REMOTE_TIMEOUT")?.unwrap_or(PATIENCE.wait);
-        let patience = Patience { wait, ..PATIENCE };
+        let wait = env.seconds("FERRULE_REMOTE_TIMEOUT")?.unwrap_or(DEFAULT_TIMEOUTS.wait);
+        let timeouts = Timeouts { wait, ..DEFAULT_TIMEOUTS };
         Ok(Some(Self {
-            place: Place::new(&text.to_string_lossy(), REMOTE_CACHE, patience, env, cancel)?,
-            // One that was read from a file may have a line break after it.
+            backend: Backend::new(&text.to_string_lossy(), REMOTE_CACHE, timeouts, env, cancel)?,
+            // Trim the secret: one that was read from a file may end in a line break.
             secret: env
                 .get("FERRULE_REMOTE_SECRET")
                 .map(|it| Secret::new(it.as_encoded_bytes().trim_ascii())),
@@ -50,10 +51,11 @@ impl<'a> SharedCache<'a> {
     }
 
     pub fn is_slow(&self) -> bool {
-        self.place.is_slow()
+        self.backend.is_slow()
     }
 
-    /// Publishes a result whose facts hold here, or else tells why the newest one does not serve.
+    /// Downloads a result whose facts hold on this machine, and publishes it locally. If there is
+    /// none, gives the reason why the newest result does not fit.
     pub fn fetch(
         &self,
         (index, key): (Index, Key),
@@ -62,7 +64,8 @@ impl<'a> SharedCache<'a> {
     ) -> Result<Result<Manifest, Miss>, Failure> {
         let (store, mut misses) = (workspace.store, Vec::new());
         'results: for (manifest, size) in self.results(index, key, workspace)? {
-            // The project's own files often settle it, and their facts need no request.
+            // Check the project's own files first. They often rule a result out, and need no
+            // download.
             let mut verdict = Checker::new(store).check_own_files(&manifest.inputs, roots);
             for blob in manifest.blobs() {
                 let is_list = matches!(blob, Blob::List(_));
@@ -71,7 +74,8 @@ impl<'a> SharedCache<'a> {
                         .and_then(|()| Checker::new(store).check_all(&manifest.inputs, roots));
                 }
                 let limit = if is_list { LARGEST_RECORD } else { size.min(LARGEST_ARTIFACT) };
-                // A server trims its files without regard to what names them.
+                // A blob may be gone, since a server deletes files without regard to the entries
+                // that name them.
                 if verdict.is_ok() && !self.download(&blob, limit, workspace)? {
                     verdict = Err(Miss::Removed);
                 }
@@ -86,7 +90,8 @@ impl<'a> SharedCache<'a> {
         Ok(Err(misses.into_iter().next().unwrap_or(Miss::Unknown)))
     }
 
-    /// The entry goes last. Of two that are written at once one is lost, which only costs a compile.
+    /// Uploads a result: first its blobs, and then the entry that names them. If two machines write
+    /// an entry at once, one result is lost, which only costs a compile.
     pub fn share(
         &self,
         (index, key): (Index, Key),
@@ -102,12 +107,13 @@ impl<'a> SharedCache<'a> {
                 let mut encoder = ZlibEncoder::new(draft()?, Compression::new(3));
                 io::copy(&mut open_regular(&path)?, &mut encoder).and_then(|_| encoder.finish())
             };
-            self.place
+            self.backend
                 .put(&format!("{VERSION}/{}", blob.name()), &pack().map_err(Failure::Local)?)?;
             sent().insert(blob.name());
         }
         let mut results = match self.results(index, key, workspace) {
-            // What cannot be believed is replaced, and never signed.
+            // Drop an entry that is damaged or wrongly signed, so that its results are never signed
+            // again.
             Err(Failure::Wrong(_) | Failure::TooLarge(_)) => Vec::new(),
             results => results?,
         };
@@ -119,7 +125,7 @@ impl<'a> SharedCache<'a> {
             let mut file = draft()?;
             file.write_all(&Entry { key, results }.encode(self.secret.as_ref())?).map(|()| file)
         };
-        self.place.put(&entry_name(index, key), &write().map_err(Failure::Local)?)
+        self.backend.put(&entry_name(index, key), &write().map_err(Failure::Local)?)
     }
 
     fn results(
@@ -129,7 +135,7 @@ impl<'a> SharedCache<'a> {
         workspace: &Workspace,
     ) -> Result<Vec<(Manifest, u64)>, Failure> {
         let scratch = workspace.scratch().map_err(Failure::Local)?;
-        let found = self.place.get(&entry_name(index, key), LARGEST_RECORD, scratch.path())?;
+        let found = self.backend.get(&entry_name(index, key), LARGEST_RECORD, scratch.path())?;
         let (Some(mut file), mut bytes) = (found, Vec::new()) else { return Ok(Vec::new()) };
         file.read_to_end(&mut bytes).map_err(Failure::Local)?;
         let entry = Entry::decode(&bytes, key, self.secret.as_ref());
@@ -137,15 +143,15 @@ impl<'a> SharedCache<'a> {
         Ok(results.into_iter().take(RESULTS_PER_KEY).collect())
     }
 
-    /// Tells whether the store has it now.
+    /// Downloads a blob unless the local store has it. Gives `false` if the remote cache lacks it.
     fn download(&self, blob: &Blob, limit: u64, workspace: &Workspace) -> Result<bool, Failure> {
         if workspace.store.find_blob(blob).is_some() {
             return Ok(true);
         }
         let scratch = workspace.scratch().map_err(Failure::Local)?;
-        // What does not compress grows a little.
+        // Allow for incompressible data, which zlib makes a little larger.
         let (name, packed_limit) = (format!("{VERSION}/{}", blob.name()), limit + limit / 8 + 1024);
-        let Some(file) = self.place.get(&name, packed_limit, scratch.path())? else {
+        let Some(file) = self.backend.get(&name, packed_limit, scratch.path())? else {
             return Ok(false);
         };
         let received = workspace.receive(blob, ZlibDecoder::new(BufReader::new(file)), limit);
@@ -160,10 +166,10 @@ impl<'a> SharedCache<'a> {
     }
 }
 
-/// Without any secret.
+/// Shows the cache's address, without any secret.
 impl fmt::Display for SharedCache<'_> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.place.base().fmt(formatter)
+        self.backend.base().fmt(formatter)
     }
 }
 

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 const CONTEXT_LINES: usize = 12;
 const LINE_LENGTH: usize = 600;
 
-/// What marks a line as an error. GNU ld's have no word for it.
+/// Text that marks a line as an error. GNU ld's errors lack the word "error", so their phrases are
+/// listed.
 const ERRORS: &[&str] = &[
     "error:",
     "error #",
@@ -33,8 +34,8 @@ const NOT_ERRORS: &[&str] = &[
     "info    :",
     "in function",
 ];
-/// These only say that an earlier error happened.
-const ECHOES: &[&str] = &["ld returned", "linker command failed"];
+/// Text of lines that only repeat that an earlier error happened.
+const FOLLOW_UP_ERRORS: &[&str] = &["ld returned", "linker command failed"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Diagnostic {
@@ -45,7 +46,7 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub fn first_in(output: &[u8]) -> Option<Self> {
-        let text = without_colour(&String::from_utf8_lossy(output));
+        let text = anstream::adapter::strip_str(&String::from_utf8_lossy(output)).to_string();
         let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
         let errors: Vec<_> = (0..lines.len()).filter(|&index| is_error(lines[index])).collect();
         let (first, end) = match errors[..] {
@@ -86,14 +87,15 @@ impl fmt::Display for Diagnostic {
 }
 
 fn is_error(line: &str) -> bool {
-    // The linker's name comes before its warnings too, so it counts only if nothing else does.
+    // `ld: ` also starts the linker's warnings, so it marks an error only if no other mark is
+    // there.
     let first_of = |marks: &[&str]| marks.iter().filter_map(|mark| line.find(mark)).min();
     let is_marked = match (first_of(ERRORS), first_of(NOT_ERRORS)) {
         (Some(error), Some(other)) => error < other,
         (None, None) => line.contains("ld: "),
         (error, _) => error.is_some(),
     };
-    is_marked && !line.starts_with([' ', '\t']) && first_of(ECHOES).is_none()
+    is_marked && !line.starts_with([' ', '\t']) && first_of(FOLLOW_UP_ERRORS).is_none()
 }
 
 fn shorten(line: &str) -> String {
@@ -101,15 +103,6 @@ fn shorten(line: &str) -> String {
         Some((end, _)) => format!("{}...", &line[..end]),
         None => line.into(),
     }
-}
-
-fn without_colour(text: &str) -> String {
-    let mut parts = text.split("\x1b[");
-    let start = parts.next().unwrap_or_default();
-    let rest = parts.map(|part| {
-        part.split_once(|letter: char| letter.is_ascii_alphabetic()).map_or("", |(_, rest)| rest)
-    });
-    std::iter::once(start).chain(rest).collect()
 }
 
 #[cfg(test)]

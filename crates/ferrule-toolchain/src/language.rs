@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use crate::Error;
+use ferrule_sys::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
@@ -11,7 +11,7 @@ pub enum Language {
 }
 
 impl Language {
-    /// As gcc's and clang's `-x` has it.
+    /// The language's name for gcc's and clang's `-x`.
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::C => "c",

@@ -1,69 +1,44 @@
-//! Knows compilers, not Python: finds them, runs them, and works out what each run read.
+//! Finds compilers, runs them, and works out what each run read. It knows nothing of Python.
+//!
+//! Each folder uses only those before it: `args`, `deps`, `probe`, `discover`, `family`, `merge`,
+//! `step`.
 
-mod anchored;
-mod answers;
-pub mod arch;
-mod bodies;
-mod compile;
+mod args;
 mod compiler;
-pub mod cuda;
-mod cut;
-mod declarations;
-mod definitions;
-pub mod depfile;
-mod device_link;
-pub mod device_lto;
+mod deps;
 mod diagnostic;
-mod dialect;
-pub mod discover;
-pub mod driver;
-mod env;
-mod error;
-mod flags;
-pub mod gpus;
-mod headers;
-mod host_flags;
-mod indirect;
-mod kind;
+mod discover;
+mod family;
 mod language;
-mod large;
-mod launcher;
-mod link;
-mod linker;
-mod listing;
-pub mod memory;
-pub mod nvcc;
-mod overlay;
-mod pipeline;
+mod merge;
 mod probe;
-mod process;
-mod processes;
-mod reading;
-pub mod response_files;
-pub mod rocm;
-mod scan;
-mod scans;
-mod spare;
-mod step_cache;
-mod toolbox;
-mod trace;
-pub mod visual_studio;
-pub mod words;
+mod step;
+mod version;
 
-pub use anchored::key_options;
-pub use compile::{Compilation, Mode, Precompiled, Shortcuts};
-pub use compiler::{Compiler, Role};
-pub use device_link::DeviceLink;
+pub use args::anchored::key_options;
+pub use args::flags::{has_option, library_folders};
+pub use args::response_files;
+pub use compiler::Compiler;
+pub use deps::depfile;
+pub use deps::header_cache::own_sources;
 pub use diagnostic::Diagnostic;
-pub use env::{Env, NO_FAST_PATHS, parse_size};
-pub use error::Error;
-pub use kind::{Family, Kind, Platform};
+pub use discover::folders::newest_first;
+pub use discover::{compilers, cuda, cuda_driver, gpus, rocm, visual_studio};
+pub use family::hip;
+pub use family::interface::features::Features;
+pub use family::interface::kind::Kind;
+pub use family::nvcc::{arch, device_lto, options as nvcc};
+pub use family::role::Role;
 pub use language::Language;
-pub use launcher::{LAUNCHER, Launcher};
-pub use link::{Linking, Prepared, library_folders};
-pub use overlay::Overlay;
-pub use process::{Cancel, Outcome, Runner, become_command, beside};
-pub use scan::{first_include, sought_beside};
-pub use scans::own_sources;
-pub use spare::{SpareJobs, giving_way};
-pub use toolbox::{Ran, Toolbox};
+pub use step::compile::compilation::Compilation;
+pub use step::compile::launcher::{LAUNCHER, Launcher};
+pub use step::compile::overlay::Overlay;
+pub use step::compile::prelude::parts::source as prelude_source;
+pub use step::compile::shortcuts::{
+    Mode, Part, PartRecipe, PassFiles, Precompiled, Prelude, Shortcuts,
+};
+pub use step::device_link::DeviceLink;
+pub use step::link::{Linking, Prepared};
+pub use step::ran::{Ran, Symptom};
+pub use step::toolbox::Toolbox;
+pub use version::{Capability, Version, parse_version};

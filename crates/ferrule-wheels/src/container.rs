@@ -1,7 +1,7 @@
 //! NVIDIA's PyTorch containers, whose images set variables that the user did not choose.
 
-use ferrule_engine::{Env, Torch};
-use ferrule_toolchain::cuda::{Version, parse_version};
+use ferrule_engine::{Env, Framework};
+use ferrule_toolchain::{Version, parse_version};
 
 /// The container's year and month, such as (25, 9).
 pub(crate) fn release(env: &Env) -> Option<Version> {
@@ -9,8 +9,8 @@ pub(crate) fn release(env: &Env) -> Option<Version> {
     parse_version(text.trim().split('-').next()?).filter(is_release)
 }
 
-/// The release, unless another torch has been installed in place of the image's.
-pub(crate) fn release_of(torch: &Torch, env: &Env) -> Option<Version> {
+/// The container's release, unless another torch has been installed in place of the image's.
+pub(crate) fn release_of(torch: &Framework, env: &Env) -> Option<Version> {
     let original = env.get("PYTORCH_VERSION").and_then(|it| parse_version(it.to_str()?));
     release(env).filter(|_| original.is_none() || original == parse_version(&torch.version))
 }

@@ -4,45 +4,27 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ferrule_engine::{Env, Error, Front, Host, supervise};
-use ferrule_remote::{Address, Client, Failure, Patience, Retries};
+use ferrule_engine::{Env, Error, Host, Observer, supervise};
+use ferrule_remote::{Address, Client, Failure, Retries, Timeouts};
 
-use crate::gpus::WantedGpus;
+use crate::check::gpus::WantedGpus;
+use crate::check::{self, requirements};
 use crate::index::{self, INDEX_FILE, Listed};
 use crate::label::Label;
 use crate::name::WheelName;
-use crate::{check, relabel, requirements};
+use crate::{Wanted, relabel};
 
 const MIRROR: &str = "FERRULE_WHEEL_MIRROR";
 const TIMEOUT: &str = "FERRULE_DOWNLOAD_TIMEOUT";
-/// A build takes minutes, so a busy server is worth this wait even under a shorter time-out.
+/// The least time allowed for a server's `Retry-After`, even under a shorter timeout. The
+/// alternative is a build, which takes minutes.
 const LEAST_RETRY_BUDGET: Duration = Duration::from_secs(10);
 const LARGEST_WHEEL: u64 = 8 << 30;
 const LARGEST_INDEX: u64 = 16 << 20;
 
-pub struct Wanted {
-    /// As in a wheel's file name.
-    pub project: String,
-    pub version: String,
-    pub base_url: String,
-    /// What a build here would be tagged, such as `cp311-cp311-linux_x86_64`.
-    pub own_tag: String,
-    pub supported_tags: Vec<String>,
-    pub folder: PathBuf,
-    /// The dotted names of the extensions that a build here must give.
-    pub extensions: Vec<String>,
-    /// The package's `install_requires`.
-    pub requirements: Vec<String>,
-}
-
-impl Wanted {
-    pub(crate) fn public_version(&self) -> &str {
-        self.version.split('+').next().unwrap_or_default()
-    }
-}
-
 pub struct Outcome {
-    /// In the wanted folder, under the name that a build would have given it.
+    /// The wheel that fits, if any. It is in `Wanted::folder`, named as a build would have named
+    /// it.
     pub wheel: Option<PathBuf>,
     /// What was tried, and what came of each.
     pub log: Vec<String>,
@@ -70,7 +52,7 @@ pub fn fetch(
     wanted: &Wanted,
     host: &Host,
     env: &Env,
-    front: &mut dyn Front,
+    observer: &mut dyn Observer,
 ) -> Result<Outcome, Error> {
     let (is_forced, may_build) =
         (env.is_on("FERRULE_FORCE_BUILD"), !env.is_on("FERRULE_PREBUILT_ONLY"));
@@ -89,21 +71,21 @@ pub fn fetch(
     let mirror = env.get(MIRROR).map(|value| value.to_string_lossy());
     let (subject, text) =
         mirror.as_deref().map_or(("the base URL", wanted.base_url.as_str()), |it| (MIRROR, it));
-    // Projects have their URL as a template.
+    // Projects give their URL as a template, so strip its placeholders.
     let base = Address::parse(
         text.trim_end_matches("/{wheel_name}").trim_end_matches("/{tag_name}"),
         subject,
         env,
     )?;
     let wait = env.seconds(TIMEOUT)?.unwrap_or(Duration::from_secs(20));
-    let patience = Patience { wait, slowest: 20_000.0 };
-    let gpus = &WantedGpus::of(host, env, front)?;
-    supervise(front, |_, cancel| {
+    let timeouts = Timeouts { wait, min_speed: 20_000.0 };
+    let gpus = &WantedGpus::of(host, env, observer)?;
+    supervise(observer, |_, cancel| {
         let mut search = Search {
             wanted,
             host,
             env,
-            client: Client::new(patience, env, cancel),
+            client: Client::new(timeouts, env, cancel),
             retries: Retries::new(wait.max(LEAST_RETRY_BUDGET), cancel),
             label: Label::of(host, env),
             gpus,
@@ -122,7 +104,7 @@ impl Search<'_> {
                     absent.push(candidate.name.local);
                     return None;
                 }
-                Err(failure) => (Err(failure.to_string()), failure.may_pass()),
+                Err(failure) => (Err(failure.to_string()), failure.is_transient()),
                 Ok(file) => (self.accept(&candidate, file.path()), false),
             };
             let verdict = result.as_ref().map_or_else(String::clone, |_| "it fits".into());
@@ -142,7 +124,8 @@ impl Search<'_> {
         wheel.flatten()
     }
 
-    /// `None` if the place is out of order. An index that cannot be had is no reason to go without digests.
+    /// The wheels to try, or `None` if the server or folder fails. An index that exists but cannot
+    /// be read is such a failure: going on without it would skip the check of digests.
     fn candidates(&mut self, base: &Address) -> Option<Vec<Candidate>> {
         let version = self.wanted.public_version();
         let release = base.join(&format!("v{version}"));
@@ -193,7 +176,7 @@ impl Search<'_> {
         None
     }
 
-    /// Those whose names fit, the closest first.
+    /// The files whose names fit this machine, the closest match first.
     fn choose(
         &mut self,
         folder: &Address,
@@ -226,7 +209,7 @@ impl Search<'_> {
         fitting.into_iter().map(|(_, candidate)| candidate).collect()
     }
 
-    /// Beside its destination, since the temporary folder may be small.
+    /// Downloads a wheel into its destination folder, since the temporary folder may be too small.
     fn download(&self, candidate: &Candidate) -> Result<tempfile::NamedTempFile, Failure> {
         let create = || {
             fs_err::create_dir_all(&self.wanted.folder)
@@ -272,7 +255,7 @@ impl Search<'_> {
     }
 }
 
-/// S3 says 403 of what it does not have.
+/// Whether a failure means that there is no such file. S3 answers 403 for a missing one.
 fn is_absent(failure: &Failure) -> bool {
     matches!(failure, Failure::Absent) || failure.status() == Some(403)
 }

@@ -20,7 +20,7 @@ struct Index {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Listed {
-    /// Relative to the index, with `/` between its parts.
+    /// The wheel's path relative to the index, with `/` between its parts.
     pub file: String,
     pub sha256: String,
     pub size: u64,
@@ -73,9 +73,8 @@ pub(crate) fn wheels_in(folder: &Path) -> io::Result<Vec<String>> {
 }
 
 pub(crate) fn parse(text: &[u8]) -> Result<Vec<Listed>, String> {
-    let value: serde_json::Value =
-        serde_json::from_slice(ferrule_toolchain::words::without_bom(text))
-            .map_err(|_| "it is not JSON")?;
+    let value: serde_json::Value = serde_json::from_slice(ferrule_sys::text::without_bom(text))
+        .map_err(|_| "it is not JSON")?;
     if value["version"].as_u64().is_some_and(|version| version > VERSION.into()) {
         return Err(format!(
             "its format is version {}, which needs a newer Ferrule",
@@ -93,7 +92,7 @@ pub(crate) fn parse(text: &[u8]) -> Result<Vec<Listed>, String> {
     }
 }
 
-/// In hexadecimal, with the size.
+/// The SHA-256 of `source` in hexadecimal, and its size.
 pub(crate) fn sha256(mut source: impl Read) -> io::Result<(String, u64)> {
     let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, vec![0; 1 << 16]);
     while let count @ 1.. = source.read(&mut buffer)? {

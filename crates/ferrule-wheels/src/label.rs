@@ -1,11 +1,12 @@
 //! The local part of a version, which says what a wheel was built against.
 
 use ferrule_engine::{Env, Host};
-use ferrule_toolchain::cuda::{Version, parse_version};
+use ferrule_toolchain::{Version, parse_version};
 
 use crate::container;
 
-/// The minor versions that well-known projects have given all of a major version's wheels.
+/// The CUDA versions that well-known projects put in the label of a wheel for a whole major
+/// version.
 const CUSTOMARY_CUDA: &[Version] =
     &[(11, 8), (12, 3), (12, 2), (12, 1), (12, 4), (12, 6), (12, 8), (13, 0)];
 
@@ -17,7 +18,7 @@ enum Accelerator {
     None,
 }
 
-/// What is not given could be anything.
+/// What a wheel was built against. A field that is `None` is not stated, and could be anything.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Label {
     accelerator: Option<Accelerator>,
@@ -27,16 +28,18 @@ pub(crate) struct Label {
     cxx11_abi: Option<bool>,
 }
 
-/// Such as `cu132torch2.16cxx11abiTRUE`, or nothing with neither torch nor a toolkit.
+/// The local version for a wheel built here, such as `cu132torch2.16cxx11abiTRUE`. It is empty if
+/// there is neither torch nor a toolkit.
 pub fn local_version(host: &Host, env: &Env) -> String {
     Label::of(host, env).spell("rocm", "TRUE", "FALSE")
 }
 
 impl Label {
-    /// torch's CUDA decides, since that is the runtime that will be loaded.
+    /// This machine's label. With torch installed, the CUDA version is torch's, since that is the
+    /// runtime that will be loaded.
     pub fn of(host: &Host, env: &Env) -> Self {
         let cuda = |(major, minor)| Accelerator::Cuda(major, Some(minor));
-        let Some(torch) = &host.torch else {
+        let Some(torch) = &host.framework else {
             return Self {
                 accelerator: ferrule_engine::cuda_version(host, env).map(cuda),
                 ..Self::default()

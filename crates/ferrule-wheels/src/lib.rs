@@ -1,19 +1,20 @@
-//! Knows wheels: how releases name them, which one fits this machine, and whether it can be trusted.
+//! Prebuilt wheels: how releases name them, which one fits this machine, and whether it can be
+//! trusted.
 
 mod check;
 mod container;
 mod fetch;
-mod gpus;
 mod index;
 mod label;
 mod name;
 mod pip;
 mod relabel;
-mod requirements;
 mod version;
+mod wanted;
 
-pub use fetch::{Outcome, Wanted, fetch};
+pub use fetch::{Outcome, fetch};
 pub use index::{INDEX_FILE, write_index};
 pub use label::local_version;
 pub use pip::isolation_note;
 pub use version::version_in;
+pub use wanted::Wanted;

@@ -7,12 +7,12 @@ pub(crate) struct WheelName {
     pub project: String,
     pub public_version: String,
     pub local: String,
-    /// Python, ABI and platform. Each may be a list with dots.
+    /// The Python, ABI and platform tags. Each may be a list with dots between its items.
     pub tags: [String; 3],
 }
 
 impl WheelName {
-    /// `path` has `/` between its parts.
+    /// Parses the file name at the end of `path`, which has `/` between its parts.
     pub fn parse(path: &str) -> Option<Self> {
         let parts: Vec<_> = path.rsplit('/').next()?.strip_suffix(".whl")?.split('-').collect();
         let ([project, version, python, abi, platform]

@@ -8,11 +8,12 @@ use ini::Ini;
 
 const OPTION: &str = "no-build-isolation";
 const VARIABLE: &str = "PIP_NO_BUILD_ISOLATION";
-/// pip stores the setting's value under "build isolation", so only these turn isolation off.
+/// The values of pip's `no-build-isolation` setting that turn isolation off. They are the false
+/// ones, because pip stores the value as "build isolation".
 const FALSE: &[&str] = &["0", "f", "false", "n", "no", "off"];
 const CONFIG_FILE: &str = if cfg!(windows) { "pip.ini" } else { "pip.conf" };
 
-/// What to tell the user, if `command` is such a pip.
+/// The note to show if `command` is a pip command that builds in isolation.
 pub fn isolation_note(command: &[OsString], env: &Env) -> Option<String> {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
     let start =
@@ -25,7 +26,7 @@ pub fn isolation_note(command: &[OsString], env: &Env) -> Option<String> {
     if is_uv || arguments.iter().any(|word| is_option(word)) {
         return None;
     }
-    // As in `env NAME=VALUE pip`.
+    // Apply the assignments before the program, as in `env NAME=VALUE pip`.
     let assignments = before.iter().filter_map(|word| word.split_once('='));
     let env = &assignments.fold(env.clone(), |env, (name, value)| env.with(name, value));
     let is_isolated = arguments.iter().any(|word| word == "--isolated");
@@ -46,7 +47,7 @@ pub fn isolation_note(command: &[OsString], env: &Env) -> Option<String> {
     ))
 }
 
-/// Without its folder and its version: `pip` for `bin/pip3.11`.
+/// A program's name without its folder and its version: `pip` for `bin/pip3.11`.
 fn program_name(word: &str) -> String {
     let name = Path::new(word).file_name().unwrap_or_default().to_string_lossy();
     name.trim_end_matches(".exe")
@@ -54,7 +55,8 @@ fn program_name(word: &str) -> String {
         .into()
 }
 
-/// A later file overrides an earlier one, and the action's own section overrides `global`.
+/// The setting's value in pip's configuration files. A later file overrides an earlier one, and the
+/// action's own section overrides `global`.
 fn configured(files: &[PathBuf], action: &str) -> Option<String> {
     let read = |file| Ini::load_from_str_noescape(&fs_err::read_to_string(file).ok()?).ok();
     let files: Vec<_> = files.iter().rev().filter_map(read).collect();
@@ -66,7 +68,7 @@ fn configured(files: &[PathBuf], action: &str) -> Option<String> {
     })
 }
 
-/// The machine's, the user's, the environment's, and the one that a variable names.
+/// pip's configuration files: the machine's, the user's, the environment's, and `PIP_CONFIG_FILE`.
 fn config_files(program: &str, is_isolated: bool, env: &Env) -> Vec<PathBuf> {
     let named = env.path("PIP_CONFIG_FILE");
     if named.as_deref() == Some(Path::new("/dev/null")) {

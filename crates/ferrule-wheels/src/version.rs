@@ -6,16 +6,15 @@ use ferrule_engine::Error;
 
 const LARGEST_FILE: u64 = 16 << 20;
 
-/// From the last assignment to `__version__` that is not indented, or a file with only a version.
+/// Reads the last unindented assignment to `__version__`, or a file that holds only a version.
 pub fn version_in(file: &Path) -> Result<String, Error> {
     let bytes = ferrule_cache::read_at_most(file, LARGEST_FILE).map_err(Error::Source)?;
-    parse(&String::from_utf8_lossy(&bytes)).map(String::from).ok_or_else(|| {
+    parse(&ferrule_sys::text::decode(&bytes)).map(String::from).ok_or_else(|| {
         Error::Invalid(format!("`{}` has no line like `__version__ = \"1.0\"`", file.display()))
     })
 }
 
 fn parse(text: &str) -> Option<&str> {
-    let text = text.trim_start_matches('\u{feff}');
     let is_version = |text: &&str| {
         text.trim_start_matches('v').starts_with(|first: char| first.is_ascii_digit())
             && text.chars().all(|letter| letter.is_ascii_alphanumeric() || ".+!-_".contains(letter))
@@ -46,7 +45,7 @@ mod tests {
             "import x\n__version__: str = \"1.2\"  # a = b",
             "__version__ = version = '1.2'\n__version_info__ = (1, 2)",
         ] {
-            assert_eq!(parse(text), Some("1.2"), "{text}");
+            assert_eq!(parse(&ferrule_sys::text::decode(text.as_bytes())), Some("1.2"), "{text}");
         }
         for text in ["", "__version__ = get()", "__version__ = '1' + x", "# __version__ = '1.2'"] {
             assert_eq!(parse(text), None, "{text}");

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-# `typing` would be the slowest import of a process that never builds.
+# This avoids importing `typing`, the slowest import of a process that never builds.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -20,7 +20,7 @@ TARGETS = (
 
 
 class FerruleFinder:
-    """Finds nothing itself. It has a target patched as soon as that has run."""
+    """An import hook that patches each module in `TARGETS` as soon as that module has run."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -36,7 +36,7 @@ class FerruleFinder:
 
         def run_and_patch(module: ModuleType) -> None:
             run(module)
-            # A zip file's loader serves all of its modules.
+            # Check the name, since a zip file has one loader for all of its modules.
             if module.__name__ == name:
                 self.patch(module)
 
@@ -50,6 +50,6 @@ class FerruleFinder:
 
 
 def add(finder: FerruleFinder) -> None:
-    # This file is imported under two names, so its class may be there as another.
+    # Compare by name: this file is imported under two names, so the class may exist twice.
     if not any(type(other).__name__ == "FerruleFinder" for other in sys.meta_path):
         sys.meta_path.insert(0, finder)

@@ -1,4 +1,4 @@
-"""Each Python under `ferrule run` runs this. It imports Ferrule only along with a loader."""
+"""Every Python under `ferrule run` runs this. It imports Ferrule only once a loader is imported."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ _FOLDER = os.path.dirname(__file__)
 
 
 def _patch(module: "ModuleType") -> None:
-    """This Python may be another environment's, with no Ferrule of its own."""
+    """Patches `module`. If this Python has no Ferrule, the one beside this file is used."""
     import importlib.util
 
     if not importlib.util.find_spec("ferrule"):

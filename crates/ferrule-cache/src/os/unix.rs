@@ -7,8 +7,8 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use rustix::fs::{AtFlags, CWD, FlockOperation, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
-use crate::stamp::SECOND;
-use crate::{FileId, FileKind, Stamp};
+use super::stamp::{FileId, FileKind, Stamp};
+use super::units::SECOND;
 
 pub use fs_err::os::unix::fs::symlink as link_folder;
 
@@ -24,13 +24,14 @@ pub(crate) fn stamp_of_open(file: &fs_err::File) -> io::Result<Stamp> {
     Ok(from_metadata(&file.metadata()?))
 }
 
-/// Stamps files by name, without a walk along the folder's path for each.
+/// Gives a function that stamps files in one folder by name. The folder is opened once, so the
+/// kernel does not resolve its path again for each file.
 #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
 pub(crate) fn stamps_in(path: &Path) -> impl Fn(&str) -> Option<Stamp> {
     let folder =
         rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, rustix::fs::Mode::empty());
     move |name| {
-        // A folder may be searchable without being readable.
+        // Fall back to the full path: a folder may be searchable without being readable.
         let Ok(folder) = &folder else { return stamp(&path.join(name), true).ok() };
         let found = rustix::fs::statat(folder, name, AtFlags::empty()).ok()?;
         Some(Stamp {
@@ -80,12 +81,6 @@ pub(crate) fn wait_for_file_clock(moment: i128) {
     }
 }
 
-/// The file that would run if `path` were started.
-pub(crate) fn program_at(path: PathBuf) -> Option<PathBuf> {
-    let is_program = |found: Metadata| found.is_file() && found.mode() & 0o111 != 0;
-    path.metadata().is_ok_and(is_program).then_some(path)
-}
-
 pub fn make_executable(program: &Path) {
     if let Ok(mode) = program.metadata().map(|found| found.mode())
         && mode & 0o100 == 0
@@ -95,7 +90,7 @@ pub fn make_executable(program: &Path) {
     }
 }
 
-/// `false` on a file system that is mounted `noexec`.
+/// Whether programs at `path` may run: `false` on a file system that is mounted `noexec`.
 pub fn allows_execution(path: &Path) -> bool {
     #[cfg(target_os = "linux")]
     if let Ok(mount) = rustix::fs::statvfs(path) {
@@ -105,7 +100,7 @@ pub fn allows_execution(path: &Path) -> bool {
     true
 }
 
-/// Options with which opening a pipe does not wait.
+/// Options for opening a file that do not block if it turns out to be a pipe.
 pub(crate) fn open_options(follows_link: bool) -> fs_err::OpenOptions {
     let flags = if follows_link { OFlags::NONBLOCK } else { OFlags::NONBLOCK | OFlags::NOFOLLOW };
     let mut options = fs_err::File::options();
@@ -113,7 +108,7 @@ pub(crate) fn open_options(follows_link: bool) -> fs_err::OpenOptions {
     options
 }
 
-/// A POSIX record lock. Unlike `flock`, it does not pass to a forked child.
+/// Tries to take a POSIX record lock. Unlike `flock`, such a lock does not pass to a forked child.
 pub(crate) fn try_lock(file: &fs_err::File) -> io::Result<bool> {
     match rustix::fs::fcntl_lock(file, FlockOperation::NonBlockingLockExclusive) {
         Ok(()) => Ok(true),
@@ -130,7 +125,7 @@ pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-/// This user's own folder in one that everyone may write.
+/// Makes or finds this user's private folder inside `shared`, which everyone may write.
 pub(crate) fn private_folder_in(shared: &Path) -> io::Result<PathBuf> {
     let user = rustix::process::geteuid().as_raw();
     let folder = shared.join(format!("ferrule-{user}"));
@@ -143,18 +138,19 @@ pub(crate) fn private_folder_in(shared: &Path) -> io::Result<PathBuf> {
     Ok(folder)
 }
 
-/// The umask decides who may read it, as for any other file.
+/// Makes a temporary file whose permissions follow the umask, like those of any other file.
 pub fn temporary_file_in(folder: &Path) -> io::Result<tempfile::NamedTempFile> {
     tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
-/// Fails if `to` exists.
+/// Renames a file, and fails if `to` exists.
 pub(crate) fn rename_to_new(from: &Path, to: &Path) -> io::Result<()> {
     Ok(rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE)?)
 }
 
 pub(crate) fn touch(path: &Path) {
-    // Unlike a given time, "now" may be set by anyone who can write the file.
+    // Ask for "now", not a given time: anyone who can write the file may do that, not only its
+    // owner.
     let now = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_NOW };
     let times = Timestamps { last_access: now, last_modification: now };
     let _ = rustix::fs::utimensat(CWD, path, &times, AtFlags::empty());
@@ -164,7 +160,7 @@ pub(crate) fn size_on_disk(metadata: &Metadata) -> u64 {
     metadata.blocks() * 512
 }
 
-/// A spelling of `path` that old programs can open.
+/// Gives `path` unchanged. Only Windows has programs that cannot open long paths.
 pub fn short_path(path: &Path) -> PathBuf {
     path.into()
 }

@@ -9,9 +9,8 @@ use std::time::{Duration, SystemTime};
 use fs_err::os::windows::fs::OpenOptionsExt;
 use windows_sys::Win32::Storage::FileSystem as win;
 
-use crate::inventory::BLOCK;
-use crate::stamp::SECOND;
-use crate::{FileId, FileKind, Stamp};
+use super::stamp::{FileId, FileKind, Stamp};
+use super::units::{BLOCK, SECOND};
 
 pub use fs_err::os::windows::fs::symlink_dir as link_folder;
 
@@ -77,15 +76,6 @@ pub(crate) fn wait_for_file_clock(_moment: i128) {
     std::thread::sleep(TICK);
 }
 
-pub(crate) fn program_at(path: PathBuf) -> Option<PathBuf> {
-    let suffixes = ["exe", "bat", "cmd"];
-    let has_suffix = path
-        .extension()
-        .is_some_and(|found| suffixes.iter().any(|it| found.eq_ignore_ascii_case(it)));
-    let suffixed = suffixes.map(|suffix| path.with_added_extension(suffix));
-    has_suffix.then_some(path).into_iter().chain(suffixed).find(|path| path.is_file())
-}
-
 pub fn make_executable(_program: &Path) {}
 
 pub fn allows_execution(_path: &Path) -> bool {
@@ -109,12 +99,13 @@ pub(crate) fn host_name() -> String {
     std::env::var("COMPUTERNAME").unwrap_or_default()
 }
 
-/// It takes its parent's access list, which in a user's profile is private.
+/// Makes a folder. It inherits its parent's access list, which is private in a user's profile.
 pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
     fs_err::create_dir_all(folder)
 }
 
-/// Each user has a folder for temporary files to themselves.
+/// Makes or finds a folder in `shared`. No check is needed: on Windows, each user has a temporary
+/// folder of their own.
 pub(crate) fn private_folder_in(shared: &Path) -> io::Result<PathBuf> {
     let folder = shared.join("ferrule-user");
     fs_err::metadata(shared).and_then(|_| create_private(&folder)).map(|()| folder)

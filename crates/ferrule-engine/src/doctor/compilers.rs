@@ -1,29 +1,40 @@
+//! Checks of the C and C++ compilers.
+
 use ferrule_cache::os;
-use ferrule_toolchain::discover::versions_on_path;
-use ferrule_toolchain::{Compiler, Family, Language, Role, words};
+use ferrule_sys::argv;
+use ferrule_toolchain::compilers::versions_on_path;
+use ferrule_toolchain::{Compiler, Language, Role};
 
-use super::{Exam, Status};
-use crate::tool::with_search;
-use crate::{Dependency, Error};
+use crate::doctor::checks::{Doctor, Status};
+use crate::error::Error;
+use crate::framework::FRAMEWORK;
+use crate::plan::tool::with_search;
+use crate::request::dependency::Dependency;
 
-impl Exam<'_> {
+impl Doctor<'_> {
     pub fn compilers(&mut self) -> Result<(), Error> {
         if self.compiler("C compiler", Language::C).is_some() {
             self.try_build("C build", Language::C, &[])?;
         }
         let Some(compiler) = self.compiler("C++ compiler", Language::Cpp) else { return Ok(()) };
         let is_working = self.try_build("C++ build", Language::Cpp, &[])?;
-        if is_working && let Some(torch) = &self.host.torch {
-            match torch.objection_to(compiler.kind(), &self.env) {
+        if is_working && let Some(framework) = &self.host.framework {
+            match framework.objection_to(compiler.kind(), &self.env) {
                 Some(objection) => {
                     let (problem, fix) = objection.split_once("; ").unwrap_or((&objection, ""));
-                    self.add("torch build", Status::Problem, problem).fix = Some(fix.into());
+                    self.add(format!("{} build", FRAMEWORK.name), Status::Problem, problem).fix =
+                        Some(fix.into());
                 }
-                None => drop(self.try_build("torch build", Language::Cpp, &[Dependency::Torch])?),
+                None => drop(self.try_build(
+                    format!("{} build", FRAMEWORK.name),
+                    Language::Cpp,
+                    &[Dependency::Framework],
+                )?),
             }
         }
         let clang = versions_on_path(&self.env, "clang++").into_iter().next();
-        if let (Family::Gcc, Some((_, clang))) = (compiler.kind().family, clang) {
+        if let Some((_, clang)) = clang.filter(|_| compiler.features().has_slow_precompiled_headers)
+        {
             let detail = "clang is installed, and gains more from precompiled headers, so edits to C++ would build faster";
             self.add("Speed", Status::Note, detail).fix =
                 Some(format!("set CXX={}", clang.display()));
@@ -36,7 +47,7 @@ impl Exam<'_> {
             with_search(language, &self.spec_with(&[]), &self.host, &self.env, |search| {
                 (search.run(), search.candidates().collect::<Vec<_>>())
             });
-        let identify = |found: ferrule_toolchain::discover::Candidate| {
+        let identify = |found: ferrule_toolchain::compilers::Candidate| {
             let origin = found.origin.clone();
             Compiler::new(found, Role::Host, &self.env, &self.store)
                 .map(|compiler| (compiler, origin))
@@ -49,7 +60,7 @@ impl Exam<'_> {
             }
         };
         let real = |words: &[std::ffi::OsString]| os::canonical(words[0].as_ref()).ok();
-        let command = words::quote(compiler.words());
+        let command = argv::quote(compiler.words());
         let reason = if origin.starts_with('C') {
             format!("{origin} is set")
         } else {
@@ -57,9 +68,9 @@ impl Exam<'_> {
         };
         let others = others.iter().filter(|other| real(&other.words) != real(compiler.words()));
         let passed_over = others
-            .map(|other| format!("`{}`, since {reason}", words::quote(&other.words)))
+            .map(|other| format!("`{}`, since {reason}", argv::quote(&other.words)))
             .collect();
-        let is_tracked = compiler.kind().family != Family::Other;
+        let is_tracked = compiler.features().is_tracked;
         let check = self.add(
             subject,
             Status::Ok,

@@ -1,24 +1,30 @@
+//! Checks of CUDA and ROCm.
+
+use ferrule_sys::{Platform, argv};
+use ferrule_toolchain::compilers::Candidate;
 use ferrule_toolchain::cuda::{Toolkit, has_runtime};
-use ferrule_toolchain::discover::Candidate;
-use ferrule_toolchain::{Compiler, Language, Role, driver, gpus, rocm, words};
+use ferrule_toolchain::{Compiler, Language, Role, cuda_driver, gpus, rocm};
 
-use super::{Exam, Status};
-use crate::gpu::Gpu;
-use crate::library::Library;
-use crate::{Dependency, Error, Platform, cuda, hip};
+use crate::doctor::checks::{Doctor, Status};
+use crate::error::Error;
+use crate::framework::FRAMEWORK;
+use crate::plan::gpu::toolkit::Gpu;
+use crate::plan::gpu::{cuda, hip};
+use crate::request::dependency::Dependency;
+use crate::request::library::Library;
 
-impl Exam<'_> {
+impl Doctor<'_> {
     pub fn cuda(&mut self) -> Result<(), Error> {
-        let torch = self.host.torch.as_ref();
-        if torch.is_some_and(|torch| torch.cuda.is_none()) {
+        let framework = self.host.framework.as_ref();
+        if framework.is_some_and(|framework| framework.cuda.is_none()) {
             self.add(
                 "CUDA",
                 Status::Note,
-                "this torch was built without CUDA, so it is not checked",
+                format!("this {} was built without CUDA, so it is not checked", FRAMEWORK.name),
             );
             return Ok(());
         }
-        let is_expected = torch.is_some()
+        let is_expected = framework.is_some()
             || ["CUDA_HOME", "CUDA_PATH"].iter().any(|it| self.env.get(it).is_some());
         let (found, survey) =
             cuda::with_search(&self.host, &self.env, None, true, |it| (it.run(), it.survey()));
@@ -96,7 +102,7 @@ impl Exam<'_> {
             }
         }
         self.library("cuDNN", Gpu::Cuda(toolkit))?;
-        let deps = Vec::from_iter(self.host.torch.as_ref().map(|_| Dependency::Torch));
+        let deps = Vec::from_iter(self.host.framework.as_ref().map(|_| Dependency::Framework));
         self.try_build("CUDA build", Language::Cuda, &deps).map(drop)
     }
 
@@ -117,8 +123,8 @@ impl Exam<'_> {
         if self.host.platform != Platform::Linux {
             return;
         }
-        let Some(found) = driver::find(&self.env) else {
-            let absent = driver::folders(&self.env).err().map(Error::from);
+        let Some(found) = cuda_driver::find(&self.env) else {
+            let absent = cuda_driver::folders(&self.env).err().map(Error::from);
             if let Some(error) = absent {
                 self.add_error("CUDA driver", Status::Note, &error);
             }
@@ -145,9 +151,10 @@ impl Exam<'_> {
     }
 
     pub fn rocm(&mut self) -> Result<(), Error> {
-        let has_torch = self.host.torch.as_ref().is_some_and(|torch| torch.hip.is_some());
+        let has_framework =
+            self.host.framework.as_ref().is_some_and(|framework| framework.hip.is_some());
         let is_expected =
-            has_torch || ["ROCM_HOME", "ROCM_PATH"].iter().any(|it| self.env.get(it).is_some());
+            has_framework || ["ROCM_HOME", "ROCM_PATH"].iter().any(|it| self.env.get(it).is_some());
         let found = hip::find(&self.host, &self.env, None)
             .and_then(|it| Ok((it.compiler(&self.env)?.0, it)));
         let (compiler, found) = match found {
@@ -166,7 +173,7 @@ impl Exam<'_> {
             "HIP {} in `{}`, compiled by `{}`, with {}",
             found.version.as_deref().unwrap_or("of no known version"),
             found.home.display(),
-            words::quote(&compiler.words),
+            argv::quote(&compiler.words),
             if gpus.is_empty() { "no GPU visible".into() } else { gpus.join(", ") }
         );
         self.add("ROCm", Status::Ok, detail);
@@ -174,7 +181,7 @@ impl Exam<'_> {
         self.try_build(
             "HIP build",
             Language::Hip,
-            &Vec::from_iter(has_torch.then_some(Dependency::Torch)),
+            &Vec::from_iter(has_framework.then_some(Dependency::Framework)),
         )
         .map(drop)
     }

@@ -1,10 +1,15 @@
+//! Checks of the interpreter, the cache and the framework.
+
 use bstr::ByteSlice;
 use ferrule_cache::{Store, os};
+use ferrule_sys::{Env, Platform};
 
-use super::{Exam, Status};
-use crate::{Dependency, Env, Error, Platform};
+use crate::doctor::checks::{Doctor, Status};
+use crate::error::Error;
+use crate::framework::FRAMEWORK;
+use crate::request::dependency::Dependency;
 
-impl Exam<'_> {
+impl Doctor<'_> {
     pub fn python(&mut self) {
         let tag = &self.host.python_tag;
         let version = format!("{}.{}", &tag[..1], &tag[1..]);
@@ -32,7 +37,8 @@ impl Exam<'_> {
         }
     }
 
-    /// `env` is the user's own.
+    /// Checks the user's real cache. `env` is the user's environment, and not the one for trial
+    /// builds.
     pub fn cache(&mut self, env: &Env) {
         let open = || -> Result<_, Error> {
             env.cache_size_limit()?;
@@ -58,25 +64,26 @@ impl Exam<'_> {
         }
     }
 
-    pub fn torch(&mut self) -> Result<(), Error> {
-        if self.host.package("torch").is_empty() {
+    pub fn framework(&mut self) -> Result<(), Error> {
+        if self.host.package(FRAMEWORK.name).is_empty() {
             return Ok(());
         }
-        match self.patient.describe(&[Dependency::Torch]) {
+        match self.interpreter.describe(&[Dependency::Framework]) {
             Ok(host) => self.host = host,
             Err(Error::Interrupted) => return Err(Error::Interrupted),
             Err(error) => {
-                self.add_error("torch", Status::Problem, &error);
+                self.add_error(FRAMEWORK.name, Status::Problem, &error);
             }
         }
-        if let Some(torch) = &self.host.torch {
-            let made_for = match (&torch.cuda, &torch.hip) {
+        if let Some(framework) = &self.host.framework {
+            let made_for = match (&framework.cuda, &framework.hip) {
                 (_, Some(hip)) => format!("ROCm {hip}"),
                 (Some(cuda), _) => format!("CUDA {cuda}"),
                 _ => "the CPU".into(),
             };
-            let detail = format!("{} for {made_for}, in `{}`", torch.version, torch.root.display());
-            self.add("torch", Status::Ok, detail);
+            let detail =
+                format!("{} for {made_for}, in `{}`", framework.version, framework.root.display());
+            self.add(FRAMEWORK.name, Status::Ok, detail);
         }
         Ok(())
     }

@@ -4,8 +4,15 @@ use std::time::Instant;
 
 use ferrule_toolchain::Language;
 
-use super::{Exam, Status};
-use crate::{Dependency, Error, Event, Front, Host, Source, Spec, build, load};
+use crate::build;
+use crate::doctor::checks::{Doctor, Status};
+use crate::error::Error;
+use crate::framework::FRAMEWORK;
+use crate::load::diagnosis;
+use crate::observer::{Event, Observer};
+use crate::request::dependency::Dependency;
+use crate::request::host::Host;
+use crate::request::spec::{Source, Spec};
 
 const EXPECTED: i64 = 3;
 const MODULE: &str = r#"
@@ -17,14 +24,12 @@ PyMODINIT_FUNC PyInit_NAME(void) { return PyModuleDef_Init(&definition); }
 const PLAIN_C: &str = "static long answer(void) { return strlen(\"cpu\"); }";
 const PLAIN_CPP: &str =
     "#include <string>\nstatic long answer() { return std::string(\"cpu\").size(); }";
-/// Passes a string each way, which fails with another C++ ABI than torch's.
-const WITH_TORCH: &str = "#include <c10/core/Device.h>\nstatic long answer() { return c10::Device(\"cpu\").str().size(); }";
 const KERNEL: &str = "__global__ void kernel(int *out) { *out = 1; }";
 
-/// Keeps the warnings that say that a result would not be cached.
-struct Listener<'a>(&'a mut dyn Front, Vec<String>);
+/// An observer that collects the warnings about results that would not be cached.
+struct Listener<'a>(&'a mut dyn Observer, Vec<String>);
 
-impl Front for Listener<'_> {
+impl Observer for Listener<'_> {
     fn event(&mut self, event: Event) {
         match event {
             Event::Warning(text) => self.1.extend(text.contains("not cached").then_some(text)),
@@ -37,11 +42,11 @@ impl Front for Listener<'_> {
     }
 }
 
-impl Exam<'_> {
-    /// Tells whether it worked.
+impl Doctor<'_> {
+    /// Builds, loads and calls a tiny extension. Returns whether that worked.
     pub fn try_build(
         &mut self,
-        subject: &'static str,
+        subject: impl Into<String>,
         language: Language,
         deps: &[Dependency],
     ) -> Result<bool, Error> {
@@ -55,30 +60,30 @@ impl Exam<'_> {
         let answer = match (language, deps) {
             (Language::C, _) => PLAIN_C,
             (_, []) => PLAIN_CPP,
-            _ => WITH_TORCH,
+            _ => FRAMEWORK.trial_source,
         };
         let text =
             format!("#include <Python.h>\n{answer}\n{runtime}{}", MODULE.replace("NAME", &name));
         let sources = vec![Source::Text { name: file.into(), text: text.into() }];
         let spec = Spec { name, sources, ..self.spec_with(deps) };
         let host = Host {
-            torch: self.host.torch.clone().filter(|_| !deps.is_empty()),
+            framework: self.host.framework.clone().filter(|_| !deps.is_empty()),
             ..self.host.clone()
         };
 
-        let (started, mut listener) = (Instant::now(), Listener(self.patient, Vec::new()));
-        let built = build(&spec, &host, &self.env, &mut listener);
-        let doubt = listener.1.pop();
+        let (started, mut listener) = (Instant::now(), Listener(self.interpreter, Vec::new()));
+        let built = build::build(&spec, &host, &self.env, &mut listener);
+        let uncacheable = listener.1.pop();
         let value = built.and_then(|built| {
-            let value = self.patient.call(&spec.name, &built.path, &built.dll_folders);
-            value.map_err(|complaint| load::explain(built.path, complaint, &host, &self.env))
+            let value = self.interpreter.call(&spec.name, &built.path, &built.dll_folders);
+            value.map_err(|complaint| diagnosis::explain(built.path, complaint, &host, &self.env))
         });
         let is_working = matches!(value, Ok(EXPECTED));
-        match (value, doubt) {
+        match (value, uncacheable) {
             (Err(Error::Interrupted), _) => return Err(Error::Interrupted),
             (Err(error), _) => self.add_error(subject, Status::Problem, &error),
-            (Ok(EXPECTED), Some(doubt)) => {
-                self.add(subject, Status::Note, format!("it works, but {doubt}"))
+            (Ok(EXPECTED), Some(uncacheable)) => {
+                self.add(subject, Status::Note, format!("it works, but {uncacheable}"))
             }
             (Ok(EXPECTED), None) => self.add(
                 subject,

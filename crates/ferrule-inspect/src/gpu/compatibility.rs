@@ -10,7 +10,8 @@ const GENERIC_TARGETS: &[(&str, &[&str])] = &[
     ("gfx12-generic", &["gfx120"]),
 ];
 
-/// Both are named as `ferrule inspect` names code.
+/// Whether code for one architecture runs on a GPU. Both are named as `ferrule inspect` prints
+/// them.
 pub fn runs_on(code: &str, gpu: &str) -> bool {
     let number =
         |name: &str| name.rsplit('_').next()?.trim_end_matches(['a', 'f']).parse::<u32>().ok();
@@ -24,7 +25,8 @@ pub fn runs_on(code: &str, gpu: &str) -> bool {
     }
 }
 
-/// A name may end in features, as `gfx90a:xnack+` does. One that is not given may be on or off.
+/// `runs_on` for AMD. A name may end in features, as `gfx90a:xnack+` does. A feature that is not
+/// given matches both on and off.
 fn runs_on_amd(code: &str, gpu: &str) -> bool {
     let [(target, needed), (processor, present)] =
         [code, gpu].map(|name| name.split_once(':').unwrap_or((name, "")));

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use object::ReadRef;
 use ruzstd::decoding::StreamingDecoder;
 
-use super::{first_bytes, number, runs_on};
+use super::bytes::{first_bytes, number};
+use super::compatibility::runs_on;
 
 const MAGIC: u64 = 0xBA55_ED50;
 const PTX: u64 = 1;
@@ -14,8 +15,10 @@ const LZ4: u64 = 1 << 13;
 const ZSTD: u64 = 1 << 15;
 const ARCHITECTURE_SPECIFIC: u64 = 1 << 20;
 const FAMILY_SPECIFIC: u64 = 1 << 21;
-/// An entry with no kernels takes a few kilobytes, so a larger one is not unpacked to find out.
+/// An entry larger than this is assumed to have kernels, and is not decompressed. One without any
+/// takes a few kilobytes.
 const LARGEST_EMPTY: u64 = 64 << 10;
+const LARGEST_IMAGE: u64 = 1 << 30;
 
 struct Entry {
     /// Such as `sm_90a`.
@@ -41,7 +44,8 @@ pub fn in_fat_binaries<'a>(data: impl ReadRef<'a>) -> BTreeSet<String> {
     }
 }
 
-/// Leaves out the last fat binaries, if each covers every GPU of those before them and they add more.
+/// The architectures of the fat binaries, without those that seem to come from static libraries:
+/// the last ones, if each covers every GPU of those before them and together they add more.
 ///
 /// Static libraries such as NCCL are linked last, and are built for every GPU. A package that has
 /// one source for each GPU, or that starts with special kernels for one, keeps all of its code.
@@ -67,8 +71,9 @@ fn without_archives(binaries: &[Vec<String>]) -> BTreeSet<String> {
 
 /// The PTX among the inputs of a device link, from which the driver can link again for a newer GPU.
 ///
-/// Their machine code says nothing: archives such as cudadevrt bring some for every GPU, and the
-/// link's own result is in `.nv_fatbin`. The library's own objects come before those of archives.
+/// The inputs' machine code is ignored: archives such as cudadevrt bring some for every GPU, and
+/// the link's own result is in `.nv_fatbin`. The library's own objects come before those of
+/// archives.
 pub(super) fn linkable_ptx<'a>(data: impl ReadRef<'a>) -> Vec<String> {
     let inputs = parse(data);
     let can_link = |ptx: &&Entry| {
@@ -78,6 +83,16 @@ pub(super) fn linkable_ptx<'a>(data: impl ReadRef<'a>) -> Vec<String> {
     };
     let own = inputs.first().into_iter().flatten();
     own.filter(|it| it.is_ptx).filter(can_link).map(|it| it.name.clone()).collect()
+}
+
+/// The PTX or the machine code of every entry, with its architecture. `None` if one cannot be
+/// decompressed.
+pub(super) fn images(data: &[u8]) -> Option<Vec<(String, Vec<u8>)>> {
+    parse(data)
+        .into_iter()
+        .flatten()
+        .map(|it| Some((it.name.clone(), it.code(data, LARGEST_IMAGE)?)))
+        .collect()
 }
 
 /// The entries of each fat binary. Those for link-time optimisation run nowhere, and are left out.
@@ -122,20 +137,25 @@ fn parse<'a>(data: impl ReadRef<'a>) -> Vec<Vec<Entry>> {
 }
 
 impl Entry {
-    /// `None` if it is too large to look into, or cannot be unpacked.
-    fn has_kernels<'a>(&self, data: impl ReadRef<'a>) -> Option<bool> {
-        let size = Some(self.size).filter(|size| *size < LARGEST_EMPTY)?;
-        let stored = data.read_bytes_at(self.start, size).ok()?;
-        let code = if self.flags & ZSTD != 0 {
-            first_bytes(StreamingDecoder::new(stored).ok()?, LARGEST_EMPTY)?
+    /// The entry's code, decompressed up to `limit` bytes.
+    fn code<'a>(&self, data: impl ReadRef<'a>, limit: u64) -> Option<Vec<u8>> {
+        let stored = data.read_bytes_at(self.start, self.size).ok()?;
+        if self.flags & ZSTD != 0 {
+            first_bytes(StreamingDecoder::new(stored).ok()?, limit)
         } else if self.flags & LZ4 != 0 {
-            let mut code = vec![0; LARGEST_EMPTY as usize];
+            let mut code = vec![0; limit as usize];
             let size = lz4_flex::decompress_into(stored, &mut code).ok()?;
             code.truncate(size);
-            code
+            Some(code)
         } else {
-            stored.to_vec()
-        };
+            Some(stored.to_vec())
+        }
+    }
+
+    /// Whether the entry has a kernel. `None` if it is too large to look into, or cannot be
+    /// decompressed.
+    fn has_kernels<'a>(&self, data: impl ReadRef<'a>) -> Option<bool> {
+        let code = (self.size < LARGEST_EMPTY).then(|| self.code(data, LARGEST_EMPTY))??;
         // PTX declares a kernel as an entry, and machine code gives each function a section.
         let mark = if self.is_ptx { ".entry" } else { ".text." };
         let is_whole = (code.len() as u64) < LARGEST_EMPTY;

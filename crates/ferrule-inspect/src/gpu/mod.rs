@@ -1,20 +1,23 @@
 //! The GPU code in a library, and the GPUs that it runs on.
 
+mod bytes;
 mod compatibility;
 mod fat_binary;
+mod functions;
 mod offload_bundle;
 
 use std::collections::BTreeSet;
-use std::io::Read;
 use std::path::Path;
 
-use object::{Object, ObjectSection, ReadCache, ReadRef};
+use object::{Object, ObjectSection, ReadCache};
 
 pub use compatibility::runs_on;
 pub use fat_binary::in_fat_binaries;
+pub use functions::{Code, Functions, functions};
 pub use offload_bundle::in_bundles;
 
-/// Such as `sm_90a`, `compute_90` for PTX, and `gfx942`.
+/// The architectures that a library has code for, such as `sm_90a`, `compute_90` (PTX) and
+/// `gfx942`.
 pub(crate) fn architectures(library: &Path) -> Vec<String> {
     let Ok(data) = ferrule_cache::open_regular(library).map(ReadCache::new) else {
         return Vec::new();
@@ -38,15 +41,4 @@ pub(crate) fn architectures(library: &Path) -> Vec<String> {
         (digits.parse::<u32>().ok(), name.starts_with("compute"))
     });
     found
-}
-
-/// A little-endian number of `size` bytes.
-fn number<'a>(data: impl ReadRef<'a>, start: u64, size: u64) -> Option<u64> {
-    let bytes = data.read_bytes_at(start, size).ok()?;
-    Some(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
-}
-
-fn first_bytes(source: impl Read, count: u64) -> Option<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.take(count).read_to_end(&mut bytes).ok().map(|_| bytes)
 }

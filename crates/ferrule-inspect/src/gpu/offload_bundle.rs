@@ -6,13 +6,14 @@ use flate2::bufread::ZlibDecoder;
 use memchr::memmem;
 use ruzstd::decoding::StreamingDecoder;
 
-use super::{first_bytes, number};
+use super::bytes::{first_bytes, number};
 
 const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 const COMPRESSED_MAGIC: &[u8] = b"CCOB";
 const ZLIB: u64 = 0;
 const ZSTD: u64 = 1;
-/// A bundle starts with its list of targets, which takes about 60 bytes for each.
+/// How much of a bundle is decompressed. It starts with its list of targets, about 60 bytes for
+/// each.
 const LARGEST_LIST: u64 = 16 << 10;
 
 pub fn in_bundles(data: &[u8]) -> BTreeSet<String> {
@@ -43,7 +44,7 @@ fn targets(bundle: &[u8]) -> Option<Vec<String>> {
     Some(targets)
 }
 
-/// The start of a compressed bundle.
+/// Decompresses the start of a compressed bundle.
 fn unpack(bundle: &[u8]) -> Option<Vec<u8>> {
     let header_size = match number(bundle, 4, 2)? {
         1 => 20,

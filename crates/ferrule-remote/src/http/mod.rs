@@ -1,7 +1,7 @@
-//! Requests that end in bounded time, whatever the other side does.
+//! An HTTP client whose requests end in bounded time, whatever the server does.
 
+mod error_response;
 mod proxy;
-mod refusal;
 #[cfg(feature = "tls")]
 mod tls;
 mod transport;
@@ -10,45 +10,43 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::time::{Duration, Instant};
 
-use ferrule_toolchain::{Cancel, Env};
+use ferrule_sys::{Cancel, Env};
 use ureq::SendBody;
 use ureq::http::{Request, request};
 use url::Url;
 
 use crate::{Address, Failure};
 pub(crate) use transport::Transport;
-use transport::{describe, invalid_url};
+use transport::{Response, describe, invalid_url};
 
 const MOST_REDIRECTS: u32 = 5;
 const LARGEST_ERROR: u64 = 16 << 10;
 
-type Response = ureq::http::Response<ureq::Body>;
-
 #[derive(Clone, Copy)]
-pub struct Patience {
-    /// For a connection, and for each piece of an answer.
+pub struct Timeouts {
+    /// The longest wait for a connection, and for each piece of a response.
     pub wait: Duration,
-    /// In bytes a second. Anything slower is as good as a stall.
-    pub slowest: f64,
+    /// The slowest acceptable transfer, in bytes a second. A slower one counts as stalled.
+    pub min_speed: f64,
 }
 
-impl Patience {
+impl Timeouts {
     pub(crate) fn for_size(self, size: u64) -> Duration {
-        self.wait + Duration::from_secs_f64(size as f64 / self.slowest)
+        self.wait + Duration::from_secs_f64(size as f64 / self.min_speed)
     }
 }
 
 pub struct Client<'a> {
     transport: Transport,
-    patience: Patience,
+    timeouts: Timeouts,
     cancel: &'a Cancel,
     follows_redirects: bool,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(patience: Patience, env: &Env, cancel: &'a Cancel) -> Self {
-        let transport = Transport::new(env, patience.wait);
-        Self { transport, patience, cancel, follows_redirects: true }
+    pub fn new(timeouts: Timeouts, env: &Env, cancel: &'a Cancel) -> Self {
+        let transport = Transport::new(env, timeouts.wait);
+        Self { transport, timeouts, cancel, follows_redirects: true }
     }
 
     #[must_use]
@@ -56,7 +54,7 @@ impl<'a> Client<'a> {
         Self { follows_redirects, ..self }
     }
 
-    /// It follows no redirect.
+    /// Uploads a file. Redirects are not followed.
     pub(crate) fn put(&self, address: &Address, (file, size): (File, u64)) -> Result<(), Failure> {
         let Address::Web { url, authorization } = address else { return Err(Failure::Absent) };
         let mut body = Interruptible(file, self.cancel);
@@ -64,8 +62,9 @@ impl<'a> Client<'a> {
             .header("Content-Length", size)
             .body(SendBody::from_reader(&mut body))
             .map_err(invalid_url)?;
-        // The answer may have to wait for all that is still in this machine's buffers.
-        let response = self.transport.send(request, Some(self.patience.for_size(size)));
+        // Allow time for the whole upload: the response comes only after this machine's buffers
+        // have drained.
+        let response = self.transport.send(request, Some(self.timeouts.for_size(size)));
         self.cancel.check().map_err(|_| Failure::Interrupted)?;
         self.checked(response?).map(drop)
     }
@@ -92,8 +91,8 @@ impl<'a> Client<'a> {
         })
     }
 
-    /// Redirects are followed here, since each URL may need another proxy. Only the first gets
-    /// the authorization.
+    /// Sends a GET and follows its redirects. ureq is not left to do that, since each URL may need
+    /// a different proxy. Only the first request carries the authorization.
     fn follow(&self, mut url: Url, mut authorization: Option<&str>) -> Result<Response, Failure> {
         let refuse = |problem: &str| Failure::Unreachable(format!("it redirects {problem}"));
         for _ in 0..=MOST_REDIRECTS {
@@ -118,7 +117,8 @@ impl<'a> Client<'a> {
         match status {
             200..=299 => return Ok(response),
             404 | 410 => return Err(Failure::Absent),
-            // S3 explains these. The status stands, even if the explanation cannot be read.
+            // S3 explains these statuses in the body. If the body cannot be read, report the status
+            // alone.
             301 | 307 | 400 | 403 => {
                 let mut reader = response.body_mut().as_reader();
                 let _ = self.copy(&mut reader, LARGEST_ERROR, &mut body, &Failure::Local);
@@ -126,7 +126,7 @@ impl<'a> Client<'a> {
             _ => {}
         }
         let body = String::from_utf8_lossy(&body);
-        Err(Failure::Status(refusal::parse(status, response.headers(), &body)))
+        Err(Failure::Status(error_response::parse(status, response.headers(), &body)))
     }
 
     fn copy(
@@ -148,7 +148,7 @@ impl<'a> Client<'a> {
             if total > limit {
                 return Err(Failure::TooLarge(limit));
             }
-            if started.elapsed() > self.patience.for_size(total) {
+            if started.elapsed() > self.timeouts.for_size(total) {
                 return Err(Failure::Unreachable("it comes too slowly".into()));
             }
             sink.write_all(&buffer[..count]).map_err(Failure::Local)?;

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ferrule_toolchain::Env;
+use ferrule_sys::Env;
 use ipnet::IpNet;
 use ureq::ProxyProtocol;
 use url::Url;
@@ -12,7 +12,8 @@ use crate::Failure;
 #[derive(Clone, PartialEq)]
 pub(super) struct Proxy {
     pub server: ureq::Proxy,
-    /// The variable that names it. Its value may hold a password, and is never printed.
+    /// The name of the variable that sets the proxy. Its value may hold a password, and is never
+    /// printed.
     pub variable: String,
 }
 
@@ -44,7 +45,8 @@ fn parse(text: &str) -> Result<ureq::Proxy, String> {
         .map_err(|_| "it must look like `http://USER:PASSWORD@HOST:PORT`".into())
 }
 
-/// An entry is `*`, a range such as `10.0.0.0/8`, or an address or a domain, with or without a port.
+/// Whether an entry of `NO_PROXY` matches `url`. An entry is `*`, a range such as `10.0.0.0/8`, or
+/// an address or a domain, with or without a port.
 fn covers(entry: &str, url: &Url) -> bool {
     let (name, port) = match entry.rsplit_once(':') {
         // The last part of a bare IPv6 address is no port.

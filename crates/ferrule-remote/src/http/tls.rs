@@ -1,6 +1,6 @@
 //! The certificates to trust: the system's or the user's, since companies add their own.
 
-use ferrule_toolchain::Env;
+use ferrule_sys::Env;
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 

@@ -4,27 +4,29 @@ use std::io;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use ferrule_toolchain::Env;
+use ferrule_sys::Env;
 use ureq::config::IpFamily;
 use ureq::http::Request;
 use ureq::{Agent, AsSendBody, ProxyProtocol};
 use url::Url;
 
-use super::Response;
 use super::proxy::{self, Proxy};
 use crate::Failure;
+
+pub(crate) type Response = ureq::http::Response<ureq::Body>;
 
 #[derive(Clone, PartialEq)]
 struct Route {
     proxy: Option<Proxy>,
-    /// Reading the certificates takes milliseconds, so plain HTTP goes without.
+    /// Whether to load the certificates. That takes milliseconds, so plain HTTP skips it.
     uses_tls: bool,
 }
 
-/// It lasts for one call, so a forked child never shares its connections.
+/// A pool of connections. It lasts for only one call into Ferrule, so a forked child never shares
+/// them.
 pub(crate) struct Transport {
     env: Env,
-    /// For a connection, and for each piece of an answer.
+    /// The longest wait for a connection, and for each piece of a response.
     wait: Duration,
     agents: Mutex<Vec<(Route, Agent)>>,
 }
@@ -34,7 +36,8 @@ impl Transport {
         Self { env: env.clone(), wait, agents: Mutex::default() }
     }
 
-    /// It follows no redirect. `total` is the time for the whole exchange, in place of the usual waits.
+    /// Sends a request without following redirects. `total`, if given, limits the whole exchange
+    /// and replaces the usual timeouts for the response.
     pub fn send(
         &self,
         request: Request<impl AsSendBody>,
@@ -65,7 +68,7 @@ impl Transport {
             return Ok(agent.clone());
         }
         let (wait, proxy) = (Some(self.wait), route.proxy.as_ref().map(|it| it.server.clone()));
-        // SOCKS 4 is given the server's address, and has no room for an IPv6 one.
+        // Use IPv4 only with SOCKS 4, whose protocol has no room for an IPv6 address.
         let is_socks4 = proxy.as_ref().is_some_and(|it| it.protocol() == ProxyProtocol::Socks4);
         let config = Agent::config_builder()
             .http_status_as_error(false)
@@ -93,7 +96,7 @@ pub(super) fn invalid_url(problem: impl std::fmt::Display) -> Failure {
     Failure::Setting(format!("it is no valid URL: {problem}"))
 }
 
-/// Without the URL's query, which may be a secret.
+/// The text of an error, without the URL's query, which may be a secret.
 pub(super) fn describe(error: ureq::Error, url: &Url) -> String {
     let text = match error {
         ureq::Error::Timeout(_) => "it timed out".into(),

@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ferrule_toolchain::{Cancel, Env, Runner};
+use ferrule_sys::{Cancel, Env, Runner};
 use hmac::{Hmac, KeyInit, Mac};
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{CommandExecute, CommandOutput, Error, FileRead, HttpSend, Result};
@@ -34,7 +34,8 @@ impl FileRead for Files {
 pub(super) struct Requests {
     pub transport: Transport,
     pub wait: Duration,
-    /// Takes every request to STS. The library would send those for a profile's role to AWS regardless.
+    /// The address for every request to STS. Without this override, the library would send those
+    /// for a profile's role to AWS.
     pub endpoint: Option<String>,
 }
 
@@ -111,7 +112,8 @@ impl CryptoProvider for Hashes {
     }
 }
 
-// These two hold the environment, with its secrets.
+// `Debug` is written by hand for these two types, because they hold the environment and its
+// secrets.
 impl fmt::Debug for Requests {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("Requests")

@@ -14,10 +14,12 @@ use super::context::{Hashes, Processes, Requests};
 use super::settings::{Setting, Settings};
 use crate::http::Transport;
 
-/// A helper program may have to start Python and make requests of its own.
+/// How many times the usual wait a credentials program gets. It may have to start Python and make
+/// requests of its own.
 const WAITS_FOR_A_PROCESS: u32 = 10;
 
-/// `None` if no source is set up, which makes requests anonymous. `wait` is for each request.
+/// Finds credentials, or gives `None` if no source is set up, which makes requests anonymous.
+/// `wait` is the timeout of each request.
 pub(super) fn find(settings: &Settings, wait: Duration) -> Result<Option<Credential>, String> {
     let value = |name| settings.variable(name).map(|it| it.value);
     if let Some((id, secret)) = value("AWS_ACCESS_KEY_ID").zip(value("AWS_SECRET_ACCESS_KEY")) {
@@ -96,7 +98,8 @@ impl Sources<'_> {
         Some(ask(&named.source, ECSCredentialProvider::new(), &self.without_proxy()))
     }
 
-    /// AWS's own tools ask the metadata address by default. Ferrule does only when told to.
+    /// Credentials from the instance's metadata service. AWS's own tools ask it by default, but
+    /// Ferrule does only when told to.
     fn instance(&self) -> Option<Found> {
         let switch = self.settings.variable("AWS_EC2_METADATA_DISABLED")?;
         let is_on = switch.value.eq_ignore_ascii_case("false");
@@ -112,7 +115,8 @@ impl Sources<'_> {
         self.settings.context().with_http_send(requests).with_crypto(Hashes)
     }
 
-    /// A proxy would ask its own machine's service, not this one's.
+    /// A context that bypasses proxies. A proxy would reach its own machine's credentials service,
+    /// not this one's.
     fn without_proxy(&self) -> Context {
         let env = self.settings.env.with("no_proxy", "*").with("NO_PROXY", "*");
         let transport = Transport::new(&env, self.wait);
@@ -139,7 +143,7 @@ fn ask(
             causes.join(": ")
         }
     };
-    // The library quotes whole answers.
+    // The library's errors quote whole responses, so they are not passed on as they are.
     Err(format!(
         "{source} gives no credentials: {:.300}",
         problem.lines().next().unwrap_or_default()

@@ -7,16 +7,16 @@ mod settings;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ferrule_toolchain::{Env, Error};
+use ferrule_sys::{Env, Error};
 use reqsign_aws_core::Credential;
 use reqsign_core::SigningCredential;
 use rusty_s3::{Credentials, S3Action, UrlStyle};
 use url::Url;
 
-use crate::{Address, Failure, Refusal};
+use crate::{Address, ErrorResponse, Failure};
 use settings::{Setting, Settings};
 
-/// As much as S3 lets clocks differ.
+/// How long a signed URL is valid: as long as S3 lets clocks differ.
 const VALID_FOR: Duration = Duration::from_secs(900);
 /// Parts of the codes by which services refuse a bucket's name in the path.
 const NEEDS_VIRTUAL_HOST: &[&str] =
@@ -37,12 +37,12 @@ pub(crate) struct Bucket {
     endpoint: Option<Setting>,
     is_style_named: bool,
     location: Mutex<Location>,
-    /// `None` until they have been sought.
+    /// The result of the search for credentials, or `None` before the first search.
     credentials: Mutex<Option<Result<Option<Credential>, String>>>,
 }
 
 impl Bucket {
-    /// `place` is what follows `s3://`. Also gives the bucket's URL. It makes no request.
+    /// Gives the bucket and its URL, without making a request. `place` is the text after `s3://`.
     pub fn new(place: &str, subject: &str, env: &Env) -> Result<(Self, Address), Error> {
         let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
         let is_plain = |text: &str| {
@@ -80,7 +80,8 @@ impl Bucket {
         Ok((this, Address::Web { url, authorization: None }))
     }
 
-    /// They are sought once, and again when they are about to expire. `wait` is for each request.
+    /// The credentials, which are cached until they are about to expire. `wait` is the timeout of
+    /// each request.
     pub fn credentials(&self, wait: Duration) -> Result<Option<Credentials>, Failure> {
         let mut known = lock(&self.credentials);
         known.take_if(|it| matches!(it, Ok(Some(credential)) if !credential.is_valid()));
@@ -108,8 +109,8 @@ impl Bucket {
                 true => bucket.put_object(credentials, &name).sign(VALID_FOR),
                 false => bucket.get_object(credentials, &name).sign(VALID_FOR),
             };
-            let refusal = match send(&Address::Web { url, authorization: None }) {
-                Err(Failure::Status(refusal)) if refusal.status < 429 => refusal,
+            let response = match send(&Address::Web { url, authorization: None }) {
+                Err(Failure::Status(response)) if response.status < 429 => response,
                 result => {
                     if location != first {
                         *lock(&self.location) = location;
@@ -118,18 +119,24 @@ impl Bucket {
                 }
             };
             location = self
-                .corrected(&first, &location, &refusal)
-                .ok_or_else(|| self.explain(&location, refusal))?;
+                .corrected(&first, &location, &response)
+                .ok_or_else(|| self.explain(&location, response))?;
         }
     }
 
-    /// The region and the style each change at most once from the `first` location.
-    fn corrected(&self, first: &Location, tried: &Location, refusal: &Refusal) -> Option<Location> {
-        let region = refusal.region.clone().filter(|it| *it != tried.region);
+    /// The location to try after an error response, if it suggests one. The region and the URL
+    /// style each change at most once from `first`.
+    fn corrected(
+        &self,
+        first: &Location,
+        tried: &Location,
+        response: &ErrorResponse,
+    ) -> Option<Location> {
+        let region = response.region.clone().filter(|it| *it != tried.region);
         if let Some(region) = region.filter(|_| tried.region == first.region) {
             return Some(Location { region, ..tried.clone() });
         }
-        let code = refusal.code.as_deref()?;
+        let code = response.code.as_deref()?;
         // After a change of region, a redirect means that the endpoint is the old region's.
         let may_change = tried == first && !tried.is_virtual && !self.is_style_named;
         Some(Location { is_virtual: true, ..tried.clone() }).filter(|it| {
@@ -139,20 +146,20 @@ impl Bucket {
         })
     }
 
-    fn explain(&self, tried: &Location, refusal: Refusal) -> Failure {
-        let is_misplaced = matches!(refusal.status, 301 | 307)
-            || refusal.status == 400
-                && refusal.region.as_ref().is_some_and(|it| *it != tried.region);
+    fn explain(&self, tried: &Location, response: ErrorResponse) -> Failure {
+        let is_misplaced = matches!(response.status, 301 | 307)
+            || response.status == 400
+                && response.region.as_ref().is_some_and(|it| *it != tried.region);
         if !is_misplaced {
-            return Failure::Status(refusal);
+            return Failure::Status(response);
         }
-        let region = match &refusal.region {
+        let region = match &response.region {
             Some(region) => format!("the region {region}"),
             None => format!("a region other than {}", tried.region),
         };
         let also = self.endpoint.as_ref().map(|it| format!(" and {}", it.source));
         Failure::Setting(format!(
-            "{refusal}, since the bucket is in {region}. Set AWS_REGION{} to match",
+            "{response}, since the bucket is in {region}. Set AWS_REGION{} to match",
             also.unwrap_or_default()
         ))
     }
@@ -176,7 +183,7 @@ impl Bucket {
     }
 }
 
-/// `None` leaves the choice to Ferrule.
+/// Whether the setting puts the bucket's name in the host. `None` leaves the choice to Ferrule.
 fn is_virtual(Setting { source, value }: Setting) -> Result<Option<bool>, Error> {
     match value.to_lowercase().as_str() {
         "virtual" => Ok(Some(true)),
@@ -203,10 +210,10 @@ mod tests {
         let env = env.with("AWS_REGION", "us-east-1").with("HOME", "/nowhere");
         let only_in_europe = |address: &Address| match address.to_string() {
             url if url.contains("eu-west-1") => Ok(url),
-            _ => Err(Failure::Status(Refusal {
+            _ => Err(Failure::Status(ErrorResponse {
                 status: 301,
                 region: Some("eu-west-1".into()),
-                ..Refusal::default()
+                ..ErrorResponse::default()
             })),
         };
         for (place, expected) in [

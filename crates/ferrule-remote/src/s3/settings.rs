@@ -1,6 +1,6 @@
 //! AWS's settings: its variables, and then the profile in its `config` and `credentials` files.
 
-use ferrule_toolchain::Env;
+use ferrule_sys::Env;
 use futures_executor::block_on;
 use ini::{Ini, ParseOption};
 use reqsign_aws_core::{Profile, SharedConfig};
@@ -8,7 +8,7 @@ use reqsign_core::{Context, StaticEnv};
 
 use super::context::Files;
 
-/// What the credentials library reads for itself.
+/// The variables that are passed on to the credentials library, which reads them itself.
 const PASSED_ON: &[&str] = &[
     "AWS_PROFILE",
     "AWS_REGION",
@@ -31,7 +31,7 @@ pub(super) struct Setting {
 
 pub(super) struct Settings {
     pub env: Env,
-    /// The error says why the files cannot be read.
+    /// The selected profile, or why the files cannot be read.
     pub profile: Result<Profile, String>,
 }
 
@@ -41,7 +41,8 @@ impl Settings {
         Self { env: env.clone(), profile: profile.map_err(|error| error.to_string()) }
     }
 
-    /// The library's view of the variables and files. It can send no request yet.
+    /// The variables and files, as the credentials library sees them. This context cannot send
+    /// requests.
     pub fn context(&self) -> Context {
         context(&self.env.with("AWS_REGION", self.region().value))
     }
@@ -65,7 +66,7 @@ impl Settings {
             .or_else(|| self.nested(&self.in_profile("s3")?.value, "addressing_style"))
     }
 
-    /// `service` is `s3` or `sts`. `None` stands for AWS's own.
+    /// The configured endpoint for `service`, which is `s3` or `sts`. `None` means AWS's own.
     pub fn endpoint(&self, service: &str) -> Option<Setting> {
         let in_services = || {
             let section = format!("services {}", self.in_profile("services")?.value);
@@ -77,7 +78,7 @@ impl Settings {
             .or_else(|| self.in_profile("endpoint_url"))
     }
 
-    /// The library gives no section but the profile's.
+    /// Parses the whole `config` file, since the library exposes only the profile's section.
     fn config_file(&self) -> Option<Ini> {
         let path = variable(&self.env, "AWS_CONFIG_FILE").unwrap_or("~/.aws/config".into());
         let text =
@@ -91,7 +92,7 @@ impl Settings {
         Ini::load_from_str_opt(&text.ok()?, options).ok()
     }
 
-    /// A key among the indented lines below another.
+    /// Finds `key` in a nested setting: the indented `lines` below another key.
     fn nested(&self, lines: &str, key: &str) -> Option<Setting> {
         let mut pairs = lines.lines().filter_map(|line| line.split_once('='));
         self.profile_setting(key, pairs.find(|(name, _)| name.trim() == key)?.1)

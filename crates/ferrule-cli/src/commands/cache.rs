@@ -1,0 +1,212 @@
+//! `ferrule cache`
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use ferrule_cache::{Index, Removal, Store};
+use ferrule_engine::{Env, Error, parse_size};
+use ferrule_remote::bundle;
+use serde_json::{Value, json};
+
+use crate::answer::{Answer, ago, count, timestamp};
+use crate::terminal::Terminal;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the extensions, the most recently used first
+    List,
+    /// Show where the cache is, and what takes its space
+    Stats,
+    /// Check every file against its digest, and set the damaged ones aside
+    Verify,
+    /// Remove the least recently used entries
+    Prune {
+        /// Shrink to this size, such as 2GB [default: the cache's limit]
+        #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+        max_size: Option<u64>,
+        /// Also remove what has not been used for this long, such as 30d
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        older_than: Option<Duration>,
+    },
+    /// Remove everything that Ferrule has stored, except what running builds need
+    Clean,
+    /// Write the extensions to one file, for another machine
+    Export { file: PathBuf },
+    /// Add the extensions in such a file. They then load even with no compiler
+    Import {
+        file: PathBuf,
+        /// Refuse a file that unpacks to more than this
+        #[arg(long, value_name = "SIZE", value_parser = parse_size, default_value = "16GiB")]
+        max_size: u64,
+    },
+}
+
+pub(crate) fn run(
+    arguments: &Arguments,
+    env: &Env,
+    terminal: &mut Terminal,
+) -> Result<Answer, Error> {
+    let store = Store::open(env.cache_dir()?);
+    // Fail if the cache cannot be read, since it would otherwise look empty.
+    if let Err(error) = fs_err::read_dir(store.root())
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        return Err(error.into());
+    }
+    let (text, value, is_success) = match &arguments.action {
+        Action::List => list(&store),
+        Action::Stats => stats(&store, env.cache_size_limit()?),
+        Action::Verify => verify(&store, terminal)?,
+        Action::Prune { max_size, older_than } => {
+            let size = max_size.or(env.cache_size_limit()?).unwrap_or(u64::MAX);
+            removed(store.prune(size, *older_than))?
+        }
+        Action::Clean => removed(store.clean())?,
+        Action::Export { file } => {
+            let file = env.absolute(file);
+            carry("export", &file, terminal, |stop| bundle::export(&store, &file, stop))?
+        }
+        Action::Import { file, max_size } => {
+            let file = env.absolute(file);
+            carry("import", &file, terminal, |stop| bundle::import(&store, &file, *max_size, stop))?
+        }
+    };
+    Ok(Answer::choose(arguments.json, text, &value).with_success(is_success))
+}
+
+/// The text, the JSON, and whether all is well.
+type Told = (String, Value, bool);
+
+fn list(store: &Store) -> Told {
+    let mut products = store.products(Index::Extensions);
+    products.sort_by_key(|(manifest, _)| Reverse(manifest.used));
+    let (mut lines, mut values, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    for (manifest, artifact) in products {
+        let path = store.path(&artifact);
+        let (Ok(metadata), true) = (path.metadata(), seen.insert(path.clone())) else { continue };
+        let file_name = artifact.name.to_string_lossy();
+        let stem = file_name.trim_end_matches(".so").trim_end_matches(".pyd");
+        // Python's own suffix has a tag before that, such as `cpython-311-x86_64-linux-gnu`.
+        let untagged =
+            stem.rsplit_once('.').filter(|(_, tag)| tag.starts_with("cp") && tag.contains('-'));
+        let (name, size) = (untagged.map_or(stem, |(name, _)| name), metadata.len());
+        let (shown_size, used) = (ByteSize(size).to_string(), ago(manifest.used));
+        lines.push(format!("{name:<24} {shown_size:>10}  {used:<16} {}", path.display()));
+        values.push(json!({
+            "name": name,
+            "size": size,
+            "last_used": timestamp(manifest.used),
+            "path": path.to_string_lossy(),
+        }));
+    }
+    let text =
+        if lines.is_empty() { "The cache has no extensions.".into() } else { lines.join("\n") };
+    (text, json!({"extensions": values}), true)
+}
+
+fn stats(store: &Store, limit: Option<u64>) -> Told {
+    let mut sizes = BTreeMap::<_, u64>::new();
+    store.inventory().iter().for_each(|item| *sizes.entry(item.kind()).or_default() += item.size);
+    let size = sizes.values().sum();
+    let distinct = |index| {
+        let paths = store.products(index).into_iter().map(|(_, artifact)| store.path(&artifact));
+        paths.filter(|path| path.exists()).collect::<HashSet<_>>().len()
+    };
+    let (extensions, objects) = (distinct(Index::Extensions), distinct(Index::Objects));
+    let mut lines = vec![
+        format!("Folder:     {}", store.root().display()),
+        format!("Extensions: {extensions}"),
+        format!("Objects:    {objects}"),
+        format!("Limit:      {}", limit.map_or("none".into(), |limit| ByteSize(limit).to_string())),
+        format!("Size:       {}", ByteSize(size)),
+    ];
+    lines.extend(
+        sizes
+            .iter()
+            .map(|(kind, size)| format!("  {}: {}", kind.replace('_', " "), ByteSize(*size))),
+    );
+    let value = json!({
+        "folder": store.root().to_string_lossy(),
+        "extensions": extensions,
+        "objects": objects,
+        "limit": limit,
+        "size": size,
+        "sizes": sizes,
+    });
+    (lines.join("\n"), value, true)
+}
+
+fn verify(store: &Store, terminal: &mut Terminal) -> Result<Told, Error> {
+    let (mut checked, mut damaged) = (0, Vec::new());
+    for item in store.inventory() {
+        if terminal.interpreter.is_interrupted() {
+            return Err(Error::Interrupted);
+        }
+        if let Some(files) = store.verify(&item) {
+            checked += 1;
+            damaged.extend(files.iter().map(|file| file.to_string_lossy().into_owned()));
+        }
+    }
+    let mut lines: Vec<_> = damaged.iter().map(|file| format!("damaged: {file}")).collect();
+    lines.push(match damaged.len() {
+        0 => format!("Checked {}, and found no damage.", count(checked, "entry", "entries")),
+        some => format!(
+            "Checked {}, and found {some} damaged. They will be built again when needed.",
+            count(checked, "entry", "entries")
+        ),
+    });
+    Ok((lines.join("\n"), json!({"checked": checked, "damaged": damaged}), damaged.is_empty()))
+}
+
+/// Runs `work`, and passes it a function that fails once the user has pressed Ctrl-C.
+fn carry(
+    verb: &str,
+    file: &Path,
+    terminal: &mut Terminal,
+    work: impl FnOnce(&mut dyn FnMut() -> io::Result<()>) -> io::Result<usize>,
+) -> Result<Told, Error> {
+    let mut is_interrupted = false;
+    let result = work(&mut || {
+        is_interrupted = terminal.interpreter.is_interrupted();
+        if is_interrupted { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
+    });
+    let refusal = |cause: &dyn Display| {
+        Error::Invalid(format!("cannot {verb} `{}`: {cause}", file.display()))
+    };
+    match result {
+        _ if is_interrupted => Err(Error::Interrupted),
+        Err(error) => Err(refusal(&error)),
+        Ok(0) => Err(refusal(&"there are no extensions")),
+        Ok(number) => {
+            let text = format!("{} {verb}ed.", count(number, "extension", "extensions"));
+            Ok((text, json!({"extensions": number, "file": file.to_string_lossy()}), true))
+        }
+    }
+}
+
+fn removed(Removal { entries, freed, remaining, failure }: Removal) -> Result<Told, Error> {
+    if let Some(error) = failure {
+        return Err(error.into());
+    }
+    let text = format!(
+        "Removed {} ({}). {} is left.",
+        count(entries, "entry", "entries"),
+        ByteSize(freed),
+        ByteSize(remaining)
+    );
+    Ok((text, json!({"removed": entries, "freed": freed, "size": remaining}), true))
+}

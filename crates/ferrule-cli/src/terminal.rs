@@ -1,0 +1,38 @@
+//! Shows the engine's events on standard error while a command runs, and passes on Ctrl-C.
+
+use std::io::Write;
+
+use ferrule_engine::{Event, Observer};
+
+use crate::interpreter::Interpreter;
+use crate::progress::Progress;
+
+/// Prints a line on standard error. Unlike `eprintln!`, this does not panic on a closed pipe.
+pub(crate) fn tell(message: &str) {
+    let _ = writeln!(std::io::stderr(), "{message}");
+}
+
+pub(crate) struct Terminal<'a> {
+    pub interpreter: &'a mut dyn Interpreter,
+    pub progress: Progress,
+    pub verbose: bool,
+}
+
+impl Observer for Terminal<'_> {
+    fn event(&mut self, event: Event) {
+        match self.progress.update(event) {
+            Some(Event::Warning(text)) => {
+                self.progress.suspend(|| tell(&format!("warning: {text}")))
+            }
+            Some(Event::Output(text) | Event::Detail(text)) if self.verbose => {
+                self.progress.suspend(|| tell(&text))
+            }
+            _ => {}
+        }
+    }
+
+    fn is_interrupted(&mut self) -> bool {
+        self.progress.tick();
+        self.interpreter.is_interrupted()
+    }
+}

@@ -1,0 +1,80 @@
+//! Changes to a preprocessed text that leave every other token on its line.
+
+use std::ops::Range;
+
+use crate::directives::Directive;
+use crate::unit::outline::Declaration;
+use crate::unit::tokens::Tokens;
+
+pub(crate) struct Edits<'t, 'a> {
+    tokens: &'t Tokens<'a>,
+    /// Each range of bytes, and its replacement.
+    list: Vec<(Range<usize>, Vec<u8>)>,
+}
+
+impl<'t, 'a> Edits<'t, 'a> {
+    pub fn new(tokens: &'t Tokens<'a>) -> Self {
+        Self { tokens, list: Vec::new() }
+    }
+
+    /// Replaces these tokens. An edit that lies within another's tokens has no effect.
+    pub fn replace(&mut self, range: Range<usize>, text: impl Into<Vec<u8>>) {
+        self.list.push((self.tokens.bytes(range), text.into()));
+    }
+
+    pub fn insert(&mut self, before: usize, text: impl Into<Vec<u8>>) {
+        self.replace(before..before, text);
+    }
+
+    pub fn make_inline(&mut self, function: &Declaration) {
+        if !function.has(self.tokens, &["inline", "__inline", "__inline__"]) {
+            self.insert(function.specifiers, "inline ");
+        }
+    }
+
+    /// Appends these bytes of the text to `result`, with the edits, which are then used up.
+    pub fn apply(&mut self, bytes: Range<usize>, result: &mut Vec<u8>) {
+        let (text, mut copied) = (self.tokens.text, bytes.start);
+        // At one offset, insertions come first and in their order, and then the longest edit.
+        self.list.sort_by_key(|(it, _)| (it.start, !it.is_empty(), std::cmp::Reverse(it.end)));
+        for (range, replacement) in self.list.drain(..) {
+            if range.start < copied {
+                continue;
+            }
+            result.extend_from_slice(&text[copied..range.start]);
+            result.extend_from_slice(&replacement);
+            copied = range.start;
+            let mut written = replacement.len();
+            for directive in self.tokens.directives_in(range.clone()).iter().filter(|it| lasts(it))
+            {
+                copy_newlines(&text[copied..directive.start], result);
+                result.extend_from_slice(directive.text);
+                copied = directive.end();
+            }
+            if let Some(newline) = memchr::memrchr(b'\n', &text[copied..range.end]) {
+                copy_newlines(&text[copied..range.end], result);
+                (copied, written) = (copied + newline + 1, 0);
+            }
+            // Spaces keep the columns of the tokens that follow on this line.
+            result.resize(result.len() + (range.end - copied).saturating_sub(written), b' ');
+            copied = range.end;
+        }
+        result.extend_from_slice(&text[copied..bytes.end]);
+    }
+}
+
+/// Whether a directive has an effect beyond the statement or declaration that follows it.
+pub(crate) fn lasts(directive: &Directive) -> bool {
+    let mut words = directive.tokens().map(|it| it.text);
+    match [words.next(), words.next(), words.next()].map(Option::unwrap_or_default) {
+        [b"pragma", b"GCC", third] => !matches!(third, b"unroll" | b"ivdep"),
+        [b"pragma", second, _] => {
+            second == b"pack" || second.starts_with(b"nv_diag") || second.starts_with(b"diag_")
+        }
+        _ => true,
+    }
+}
+
+pub(crate) fn copy_newlines(text: &[u8], result: &mut Vec<u8>) {
+    result.extend(memchr::memchr_iter(b'\n', text).map(|_| b'\n'));
+}

@@ -1,0 +1,136 @@
+//! Removes the bodies of a library's ordinary inline functions from its preprocessed headers.
+//!
+//! A compiler instantiates every template that those bodies use, whether or not anything calls
+//! them. Every declaration stays, so a source means the same without the bodies. They must then
+//! come from an object that was compiled from the whole text.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use crate::names::path;
+use crate::unit::edits::Edits;
+use crate::unit::outline::{Declaration, Kind};
+use crate::unit::parser;
+use crate::unit::tokens::Tokens;
+
+/// The text without the bodies in the files for which `is_cut` holds. `None` if it is not valid C++.
+pub fn remove(text: &[u8], is_cut: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
+    let tokens = &Tokens::of(text)?;
+    let declarations = parser::declarations(tokens);
+    let (mut virtual_names, mut static_names) = (HashSet::new(), HashSet::new());
+    for declaration in &declarations {
+        // A definition or a specialisation need not repeat the `static` of its declaration.
+        if declaration.kind == Kind::Function && declaration.has(tokens, &["static"]) {
+            static_names.insert(declaration.name(tokens));
+        }
+        declaration.visit(&mut |it, _| {
+            if it.has(tokens, &["virtual", "override", "final"]) {
+                virtual_names.insert(it.name(tokens));
+            }
+        });
+    }
+    let (mut edits, mut anonymous) = (Edits::new(tokens), Vec::new());
+    for outer in &declarations {
+        match outer.kind {
+            Kind::Open => {
+                anonymous.push(outer.names.is_empty() && outer.has(tokens, &["namespace"]))
+            }
+            Kind::Close => drop(anonymous.pop()),
+            _ if anonymous.contains(&true) => continue,
+            _ => {}
+        }
+        outer.visit(&mut |it, is_generic| {
+            let Some(body) = it.removable_body(tokens).filter(|_| !is_generic) else { return };
+            let is_member = !std::ptr::eq(it, outer);
+            if !is_ordinary(it, is_member, tokens)
+                || !is_member && static_names.contains(it.name(tokens))
+                || !is_cut(&path(tokens.place(body.start).file))
+            {
+                return;
+            }
+            if !it.is_qualified() || it.is_specialisation {
+                edits.make_inline(it);
+                edits.replace(body, ";");
+            } else if !is_destructor(it, tokens) && !virtual_names.contains(it.name(tokens)) {
+                // A virtual function keeps its definition, which decides where the vtable goes.
+                edits.replace(it.tokens.clone(), "");
+            }
+        });
+    }
+    let mut result = Vec::with_capacity(text.len());
+    edits.apply(0..text.len(), &mut result);
+    Some(result)
+}
+
+/// Whether the function is inline, has external linkage, and can be called through its symbol.
+fn is_ordinary(function: &Declaration, is_member: bool, tokens: &Tokens) -> bool {
+    let parameters = || function.parameters.into_iter().flat_map(|at| at..tokens.partner(at));
+    let is_inline = is_member
+        || function.has(tokens, &["inline", "__inline", "__inline__"])
+            && !function.has(tokens, &["static"]);
+    let special = ["always_inline", "__always_inline__", "gnu_inline", "__gnu_inline__", "used"];
+    // `auto` makes it a template, and a default argument would be lost with the definition.
+    let is_special =
+        |at| tokens.get(at) == b"auto" || tokens.get(at) == b"=" && function.is_qualified();
+    is_inline && !function.has_attribute(tokens, &special) && !parameters().any(is_special)
+}
+
+fn is_destructor(function: &Declaration, tokens: &Tokens) -> bool {
+    function.names.first().is_some_and(|name| tokens.before(name.last) == b"~")
+}
+
+#[cfg(test)]
+mod tests {
+    use bstr::ByteSlice;
+
+    use super::*;
+
+    fn cut(text: &str) -> String {
+        let text = format!("# 1 \"/lib/a.h\"\n{text}");
+        let result = remove(text.as_bytes(), |file| file.starts_with("/lib")).unwrap();
+        assert_eq!(result.lines().count(), text.lines().count(), "{text}");
+        Vec::from_iter(result.to_str().unwrap().split_whitespace().skip(3)).join(" ")
+    }
+
+    #[test]
+    fn an_ordinary_inline_function_keeps_only_its_declaration() {
+        assert_eq!(cut("inline int f(int a = 1) {\nreturn a;\n}"), "inline int f(int a = 1) ;");
+        assert_eq!(
+            cut("struct S { S() : a{1}, b(2) {} int a, b; };"),
+            "struct S { inline S() ; int a, b; };"
+        );
+        assert_eq!(
+            cut("struct S { int f(); }; inline int S::f() { return 1; }"),
+            "struct S { int f(); };"
+        );
+        assert_eq!(
+            cut("template <> inline int S::f<int>() { g(); }"),
+            "template <> inline int S::f<int>() ;"
+        );
+        assert_eq!(
+            cut("template <> struct S<int> { void f() { g(); } };"),
+            "template <> struct S<int> { inline void f() ; };"
+        );
+    }
+
+    #[test]
+    fn a_body_stays_if_callers_need_it_or_no_symbol_can_stand_for_it() {
+        for text in [
+            "template <class T> struct S { void f() { g(); } };",
+            "constexpr int f() { return 1; }",
+            "template <class> static void f() {} template <> inline void f<int>() { g(); }",
+            "template <> template <class T> inline void S<int>::f(T) { g(); }",
+            "inline auto f() { return 1; }",
+            "inline void f(auto a) { g(a); }",
+            "static inline int f() { return 1; }",
+            "static int f(); inline int f() { return 1; }",
+            "namespace { inline int f() { return 1; } }",
+            "inline __attribute__((always_inline)) int f() { return 1; }",
+            "struct S { virtual void f(); }; inline void S::f() { g(); }",
+            "inline void S::f(int a = 1) { g(); }",
+        ] {
+            assert_eq!(cut(text), text);
+        }
+        assert!(cut("# 1 \"/other/a.h\"\ninline int f() { return 1; }").contains("return"));
+    }
+}

@@ -1,0 +1,230 @@
+//! The tokens of a preprocessed text, with its brackets paired and its directives set apart.
+
+pub mod unpaired;
+
+use std::ops::Range;
+
+use crate::directives::{Directive, Item, Items};
+use crate::lexer::Kind;
+
+/// Tokens are known by their indices. `::` and `->` are one token each.
+pub(crate) struct Tokens<'a> {
+    pub text: &'a [u8],
+    spans: Vec<Span>,
+    pub directives: Vec<Directive<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Span {
+    start: u32,
+    end: u32,
+    /// The index of the matching bracket, or the token's own index if it is no bracket.
+    partner: u32,
+    is_identifier: bool,
+}
+
+/// Where a token stood before preprocessing.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Place<'a> {
+    /// As the preprocessor spells it, without the quotes.
+    pub file: &'a [u8],
+    pub line: usize,
+    pub is_system: bool,
+}
+
+/// The first token that lacks its partner.
+#[derive(Clone, Copy)]
+pub(crate) enum Unpaired {
+    Literal(usize),
+    /// A bracket that is still open at the end of the text.
+    Opener(usize),
+    /// A closing bracket, and the bracket of another kind that is open there, if any.
+    Closer(usize, Option<usize>),
+}
+
+impl<'a> Tokens<'a> {
+    /// `None` if a bracket has no partner, a literal has no end, or the text passes 4 GiB.
+    pub fn of(text: &'a [u8]) -> Option<Self> {
+        let (tokens, unpaired) = Self::until_unpaired(text)?;
+        unpaired.is_none().then_some(tokens)
+    }
+
+    /// The tokens as far as they pair up, and the one that does not. `None` past 4 GiB.
+    pub fn until_unpaired(text: &'a [u8]) -> Option<(Self, Option<Unpaired>)> {
+        u32::try_from(text.len()).ok()?;
+        let mut spans = Vec::<Span>::with_capacity(text.len() / 3);
+        let (mut directives, mut open, mut unpaired) = (Vec::new(), Vec::new(), None);
+        for item in Items::new(text) {
+            let token = match item {
+                Item::Code(token) => token,
+                Item::Directive(directive) => {
+                    directives.push(directive);
+                    continue;
+                }
+            };
+            let (start, end) = (token.start as u32, token.end() as u32);
+            let (index, mut partner) = (spans.len() as u32, spans.len() as u32);
+            match *token.text {
+                _ if token.kind == Kind::Unterminated => {
+                    unpaired = Some(Unpaired::Literal(spans.len()));
+                }
+                [b'('] => open.push((index, b')')),
+                [b'['] => open.push((index, b']')),
+                [b'{'] => open.push((index, b'}')),
+                [byte @ (b')' | b']' | b'}')] => match open.pop() {
+                    Some((opener, closer)) if closer == byte => {
+                        partner = opener;
+                        spans[partner as usize].partner = index;
+                    }
+                    other => {
+                        let opener = other.map(|(at, _)| at as usize);
+                        unpaired = Some(Unpaired::Closer(spans.len(), opener));
+                    }
+                },
+                [b':' | b'>'] => {
+                    let whole = |last: &Span| &text[last.start as usize..token.end()];
+                    if let Some(last) = spans.last_mut()
+                        && matches!(whole(last), b"::" | b"->")
+                    {
+                        last.end = end;
+                        continue;
+                    }
+                }
+                _ => {}
+            }
+            spans.push(Span { start, end, partner, is_identifier: token.kind == Kind::Identifier });
+            if unpaired.is_some() {
+                break;
+            }
+        }
+        let unpaired = unpaired.or(open.last().map(|&(at, _)| Unpaired::Opener(at as usize)));
+        Some((Self { text, spans, directives }, unpaired))
+    }
+
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// The token's text, which is empty past the last token.
+    #[inline]
+    pub fn get(&self, at: usize) -> &'a [u8] {
+        self.spans.get(at).map_or(&[], |it| &self.text[it.start as usize..it.end as usize])
+    }
+
+    /// The text of the token before `at`, which is empty for the first.
+    pub fn before(&self, at: usize) -> &'a [u8] {
+        self.get(at.wrapping_sub(1))
+    }
+
+    #[inline]
+    pub fn is_identifier(&self, at: usize) -> bool {
+        self.spans.get(at).is_some_and(|it| it.is_identifier)
+    }
+
+    /// The offset of the token's first byte, or the text's length past the last token.
+    pub fn start(&self, at: usize) -> usize {
+        self.spans.get(at).map_or(self.text.len(), |it| it.start as usize)
+    }
+
+    /// The bytes from the first of these tokens to the last.
+    pub fn bytes(&self, tokens: Range<usize>) -> Range<usize> {
+        let start = self.start(tokens.start);
+        start..tokens.last().map_or(start, |last| self.start(last) + self.get(last).len())
+    }
+
+    /// The bracket that matches the one at `at`. Any other token is its own partner.
+    pub fn partner(&self, at: usize) -> usize {
+        self.spans.get(at).map_or(at, |it| it.partner as usize)
+    }
+
+    /// The token after the one at `at`, or after its partner if it opens a bracket.
+    #[inline]
+    pub fn after(&self, at: usize) -> usize {
+        self.partner(at).max(at) + 1
+    }
+
+    /// The tokens in `range` that are outside its brackets, with each opening bracket.
+    pub fn outermost(&self, range: Range<usize>) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(range.start), |&at| Some(self.after(at)))
+            .take_while(move |&at| at < range.end)
+    }
+
+    /// Whether nothing stands between the token at `at` and the next.
+    pub fn touches_next(&self, at: usize) -> bool {
+        self.start(at) + self.get(at).len() == self.start(at + 1)
+    }
+
+    /// The name in the `__attribute__((name ...))` that starts at `at`, if one does.
+    pub fn attribute(&self, at: usize) -> Option<&'a [u8]> {
+        (self.get(at) == b"__attribute__" && self.get(at + 2) == b"(").then(|| self.get(at + 3))
+    }
+
+    /// The token after the `>` that closes the template arguments which open at `at`.
+    ///
+    /// Only a compiler can be sure that a `<` among them compares. This takes one with a space on
+    /// each side to do so.
+    pub fn after_angles(&self, at: usize) -> Option<usize> {
+        let (mut depth, mut at) = (1, at + 1);
+        while depth > 0 {
+            let is_spaced = || !self.touches_next(at - 1);
+            let joins = |next: &[u8]| self.touches_next(at) && self.get(at + 1) == next;
+            match self.get(at) {
+                b"" | b";" | b")" | b"]" | b"}" => return None,
+                b"<" if joins(b"<") || joins(b"=") => at += 1,
+                b"<" if self.before(at) == b"template" => depth += 1,
+                b"<" if self.is_identifier(at - 1) && (!is_spaced() || self.touches_next(at)) => {
+                    depth += 1;
+                }
+                b"<" if self.text.get(self.start(at) + 1) == Some(&b'\n') => depth += 1,
+                b">" if joins(b"=") && is_spaced() => {}
+                b">" => depth -= 1,
+                _ => {}
+            }
+            at = self.after(at);
+        }
+        Some(at)
+    }
+
+    /// Splits a list of parameters or of template arguments at its commas.
+    pub fn items(&self, list: Range<usize>) -> Vec<Range<usize>> {
+        let (mut items, mut start, mut at) = (Vec::new(), list.start, list.start);
+        while at < list.end {
+            if self.get(at) == b"," {
+                items.push(start..at);
+                start = at + 1;
+            }
+            let angles = (self.get(at) == b"<").then(|| self.after_angles(at)).flatten();
+            at = angles.unwrap_or_else(|| self.after(at));
+        }
+        items.push(start..list.end);
+        items
+    }
+
+    /// The directives that start within these bytes.
+    pub fn directives_in(&self, bytes: Range<usize>) -> &[Directive<'a>] {
+        let first_from = |offset| self.directives.partition_point(|it| it.start < offset);
+        &self.directives[first_from(bytes.start)..first_from(bytes.end)]
+    }
+
+    pub fn place(&self, at: usize) -> Place<'a> {
+        let offset = self.start(at);
+        let place = |directive: &Directive<'a>| {
+            let marker = directive.line_marker()?;
+            let newlines = memchr::memchr_iter(b'\n', &self.text[directive.end()..offset]).count();
+            let line = (marker.line + newlines).saturating_sub(1);
+            Some(Place { file: marker.file, line, is_system: marker.is_system })
+        };
+        self.directives_in(0..offset).iter().rev().find_map(place).unwrap_or_default()
+    }
+
+    /// Whether the token at `at` is in the text of a file that is no system header. A token from a
+    /// system header's macro counts as part of the file that uses the macro.
+    pub fn is_users(&self, at: usize) -> bool {
+        let markers = self.directives_in(0..self.start(at)).iter().rev();
+        let mut markers = markers.filter_map(Directive::line_marker).peekable();
+        let file = markers.peek().map(|it| it.file);
+        // A file becomes a system header by a pragma, or is one from its first marker on.
+        let mut own = markers.take_while(|it| Some(it.file) == file).peekable();
+        own.peek().is_none() || own.filter(|it| !it.enters_file).any(|it| !it.is_system)
+    }
+}

@@ -1,0 +1,195 @@
+//! What the steps of one build work with, and how a step's product is stored or its failure
+//! explained.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use ferrule_cache::{
+    Artifact, Attempt, Checker, Hit, Index, Inputs, Key, Lock, Manifest, Miss, Roots, Shelf, Store,
+    Uncacheable, Workspace,
+};
+use ferrule_sys::{Cancel, Env, argv};
+use ferrule_toolchain::{Diagnostic, Ran, Symptom, Toolbox};
+
+use crate::context::memory_budget::MemoryBudget;
+use crate::error::{Cause, Error, Failure, Transcript};
+use crate::hints;
+use crate::observer::{Emit, Event};
+use crate::request::policy::Policy;
+
+const LOCK_RETRY: Duration = Duration::from_millis(20);
+
+pub(crate) struct BuildContext<'a> {
+    pub name: &'a str,
+    pub store: &'a Store,
+    pub workspace: Workspace<'a>,
+    pub budget: MemoryBudget<'a>,
+    pub tools: Toolbox<'a>,
+    pub policy: &'a Policy,
+    pub emit: Emit<'a>,
+    transcript: Mutex<Transcript>,
+}
+
+/// A step's product, in the store.
+pub(crate) struct Made {
+    pub artifact: Artifact,
+    /// What the product depends on, or why it must not be cached.
+    pub inputs: Result<Inputs, Uncacheable>,
+}
+
+impl From<Hit> for Made {
+    fn from(hit: Hit) -> Self {
+        hit.manifest.into()
+    }
+}
+
+impl From<Manifest> for Made {
+    fn from(mut manifest: Manifest) -> Self {
+        Self { inputs: Ok(manifest.inputs.pop().unwrap_or_default()), artifact: manifest.artifact }
+    }
+}
+
+impl BuildContext<'_> {
+    /// Runs `work` with a context that reports each command.
+    pub fn open<T>(
+        name: &str,
+        store: &Store,
+        (env, policy): (&Env, &Policy),
+        emit: Emit,
+        cancel: &Cancel,
+        work: impl FnOnce(&BuildContext) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let announce = |argv: &[OsString]| emit(Event::Output(argv::quote(argv)));
+        work(&BuildContext {
+            name,
+            store,
+            workspace: store.workspace()?,
+            budget: MemoryBudget::new(store, env, policy, cancel, emit),
+            tools: Toolbox::new(env, cancel, store, policy.has_fast_paths, &announce),
+            policy,
+            emit,
+            transcript: Mutex::default(),
+        })
+    }
+
+    pub fn look_up(&self, index: Index, key: Key, roots: &Roots) -> Result<Hit, Miss> {
+        self.hold(Checker::repairing(self.store).look_up(index, key, &[roots])?)
+    }
+
+    /// Keeps a hit from being trimmed while this build lasts.
+    pub fn hold(&self, hit: Hit) -> Result<Hit, Miss> {
+        self.workspace.hold(&hit.manifest.artifact).then_some(hit).ok_or(Miss::Removed)
+    }
+
+    /// Waits for the key's lock. There is no time-out, since real builds can take hours.
+    pub fn lock(&self, key: Key) -> Result<Lock, Error> {
+        loop {
+            if let Some(lock) = self.lock_within(key, Duration::MAX, "building the same")? {
+                return Ok(lock);
+            }
+        }
+    }
+
+    /// Waits for the key's lock for at most `limit`. `activity` is what its holder is doing.
+    pub fn lock_within(
+        &self,
+        key: Key,
+        limit: Duration,
+        activity: &str,
+    ) -> Result<Option<Lock>, Error> {
+        let _span = self.tools.env.span("lock");
+        let (started, mut last_holder) = (Instant::now(), String::new());
+        while started.elapsed() < limit {
+            match self.store.try_lock(key) {
+                Attempt::Acquired(lock) => return Ok(Some(lock)),
+                Attempt::HeldBy(holder) if holder != last_holder => {
+                    (self.emit)(Event::Waiting {
+                        subject: format!("{holder}, which is {activity}"),
+                    });
+                    last_holder = holder;
+                }
+                Attempt::HeldBy(_) => {}
+            }
+            self.tools.cancel.check()?;
+            std::thread::sleep(LOCK_RETRY);
+        }
+        Ok(None)
+    }
+
+    /// Stores a run's product, and then its manifest. If the tool failed, returns an error that
+    /// shows `command`.
+    pub fn keep(
+        &self,
+        ran: Ran,
+        index: Index,
+        key: Key,
+        command: &[OsString],
+    ) -> Result<Made, Error> {
+        let _span = self.tools.env.span("store");
+        let output = String::from_utf8_lossy(&ran.outcome.output);
+        self.transcript().all += &output;
+        if !ran.succeeded() {
+            self.transcript().of_failures += &output;
+            return Err(self.failure(&ran, command));
+        }
+        if !output.is_empty() {
+            (self.emit)(Event::Output(output.trim_end().into()));
+        }
+        let shelf =
+            if matches!(index, Index::Precompiled) { Shelf::Precompiled } else { Shelf::Main };
+        let artifact = self.workspace.add_file(shelf, &ran.product)?;
+        let inputs = match ran.facts {
+            Ok(facts) => self.store.save_inputs(facts)?,
+            Err(uncacheable) => {
+                let warning = format!(
+                    "{} of extension '{}' is not cached: {uncacheable}",
+                    artifact.name.display(),
+                    self.name
+                );
+                (self.emit)(Event::Warning(warning));
+                return Ok(Made { artifact, inputs: Err(uncacheable) });
+            }
+        };
+        self.store.publish(index, key, &Manifest::new(vec![inputs.clone()], artifact.clone()))?;
+        Ok(Made { artifact, inputs: Ok(inputs) })
+    }
+
+    pub fn transcript(&self) -> MutexGuard<'_, Transcript> {
+        self.transcript.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn failure(&self, ran: &Ran, command: &[OsString]) -> Error {
+        let (status, output) = (ran.outcome.status, &ran.outcome.output);
+        let program = PathBuf::from(&ran.argv[0]);
+        let diagnostic = match Diagnostic::first_in(output) {
+            _ if status.success() => {
+                Diagnostic::plain(format!("`{}` succeeded, but made no file", program.display()))
+            }
+            Some(diagnostic) if status.code().is_some() => diagnostic,
+            _ => Diagnostic::plain(format!("`{}` ended with {status}", program.display())),
+        };
+        let log = [
+            format!("$ {}\n", argv::quote(&ran.argv)).as_bytes(),
+            output,
+            format!("[{status}]\n").as_bytes(),
+        ]
+        .concat();
+        Error::Failed(Box::new(Failure {
+            hint: hints::for_failure(diagnostic.headline(), ran.symptom()),
+            cause: if ran.symptom() == Some(Symptom::DiskFull) {
+                Cause::DiskFull
+            } else {
+                Cause::Tool
+            },
+            diagnostic,
+            command: argv::quote(command),
+            output: String::from_utf8_lossy(output).into(),
+            transcript: Transcript::default(),
+            log: self.store.save_log(self.name, &log).ok(),
+            source: None,
+            inputs: ran.facts.clone().ok().and_then(|facts| self.store.save_inputs(facts).ok()),
+        }))
+    }
+}

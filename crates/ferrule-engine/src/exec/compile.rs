@@ -1,0 +1,226 @@
+//! Compiles the sources that missed the cache, in parallel, each with its fast paths.
+
+use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use bstr::ByteSlice;
+use ferrule_cache::Index;
+use ferrule_sys::{argv, schedule};
+use ferrule_toolchain::{Language, Mode, Ran, Shortcuts};
+
+use crate::context::job::Job;
+use crate::error::{self, Cause, Error, Failure};
+use crate::exec::execution::{self, Execution, Object};
+use crate::fastpath::paths::{self, lean_headers};
+use crate::fastpath::pch::pch_spec::PchSpec;
+use crate::fastpath::pch::provider::PchProvider;
+use crate::fastpath::runner::Runner;
+use crate::fastpath::steps::{CompileAttempt, CompileStep};
+use crate::fastpath::workers::Workers;
+use crate::framework::FRAMEWORK;
+use crate::observer::Event;
+use crate::report::data::{FastPathReport, Skip};
+use crate::request::Request;
+use crate::request::host::Framework;
+
+/// A source that has to be compiled.
+struct Task<'a> {
+    index: usize,
+    runner: Runner<'a, CompileStep<'a>>,
+    /// What the runner is expected to try first.
+    preview: CompileAttempt,
+}
+
+enum Work<'a> {
+    Precompile(&'a PchSpec),
+    Compile(&'a Task<'a>),
+}
+
+/// Compiles the sources whose indices in the plan are in `missing`. Returns each object with its
+/// index.
+pub(crate) fn compile_all(
+    execution: &Execution,
+    missing: &[usize],
+) -> Result<Vec<(usize, Object)>, Error> {
+    let Execution { request, plan, context, .. } = *execution;
+    (context.emit)(Event::Planned { steps: missing.len() + plan.device_link.iter().len() + 1 });
+    let mut missing = missing.to_vec();
+    missing.sort_by_cached_key(|&index| {
+        std::cmp::Reverse(plan.compiles[index].demand.expected_time(context.store))
+    });
+    let compilations = || missing.iter().map(|&index| &plan.compiles[index].compilation);
+    if let Some(compilation) = compilations().find(|it| it.language().is_for_gpus()) {
+        compilation.check_toolchain(&context.tools, context.workspace.scratch()?.path())?;
+    }
+    let workers = Workers::find(context, compilations())?;
+    let limit = context.budget.jobs;
+    context.budget.allow(limit.min(missing.len()));
+    let pch_provider = &PchProvider::new(context, request, missing.len() < limit);
+    let tasks: Vec<_> = missing
+        .iter()
+        .map(|&index| Task::new(execution, index, pch_provider, workers.as_ref()))
+        .collect();
+
+    let work: Vec<_> = worth_precompiling(&tasks, limit)
+        .map(Work::Precompile)
+        .chain(tasks.iter().map(Work::Compile))
+        .collect();
+    let threads = workers.as_ref().map_or(limit, |workers| workers.jobs);
+    // nvcc's steps are the critical path, and run one job more than there are processors. So if
+    // every thread is busy, the other compiles run at low priority.
+    let is_contended = tasks.len() == threads && tasks.iter().any(|it| it.preview.by_steps);
+    let made = schedule::run_all(&work, threads, |work| match work {
+        Work::Precompile(spec) => pch_provider.make_now(spec).map(|()| None),
+        Work::Compile(task) => {
+            let run = || task.run(execution);
+            let object = if is_contended && !task.preview.by_steps {
+                schedule::at_low_priority(run)
+            } else {
+                run()
+            };
+            object.map(|it| Some((task.index, it))).map_err(|error| {
+                context.budget.admit_no_more();
+                error.in_source(task.index)
+            })
+        }
+    });
+    pch_provider.start_deferred();
+    Ok(error::all_or_first_error(made)?.into_iter().flatten().collect())
+}
+
+/// The headers that have enough users to be precompiled within this build. Making one costs nearly
+/// two compiles, and then saves over half of each later compile.
+fn worth_precompiling<'a>(tasks: &'a [Task], limit: usize) -> impl Iterator<Item = &'a PchSpec> {
+    let mut users = HashMap::<_, (usize, &PchSpec)>::new();
+    for spec in tasks.iter().filter_map(|task| task.preview.wanted_pch.as_ref()) {
+        users.entry(spec.text()).or_insert((0, spec)).0 += 1;
+    }
+    users.into_values().filter(move |(count, _)| *count > 3 * limit).map(|(_, spec)| spec)
+}
+
+impl<'a> Task<'a> {
+    fn new(
+        execution: &Execution<'a>,
+        index: usize,
+        pch_provider: &'a PchProvider,
+        workers: Option<&'a Workers>,
+    ) -> Self {
+        let Execution { request, sources, plan, context, .. } = *execution;
+        let step = CompileStep {
+            request,
+            plan,
+            compile: &plan.compiles[index],
+            context,
+            pch_provider,
+            workers,
+            is_half: sources.is_half(index),
+            own_texts: OnceLock::new(),
+        };
+        let has_failed = (index == 0 && sources.has_failed)
+            .then(|| Skip::because("the source has just failed with its fast paths"));
+        let runner = Runner::new(
+            step,
+            paths::for_compiles(),
+            execution.switch().or(has_failed),
+            context.store,
+        );
+        Self { index, preview: runner.preview(), runner }
+    }
+
+    fn run(&self, execution: &Execution) -> Result<Object, Error> {
+        let step = &self.runner.step;
+        let mut job = Job::new(
+            step.context,
+            format!("compiling {}", step.compile.unit.file_name()),
+            step.compile.demand,
+        );
+        let needs_overlay = step.is_half && self.index == 0 && execution.may_reuse;
+        let mut fast_paths = Vec::new();
+        let object = self
+            .runner
+            .run(|attempt, so_far| {
+                if needs_overlay && attempt.overlay.is_none() {
+                    return Err(unsplittable(so_far));
+                }
+                run_attempt(step, attempt, &mut job)
+            })
+            .and_then(|finished| {
+                fast_paths = finished.fast_paths;
+                keep(step, &finished.attempt, finished.outcome)
+            });
+        execution.reporter.update_source(self.index, |report| {
+            (report.outcome, report.seconds, report.fast_paths) =
+                (execution::outcome_of(&object), job.seconds(), fast_paths);
+        });
+        object
+    }
+}
+
+fn run_attempt(step: &CompileStep, attempt: &CompileAttempt, job: &mut Job) -> Result<Ran, Error> {
+    let CompileStep { context, compile, .. } = *step;
+    let compilation = attempt.unnamed.as_ref().unwrap_or(&compile.compilation);
+    let include =
+        step.framework().filter(|_| attempt.prelude.is_none()).map(Framework::include_folder);
+    let host_only_folders = include
+        .iter()
+        .flat_map(|it| FRAMEWORK.host_only_folders.iter().map(|folder| it.join(folder)));
+    let shortcuts = Shortcuts {
+        mode: match (&attempt.prelude, &attempt.pch) {
+            (Some(prelude), _) => Mode::Behind(prelude),
+            (None, Some(pch)) => Mode::Using(&pch.header),
+            (None, None) => Mode::Plain,
+        },
+        overlay: attempt.overlay.as_deref(),
+        by_steps: attempt.by_steps
+            || attempt.prelude.is_some() && compilation.language() == Language::Cuda,
+        host_only_folders: &Vec::from_iter(host_only_folders),
+        launcher: step.workers.filter(|_| attempt.is_on_workers).map(|it| &it.launcher),
+        is_trial: !attempt.is_plain(),
+        job_tokens: None,
+    };
+    if attempt.is_on_workers {
+        return job.run_elsewhere(|scratch| {
+            Ok(compilation.run(&context.tools, scratch, shortcuts, &[])?)
+        });
+    }
+    job.run(|scratch, earlier| {
+        if shortcuts.by_steps && step.request.spec.conventions.prints_commands {
+            (context.emit)(Event::Output(argv::quote(&compile.compilation.plain_command())));
+        }
+        let job_tokens = |work: &mut dyn FnMut()| {
+            context.budget.try_run_extra_job(compile.demand, scratch, work)
+        };
+        Ok(compilation.run(
+            &context.tools,
+            scratch,
+            Shortcuts { job_tokens: Some(&job_tokens), ..shortcuts },
+            earlier,
+        )?)
+    })
+}
+
+fn keep(step: &CompileStep, attempt: &CompileAttempt, mut ran: Ran) -> Result<Object, Error> {
+    let (Request { env, policy, .. }, compile) = (step.request, step.compile);
+    let unit = &compile.unit;
+    if unit.is_inline {
+        ran.outcome.output =
+            ran.outcome.output.replace(unit.path.as_os_str().as_encoded_bytes(), unit.file_name());
+    }
+    let key = attempt
+        .unnamed
+        .as_ref()
+        .map_or_else(|| compile.key.finish(), |it| compile.key_of(it, env, policy).finish());
+    let made = step.context.keep(ran, Index::Objects, key, &compile.compilation.plain_command())?;
+    Ok(Object { made, key, is_named_late: attempt.unnamed.is_some() })
+}
+
+/// The error for a split source whose code cannot use the lean headers. It needs them, since only
+/// their check proves that the code defines no casters for its bindings.
+fn unsplittable(fast_paths: &[FastPathReport]) -> Error {
+    let why = fast_paths
+        .iter()
+        .find(|it| it.name == lean_headers::NAME)
+        .and_then(|it| it.status.reason());
+    let problem = format!("the source cannot have the lean headers: {}", why.map_or("", |it| it));
+    Error::Failed(Failure::of(Cause::Unsplittable, problem).into())
+}

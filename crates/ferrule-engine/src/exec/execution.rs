@@ -1,0 +1,60 @@
+//! What the stages of a running build are given.
+
+use ferrule_cache::Key;
+
+use crate::context::build_context::{BuildContext, Made};
+use crate::error::Error;
+use crate::exec::sharing::Sharing;
+use crate::fastpath::runner;
+use crate::fastpath::steps::SourcesAttempt;
+use crate::plan::steps::Plan;
+use crate::report::data::{Skip, StepOutcome};
+use crate::report::history::LastBuild;
+use crate::report::reporter::Reporter;
+use crate::request::Request;
+
+pub(crate) struct Execution<'a> {
+    pub request: Request<'a>,
+    pub sources: &'a SourcesAttempt,
+    pub plan: &'a Plan,
+    pub context: &'a BuildContext<'a>,
+    pub sharing: &'a Sharing<'a>,
+    pub reporter: &'a Reporter,
+    /// Whether cached results may be used. `false` if the cached library did not load, in which
+    /// case everything is rebuilt without fast paths.
+    pub may_reuse: bool,
+}
+
+/// Why a step runs although nothing about it has changed.
+pub(crate) const CLEAN_REBUILD: &str =
+    "the cached library did not load, so all of it is built anew";
+
+impl Execution<'_> {
+    /// Why the fast paths are off, if they are.
+    pub fn switch(&self) -> Option<Skip> {
+        runner::switch(self.request.policy)
+            .or_else(|| (!self.may_reuse).then(|| Skip::because(CLEAN_REBUILD)))
+    }
+
+    pub fn previous_build(&self) -> Option<&LastBuild> {
+        self.reporter.previous(self.context.store)
+    }
+}
+
+/// A source's object, in the store.
+pub(crate) struct Object {
+    pub made: Made,
+    /// The object's key in the cache.
+    pub key: Key,
+    /// Whether the object has a placeholder for the extension's name.
+    pub is_named_late: bool,
+}
+
+/// How a step that had to run ended.
+pub(crate) fn outcome_of<T>(result: &Result<T, Error>) -> StepOutcome {
+    match result {
+        Ok(_) => StepOutcome::Built,
+        Err(Error::Interrupted) => StepOutcome::NotRun,
+        Err(_) => StepOutcome::Failed,
+    }
+}

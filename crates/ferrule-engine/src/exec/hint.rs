@@ -1,0 +1,98 @@
+//! The hints that depend on the front that was called, or on what the plan chose.
+
+use bstr::ByteSlice;
+use ferrule_toolchain::cuda::Toolkit;
+use ferrule_toolchain::nvcc;
+
+use crate::error::Failure;
+use crate::framework::FRAMEWORK;
+use crate::hints;
+use crate::plan::gpu::cuda;
+use crate::plan::gpu::toolkit::Gpu;
+use crate::plan::steps::Plan;
+use crate::request::Request;
+
+/// The hint for a failure, given the request and its plan. It takes precedence over a hint that is
+/// based on the tool's message alone.
+pub(crate) fn for_request(failure: &Failure, request: Request, plan: &Plan) -> Option<String> {
+    let message = hints::message_in(failure.diagnostic.headline());
+    if message.contains("not found") {
+        return for_missing_header(&message, request, plan);
+    }
+    let (variable, advice) = match plan.gpu.as_ref()? {
+        Gpu::Cuda(Toolkit { nvcc: Some(nvcc), .. })
+            if message.contains("Unsupported gpu architecture") =>
+        {
+            (
+                FRAMEWORK.cuda_arch_variable,
+                format!(
+                    "choose from `{} --list-gpu-code`, or use a toolkit that has it",
+                    nvcc.display()
+                ),
+            )
+        }
+        Gpu::Rocm(_)
+            if ["invalid target ID", "cannot find ROCm device library for"]
+                .iter()
+                .any(|it| message.contains(it)) =>
+        {
+            (FRAMEWORK.rocm_arch_variable, "choose another, or use a newer ROCm".into())
+        }
+        _ => return None,
+    };
+    let Request { spec, env, .. } = request;
+    let has_it = |name: &&str| {
+        env.get(name).is_some_and(|value| value.as_encoded_bytes().contains_str("arch"))
+    };
+    let adding =
+        nvcc::FLAG_VARIABLES.into_iter().chain(["HIPCC_COMPILE_FLAGS_APPEND"]).find(has_it);
+    let origin = match (&spec.cuda_archs, env.get(variable)) {
+        _ if !plan
+            .architectures
+            .iter()
+            .any(|flag| flag.as_encoded_bytes().contains_str("arch=")) =>
+        {
+            adding.unwrap_or("the flags").into()
+        }
+        (Some(_), _) => "`cuda_archs`".into(),
+        (None, Some(list)) => format!("{variable}, which is `{}`", list.display()),
+        (None, None) => format!("this machine's GPUs, since {variable} is not set"),
+    };
+    Some(format!("that architecture comes from {origin}: {advice}"))
+}
+
+fn for_missing_header(
+    message: &str,
+    Request { spec, host, env, .. }: Request,
+    plan: &Plan,
+) -> Option<String> {
+    let starts_word = |at: usize| !message[..at].ends_with(|it: char| it.is_alphanumeric());
+    let lacks = |names: &[&str]| {
+        names.iter().any(|name| message.match_indices(name).any(|(at, _)| starts_word(at)))
+    };
+    let from_cccl = ["thrust/", "cub/", "cuda/std/"];
+    let is_cudas = lacks(&["cuda_runtime", "crt/", "nv/target"]) || lacks(&from_cccl);
+    if let (Some(Gpu::Cuda(toolkit)), true) = (&plan.gpu, is_cudas) {
+        // From CUDA 13 on, these headers are in `cccl`, which only nvcc searches by default.
+        let cccl = toolkit.include.join("cccl");
+        return Some(match lacks(&from_cccl) && cccl.is_dir() {
+            true => {
+                format!("add `{}` to the include paths, or check the header's name", cccl.display())
+            }
+            false => format!(
+                "the toolkit is incomplete: {}",
+                cuda::with_search(host, env, None, true, |it| it.how_to_install())
+            ),
+        });
+    }
+    let packages = ["hip", FRAMEWORK.name, "pybind11", "nanobind", "numpy"];
+    let package = packages.into_iter().find(|name| lacks(&[&format!("{name}/")]));
+    let dependency = if lacks(&["cudnn"]) {
+        "cudnn"
+    } else if is_cudas {
+        "cuda"
+    } else {
+        package?
+    };
+    (spec.conventions.hint_for_missing)(dependency)
+}

@@ -1,0 +1,160 @@
+//! Builds and publishes a library after a cache miss.
+
+use ferrule_cache::{Artifact, Checker, Index, Manifest, Miss, Uncacheable};
+use ferrule_sys::schedule;
+use ferrule_toolchain::Prepared;
+
+use crate::context::build_context::{BuildContext, Made};
+use crate::error::Error;
+use crate::exec::execution::Execution;
+use crate::exec::sharing::Sharing;
+use crate::exec::single_flight::SingleFlight;
+use crate::exec::{hint, link, objects};
+use crate::fastpath::steps::SourcesAttempt;
+use crate::lookup::portable::Portable;
+use crate::lookup::suspect::{self, Suspect};
+use crate::observer::Event;
+use crate::plan::steps::Plan;
+use crate::report::history::Outcome;
+use crate::report::reasons;
+use crate::report::reporter::Reporter;
+use crate::request::Request;
+use crate::request::spec::Source;
+
+/// One try at a request that missed.
+pub(crate) struct Missed<'a> {
+    pub request: Request<'a>,
+    pub sources: &'a SourcesAttempt,
+    pub plan: &'a Plan,
+    pub suspect: Option<&'a Suspect>,
+    pub reporter: &'a Reporter,
+}
+
+struct Linked {
+    artifact: Artifact,
+    was_cached: bool,
+    uncacheable: Option<Uncacheable>,
+}
+
+impl Missed<'_> {
+    /// Returns the library, and whether no step had to run for it.
+    pub fn build(&self, context: &BuildContext) -> Result<(Artifact, bool), Error> {
+        let Self { request, sources, plan, suspect, reporter } = *self;
+        let (store, emit, sharing) = (context.store, context.emit, &Sharing::open(context)?);
+        let flight = SingleFlight::join(plan, store);
+        let _lock = context.lock(plan.key)?;
+        for source in sources.sources(request.spec) {
+            if let Source::Text { name, text } = source {
+                context.workspace.pin(&Artifact::of_text(name, text));
+                store.add_text(name, text)?;
+            }
+        }
+        let previous = reporter.previous(store);
+        let reason = match (self.look_up_again(context, sharing), suspect) {
+            (Err(miss), _) => reasons::for_extension(&miss, plan, previous),
+            (Ok(hit), Some(it))
+                if hit.artifact.digest == it.digest
+                    && suspect::is_worth_rebuilding(store, it.digest) =>
+            {
+                let reason = format!("the cached library did not load ({})", it.complaint);
+                emit(Event::Warning(format!(
+                    "building '{}' again, because {reason}",
+                    context.name
+                )));
+                suspect::rule_out_rebuilding(store, it.digest);
+                reason
+            }
+            (Ok(hit), _) => return Ok((hit.artifact, true)),
+        };
+        if !request.policy.may_build {
+            return Err(Error::NotBuilt(reason));
+        }
+        if let Some(failure) = flight.failure_while_waiting() {
+            return Err(Error::Failed(failure.into()));
+        }
+        emit(Event::Detail(format!("building '{}' because {reason}", context.name)));
+        plan.warnings.iter().for_each(|warning| emit(Event::Warning(warning.clone())));
+        store.sweep();
+
+        reporter.begin(reason, plan, store);
+        let mut result = run_steps(&Execution {
+            request,
+            sources,
+            plan,
+            context,
+            sharing,
+            reporter,
+            may_reuse: suspect.is_none(),
+        });
+        if let Err(Error::Failed(failure)) = &mut result {
+            failure.transcript = context.transcript().clone();
+            failure.hint = hint::for_request(failure, request, plan).or(failure.hint.take());
+            if context.workspace.is_whole() {
+                flight.tell(failure);
+            }
+        }
+        let outcome = match &result {
+            Ok(linked) => linked
+                .uncacheable
+                .as_ref()
+                .map_or(Outcome::Built, |it| Outcome::NotCached(it.to_string())),
+            Err(Error::Interrupted) => Outcome::Unfinished,
+            Err(_) => Outcome::Failed,
+        };
+        reporter.end(outcome, store);
+        result.map(|linked| (linked.artifact, linked.was_cached))
+    }
+
+    /// Looks in the cache again, and then in the shared cache. Another process, here or on another
+    /// machine, may have built the extension while this one waited for the lock.
+    fn look_up_again(&self, context: &BuildContext, sharing: &Sharing) -> Result<Manifest, Miss> {
+        let (key, roots) = (self.plan.key, self.plan.roots());
+        let found = Checker::repairing(context.store).look_up(Index::Extensions, key, &roots);
+        found.map(|hit| hit.manifest).or_else(|miss| {
+            let fetched =
+                sharing.fetch(Index::Extensions, key, &roots).inspect(|_| self.reporter.fetched());
+            fetched.map_err(|remote| if miss == Miss::Unknown { remote } else { miss })
+        })
+    }
+}
+
+fn run_steps(execution: &Execution) -> Result<Linked, Error> {
+    let linker = link::runner(execution);
+    let first_choice = linker.preview().unwrap_or_else(|| execution.plan.link.clone());
+    let (objects, prepared) = schedule::beside(
+        || objects::get_all(execution),
+        || link::prepare(execution, &first_choice),
+    );
+    let (mut objects, mut was_cached) = objects?;
+    if let Some(device_link) = &execution.plan.device_link {
+        let (object, is_hit) =
+            link::link_device_code(execution, device_link, &objects, was_cached)?;
+        objects.push(object);
+        was_cached &= is_hit;
+    }
+    // Drop a failed linker probe, so that the link repeats it. It ran beside the compiles, and may
+    // have been killed for lack of memory.
+    let prepared = prepared.ok().filter(Prepared::knows_linker);
+    let (Made { artifact, inputs }, is_hit) =
+        link::link(execution, &linker, prepared, &objects, was_cached)?;
+    let inputs: Result<Vec<_>, _> =
+        objects.into_iter().map(|object| object.made.inputs).chain([inputs]).collect();
+    let uncacheable = match inputs {
+        Ok(inputs) => publish(execution, Manifest::new(inputs, artifact.clone())).map(|()| None)?,
+        Err(uncacheable) => Some(uncacheable),
+    };
+    Ok(Linked { artifact, was_cached: was_cached && is_hit, uncacheable })
+}
+
+fn publish(execution: &Execution, manifest: Manifest) -> Result<(), Error> {
+    let Execution { request: Request { spec, host, env, .. }, plan, context, sharing, .. } =
+        *execution;
+    // A package's extension needs no portable manifest, since it ships in a wheel and not in a
+    // bundle.
+    let portable = spec.package.is_none().then(|| Portable::of(spec, host, env).ok()).flatten();
+    let portable = portable.and_then(|it| it.manifest(plan, &manifest.inputs, host, context.store));
+    let manifest = manifest.with_portable(portable);
+    context.store.publish(Index::Extensions, plan.key, &manifest)?;
+    sharing.share(Index::Extensions, plan.key, &manifest);
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! Gets each source's object: from the cache, from the shared cache, or by compiling it.
+
+use std::time::Instant;
+
+use ferrule_cache::{Checker, Index, Key, Manifest, Miss};
+use ferrule_sys::schedule;
+
+use crate::error::{self, Error};
+use crate::exec::compile;
+use crate::exec::execution::{CLEAN_REBUILD, Execution, Object};
+use crate::exec::sharing::TRANSFERS_AT_ONCE;
+use crate::fastpath::paths::late_naming;
+use crate::report::data::{FastPathReport, FastPathStatus, StepOutcome};
+use crate::report::reasons;
+use crate::request::Request;
+
+/// The objects in the order of their sources, and whether none had to be compiled.
+pub(crate) fn get_all(execution: &Execution) -> Result<(Vec<Object>, bool), Error> {
+    let mut objects = look_up_all(execution)?;
+    let missing = |objects: &[Option<Object>]| {
+        Vec::from_iter((0..objects.len()).filter(|&index| objects[index].is_none()))
+    };
+    if execution.may_reuse && execution.sharing.can_fetch() {
+        for (index, object) in fetch_all(execution, &missing(&objects))? {
+            objects[index] = object;
+        }
+    }
+    let compiled = compile::compile_all(execution, &missing(&objects))?;
+    if execution.sharing.can_share() {
+        share_all(execution, &compiled)?;
+    }
+    let were_cached = compiled.is_empty();
+    compiled.into_iter().for_each(|(index, object)| objects[index] = Some(object));
+    Ok((objects.into_iter().flatten().collect(), were_cached))
+}
+
+fn look_up_all(execution: &Execution) -> Result<Vec<Option<Object>>, Error> {
+    let Execution { plan, context, reporter, .. } = *execution;
+    let (mut checker, mut objects) = (Checker::repairing(context.store), Vec::new());
+    for (index, compile) in plan.compiles.iter().enumerate() {
+        context.tools.cancel.check()?;
+        let look_up = |key| {
+            Ok(context
+                .hold(checker.look_up(Index::Objects, key, &[compile.compilation.roots()])?)?
+                .manifest)
+        };
+        let found = match execution.may_reuse {
+            true => find(execution, index, StepOutcome::Hit, look_up)
+                .map_err(|miss| reasons::for_source(&miss, compile, execution.previous_build())),
+            false => Err(CLEAN_REBUILD.into()),
+        };
+        reporter.update_source(index, |report| report.reason = found.as_ref().err().cloned());
+        objects.push(found.ok());
+    }
+    Ok(objects)
+}
+
+fn fetch_all(
+    execution: &Execution,
+    missing: &[usize],
+) -> Result<Vec<(usize, Option<Object>)>, Error> {
+    error::all_or_first_error(schedule::run_all(missing, TRANSFERS_AT_ONCE, |&index| {
+        let roots = execution.plan.compiles[index].compilation.roots();
+        let fetch = |key| execution.sharing.fetch(Index::Objects, key, &[roots]);
+        Ok((index, find(execution, index, StepOutcome::RemoteHit, fetch).ok()))
+    }))
+}
+
+fn share_all(execution: &Execution, compiled: &[(usize, Object)]) -> Result<Vec<()>, Error> {
+    error::all_or_first_error(schedule::run_all(
+        compiled,
+        TRANSFERS_AT_ONCE,
+        |(_, Object { made, key, .. })| {
+            if let Ok(inputs) = &made.inputs {
+                execution.sharing.share(
+                    Index::Objects,
+                    *key,
+                    &Manifest::new(vec![inputs.clone()], made.artifact.clone()),
+                );
+            }
+            Ok(execution.context.tools.cancel.check()?)
+        },
+    ))
+}
+
+/// Looks for a late-named object, which lacks the extension's name, and then for one that has the
+/// name. A hit is reported as `outcome`.
+fn find(
+    execution: &Execution,
+    index: usize,
+    outcome: StepOutcome,
+    mut look_up: impl FnMut(Key) -> Result<Manifest, Miss>,
+) -> Result<Object, Miss> {
+    let (Request { spec, env, policy, .. }, compile) =
+        (execution.request, &execution.plan.compiles[index]);
+    let unnamed = late_naming::unnamed(compile, spec).ok().filter(|_| policy.has_fast_paths);
+    let unnamed = unnamed.map(|it| (compile.key_of(&it, env, policy).finish(), true));
+    let (started, mut miss) = (Instant::now(), Miss::Unknown);
+    for (key, is_named_late) in unnamed.into_iter().chain([(compile.key.finish(), false)]) {
+        match look_up(key) {
+            Ok(manifest) => {
+                execution.reporter.update_source(index, |report| {
+                    (report.outcome, report.seconds) = (outcome, started.elapsed().as_secs_f64());
+                    report.fast_paths.extend(is_named_late.then(|| FastPathReport {
+                        name: late_naming::NAME.into(),
+                        status: FastPathStatus::Applied,
+                    }));
+                });
+                return Ok(Object { made: manifest.into(), key, is_named_late });
+            }
+            Err(other) if miss == Miss::Unknown => miss = other,
+            Err(_) => {}
+        }
+    }
+    Err(miss)
+}

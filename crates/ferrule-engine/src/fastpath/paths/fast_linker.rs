@@ -1,0 +1,69 @@
+//! Links with mold, lld or gold, where the choice of linker makes no difference to the result.
+
+use ferrule_toolchain::{Linking, Ran};
+
+use crate::error::Error;
+use crate::fastpath::interface::{FastPath, Objection};
+use crate::fastpath::steps::LinkStep;
+use crate::framework::FRAMEWORK;
+use crate::report::data::Skip;
+use crate::request::dependency::Dependency;
+
+pub(crate) struct FastLinker;
+
+impl FastPath<LinkStep<'_>> for FastLinker {
+    fn name(&self) -> &'static str {
+        "fast_linker"
+    }
+
+    fn select(
+        &self,
+        LinkStep { request, plan }: &LinkStep,
+        attempt: &mut Option<Linking>,
+    ) -> Result<(), Skip> {
+        if !request.spec.uses(Dependency::Framework) {
+            return Err(Skip::irrelevant(format!(
+                "only {}'s libraries are large enough for the linker to matter",
+                FRAMEWORK.name
+            )));
+        }
+        if request.spec.package.is_some() {
+            return Err(Skip::irrelevant("a package's linker is its author's choice"));
+        }
+        if plan.compiles.iter().any(|it| it.compilation.mentions("-flto")) {
+            return Err(Skip::because("linkers differ under `-flto`").advise("remove that flag"));
+        }
+        if let Some(flag) = plan.link.flag_that_depends_on_linker() {
+            return Err(Skip::because(format!(
+                "another linker may take `{}` differently",
+                flag.display()
+            )));
+        }
+        let names = plan.link.fast_linkers();
+        let Some(fastest) = names.first() else {
+            return Err(Skip::because(format!(
+                "no faster linker is known for {} here",
+                plan.link.compiler().kind()
+            )));
+        };
+        let missing =
+            || Skip::because("no faster linker is installed").advise(format!("install {fastest}"));
+        *attempt =
+            Some(names.iter().find_map(|name| plan.link.with_linker(name)).ok_or_else(missing)?);
+        Ok(())
+    }
+
+    fn check(
+        &self,
+        _: &LinkStep,
+        _: &Option<Linking>,
+        ran: &Ran,
+    ) -> Result<Option<Objection>, Error> {
+        Ok(ran
+            .facts
+            .as_ref()
+            .err()
+            .filter(|_| ran.succeeded())
+            .map(|it| Objection::Refused(it.to_string())))
+    }
+}

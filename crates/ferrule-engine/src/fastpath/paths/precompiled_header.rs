@@ -1,0 +1,60 @@
+//! Starts a compile from a precompiled form of the header on the source's first line.
+
+use std::sync::Arc;
+
+use crate::fastpath::interface::FastPath;
+use crate::fastpath::pch::pch_spec::{self, PchSpec};
+use crate::fastpath::steps::{CompileAttempt, CompileStep};
+use crate::plan::steps::Compile;
+use crate::report::data::Skip;
+
+pub(crate) struct PrecompiledHeader;
+
+impl FastPath<CompileStep<'_>> for PrecompiledHeader {
+    fn name(&self) -> &'static str {
+        "precompiled_header"
+    }
+
+    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
+        let Compile { compilation, tool, unit, .. } = step.compile;
+        if compilation.input_language() != "c++" {
+            return Err(Skip::irrelevant("it is for C++ sources"));
+        }
+        let Some(header) = unit.heavy_header else {
+            let reason =
+                "the source does not start by including a header that is worth precompiling";
+            return Err(match pch_spec::header_for(step.request.spec) {
+                Some(header) => Skip::because(reason)
+                    .advise(format!("make `#include <{header}>` its first line")),
+                None => Skip::irrelevant(reason),
+            });
+        };
+        if attempt.prelude_header.is_some() {
+            return Err(Skip::irrelevant("the prelude takes its place"));
+        }
+        pch_spec::check_usable(compilation)?;
+        if attempt.is_on_workers {
+            return Err(Skip::because("the source is compiled on another machine"));
+        }
+        let flags = Vec::from_iter(tool.flags_without_name().cloned());
+        let spec = PchSpec::new(header, &tool.compiler, &flags, &compilation.roots().workdir);
+        attempt.wanted_pch = Some(spec.under(attempt.overlay.as_deref()));
+        Ok(())
+    }
+
+    fn prepare(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
+        attempt.pch = attempt
+            .wanted_pch
+            .as_ref()
+            .map(|spec| step.pch_provider.get(spec))
+            .transpose()?
+            .map(Arc::new);
+        Ok(())
+    }
+
+    fn on_blame(&self, step: &CompileStep, attempt: &CompileAttempt, _: &str) {
+        if let Some(pch) = &attempt.pch {
+            step.context.store.discard(&pch.artifact);
+        }
+    }
+}

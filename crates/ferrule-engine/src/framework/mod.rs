@@ -1,0 +1,16 @@
+//! All that Ferrule knows of other projects: torch, Triton, setuptools and the binding libraries.
+//!
+//! The rest of the engine sees torch only as [`FRAMEWORK`], and as the methods of an installed
+//! `Framework`.
+
+mod dependencies;
+pub(crate) mod inline;
+pub(crate) mod needs;
+pub(crate) mod profile;
+pub mod setuptools;
+pub mod torch;
+pub mod triton;
+
+pub(crate) use torch::folders::default_build_folder;
+pub(crate) use torch::lean_headers::{Tier, mark_of_whole_headers};
+pub(crate) use torch::profile::FRAMEWORK;

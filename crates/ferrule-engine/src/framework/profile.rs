@@ -1,0 +1,49 @@
+//! What holds for every release of a framework, as data.
+
+use ferrule_cxx::KnownTypes;
+
+/// The strings that an error message must all contain, and the advice to give if it does.
+pub(crate) type Hint = (&'static [&'static str], &'static str);
+
+pub(crate) struct Profile {
+    /// The framework's name, as a dependency and as a Python package. Bundles store it in their
+    /// keys.
+    pub name: &'static str,
+    /// The macro through which a source gets the extension's name.
+    pub name_macro: &'static str,
+    /// The framework's environment variables for the GPU architectures, and for a command in place
+    /// of nvcc. Every front honours them.
+    pub cuda_arch_variable: &'static str,
+    pub rocm_arch_variable: &'static str,
+    pub nvcc_variable: &'static str,
+    /// The flags that the framework gives Microsoft's compiler.
+    pub msvc_flags: &'static [&'static str],
+
+    /// The header that extensions include.
+    pub main_header: &'static str,
+    /// Another header, and the flag that makes it equivalent to `main_header`.
+    pub main_header_alias: (&'static str, &'static str),
+    /// Headers worth precompiling: they take seconds to parse, and including one twice is harmless.
+    pub heavy_headers: &'static [&'static str],
+    /// The starts of the names of the framework's headers, which may be included in any order.
+    pub header_prefixes: &'static [&'static str],
+    /// The headers whose inline functions matter inside a loop, so that an optimised build must be able to inline them.
+    pub inlined_headers: &'static [&'static str],
+    /// Strings which show that a source includes a header that has a lean form.
+    pub umbrella_marks: &'static [&'static str],
+    /// A macro that changes those headers, so that their lean forms cannot be used.
+    pub lean_headers_blocker: &'static str,
+    /// The framework's header folders in which no code launches a kernel.
+    pub host_only_folders: &'static [&'static str],
+    /// The framework's headers and folders that can neither define a pybind11 caster nor include
+    /// the user's files.
+    pub headers_without_casters: &'static [&'static str],
+    /// The framework's type names, which mean the same in every source.
+    pub known_types: KnownTypes,
+
+    pub compile_hints: &'static [Hint],
+    pub load_hints: &'static [Hint],
+    /// Code for `ferrule doctor`. It defines `long answer()`, which calls the framework and returns
+    /// 3.
+    pub trial_source: &'static str,
+}

@@ -1,0 +1,70 @@
+//! torch's [`Profile`].
+
+use ferrule_cxx::KnownTypes;
+
+use crate::framework::profile::Profile;
+
+const MSVC_FLAGS: &[&str] = &[
+    "/MD", "/wd4819", "/wd4251", "/wd4244", "/wd4267", "/wd4275", "/wd4018", "/wd4190", "/wd4624",
+    "/wd4067", "/wd4068", "/EHsc",
+];
+
+pub(crate) const FRAMEWORK: Profile = Profile {
+    name: "torch",
+    name_macro: "TORCH_EXTENSION_NAME",
+    cuda_arch_variable: "TORCH_CUDA_ARCH_LIST",
+    rocm_arch_variable: "PYTORCH_ROCM_ARCH",
+    nvcc_variable: "PYTORCH_NVCC",
+    msvc_flags: MSVC_FLAGS,
+
+    main_header: "torch/extension.h",
+    main_header_alias: ("torch/torch.h", "-DTORCH_API_INCLUDE_EXTENSION_H"),
+    heavy_headers: &[
+        "torch/extension.h",
+        "torch/torch.h",
+        "torch/all.h",
+        "torch/python.h",
+        "torch/script.h",
+        "torch/types.h",
+        "ATen/ATen.h",
+    ],
+    header_prefixes: &["torch/", "ATen/", "c10/"],
+    inlined_headers: &[
+        "ATen/cpu",
+        "ATen/core/TensorAccessor.h",
+        "ATen/NumericUtils.h",
+        "ATen/Parallel.h",
+        "ATen/Parallel-inl.h",
+        "ATen/ParallelOpenMP.h",
+        "c10/util",
+        "torch/headeronly",
+    ],
+    umbrella_marks: &["extension.h>", "extension.h\"", "torch/torch.h", "torch/all.h"],
+    lean_headers_blocker: "TORCH_INDUCTOR_CPP_WRAPPER",
+    // torch also compiles these headers in its CPU-only builds, so they launch no kernel.
+    host_only_folders: &["ATen/core", "ATen/ops", "c10/core", "c10/util", "torch/csrc"],
+    headers_without_casters: &[
+        "torch/extension.h",
+        "torch/torch.h",
+        "torch/types.h",
+        "torch/library.h",
+        "ATen/",
+        "c10/",
+    ],
+    known_types: KnownTypes {
+        namespaces: &["torch", "at", "c10", "std"],
+        aliases: &[("Tensor", "torch::Tensor")],
+    },
+
+    compile_hints: &[(
+        &["C++", "or later compatible compiler is required"],
+        "this torch needs a newer C++ standard than the flags ask for: remove their `-std=`, or use an older torch",
+    )],
+    load_hints: &[(
+        &["operators are already registered"],
+        "torch cannot take operators back: restart Python, or give this version another namespace. \
+         Kernels in TORCH_LIBRARY_IMPL can be replaced, if the definitions are in another extension",
+    )],
+    // The trial passes a string to torch and gets one back, which fails if the C++ ABIs differ.
+    trial_source: "#include <c10/core/Device.h>\nstatic long answer() { return c10::Device(\"cpu\").str().size(); }",
+};

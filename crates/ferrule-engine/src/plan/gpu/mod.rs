@@ -1,0 +1,5 @@
+//! Chooses the GPU toolkit and the architectures.
+
+pub mod cuda;
+pub mod hip;
+pub mod toolkit;

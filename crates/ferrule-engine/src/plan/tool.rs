@@ -1,0 +1,213 @@
+//! The compiler for each language of a request, with its flags.
+
+use std::ffi::OsString;
+
+use ferrule_cache::Store;
+use ferrule_sys::{Env, Platform};
+use ferrule_toolchain::compilers::{Candidate, Search};
+use ferrule_toolchain::cuda::Toolkit;
+use ferrule_toolchain::response_files::{self, Expansion};
+use ferrule_toolchain::rocm::Rocm;
+use ferrule_toolchain::{Compiler, Language, Role, visual_studio};
+
+use crate::error::Error;
+use crate::framework::FRAMEWORK;
+use crate::observer::Observer;
+use crate::plan::gpu::toolkit::Gpu;
+use crate::plan::gpu::{cuda, hip};
+use crate::plan::recipe::Recipe;
+use crate::request::dependency::Dependency;
+use crate::request::host::Host;
+use crate::request::spec::Spec;
+
+pub(crate) struct Tool {
+    pub compiler: Compiler,
+    pub flags: Vec<OsString>,
+    /// The flags that choose GPU architectures.
+    pub architectures: Vec<OsString>,
+    pub native_gpus: String,
+    pub warnings: Vec<String>,
+    /// The flag with the extension's name, if there is one.
+    pub name_macro: Option<OsString>,
+}
+
+impl Tool {
+    pub fn new(
+        language: Language,
+        recipe: &Recipe,
+        store: &Store,
+        observer: &mut dyn Observer,
+    ) -> Result<Self, Error> {
+        match &recipe.gpu {
+            Some(Gpu::Cuda(toolkit)) if language.is_for_gpus() => {
+                Self::nvcc(toolkit, recipe, store, observer)
+            }
+            Some(Gpu::Rocm(rocm)) if language.is_for_gpus() => {
+                Self::hip(rocm, recipe, store, observer)
+            }
+            _ => Self::host(language, recipe, store),
+        }
+    }
+
+    pub fn flags_without_name(&self) -> impl Iterator<Item = &OsString> {
+        self.flags.iter().filter(|flag| Some(*flag) != self.name_macro.as_ref())
+    }
+
+    pub fn host(language: Language, recipe: &Recipe, store: &Store) -> Result<Self, Error> {
+        let Recipe { spec, host, env, .. } = *recipe;
+        Self::of_host(host_compiler(language, spec, host, env, store)?, language, recipe)
+    }
+
+    pub fn of_host(compiler: Compiler, language: Language, recipe: &Recipe) -> Result<Self, Error> {
+        let Recipe { spec, host, env, .. } = *recipe;
+        let framework = host
+            .framework
+            .as_ref()
+            .filter(|_| spec.uses(Dependency::Framework) && language == Language::Cpp);
+        let flags = recipe.host_flags(language, compiler.kind());
+        let compiler = compiler.for_flags(&flags, &recipe.workdir, env)?;
+        Ok(Self {
+            flags,
+            warnings: Vec::from_iter(
+                framework.and_then(|framework| framework.objection_to(compiler.kind(), env)),
+            ),
+            compiler,
+            architectures: Vec::new(),
+            native_gpus: String::new(),
+            name_macro: recipe.needs.name_macro.clone(),
+        })
+    }
+
+    fn nvcc(
+        toolkit: &Toolkit,
+        recipe: &Recipe,
+        store: &Store,
+        observer: &mut dyn Observer,
+    ) -> Result<Self, Error> {
+        let Recipe { spec, host, env, .. } = *recipe;
+        let own = toolkit.nvcc.clone().map(|nvcc| vec![nvcc.into()]);
+        let words = cuda::nvcc_command(env)?
+            .or(own)
+            .ok_or_else(|| Error::setup("no nvcc was found", "set CUDA_HOME"))?;
+        let variables = visual_studio::variables(host.platform, env);
+        let compiler = Compiler::new(
+            Candidate { words, variables, ..Candidate::default() },
+            Role::Nvcc,
+            env,
+            store,
+        )?;
+        let mismatch = cuda::check_nvcc(&compiler, toolkit, host, env)?;
+        let choice = cuda::choose_architectures(
+            spec.cuda_archs.as_deref(),
+            (
+                &recipe.nvcc_options,
+                &unless_variable_wins(
+                    recipe.nvcc_variables.concat(),
+                    FRAMEWORK.cuda_arch_variable,
+                    recipe,
+                ),
+            ),
+            toolkit.version,
+            env,
+            observer,
+        )?;
+        let flags = recipe.nvcc_flags(&choice.flags)?;
+        Ok(Self {
+            compiler: compiler.for_flags(&flags, &recipe.workdir, env)?,
+            flags,
+            architectures: choice.flags,
+            native_gpus: choice.native_gpus,
+            name_macro: recipe.needs.name_macro.clone(),
+            warnings: mismatch.into_iter().chain(choice.warning).collect(),
+        })
+    }
+
+    fn hip(
+        rocm: &Rocm,
+        recipe: &Recipe,
+        store: &Store,
+        observer: &mut dyn Observer,
+    ) -> Result<Self, Error> {
+        let Recipe { spec, host, env, .. } = *recipe;
+        let (found, own_flags) = rocm.compiler(env)?;
+        let compiler = Compiler::new(found, Role::Hip, env, store)?;
+        let compiler = compiler.for_flags(&recipe.hip_flags(&[]), &recipe.workdir, env)?;
+        let given = [&recipe.cflags[..], &recipe.cuda_flags].concat();
+        let indirect = unless_variable_wins(
+            compiler.other_options().cloned().collect(),
+            FRAMEWORK.rocm_arch_variable,
+            recipe,
+        );
+        let choice = hip::choose_architectures(
+            spec.cuda_archs.as_deref(),
+            (&given, &indirect),
+            host,
+            env,
+            observer,
+        )?;
+        Ok(Self {
+            compiler,
+            flags: [own_flags.clone(), recipe.hip_flags(&choice.flags)].concat(),
+            architectures: [own_flags, choice.flags].concat(),
+            native_gpus: choice.native_gpus,
+            name_macro: recipe.needs.name_macro.clone(),
+            warnings: Vec::from_iter(choice.warning),
+        })
+    }
+}
+
+/// The `options` from the compiler's variables. They are dropped if `variable` is set and the front
+/// lets it choose the architectures in spite of them.
+fn unless_variable_wins(
+    mut options: Vec<OsString>,
+    variable: &str,
+    recipe: &Recipe,
+) -> Vec<OsString> {
+    if recipe.spec.conventions.arch_variable_wins && recipe.env.get(variable).is_some() {
+        // Keep `native`, since the GPUs that it resolves to must still be in the key.
+        options.retain(|option| option.to_string_lossy().ends_with("native"));
+        options.iter_mut().for_each(|option| *option = "native".into());
+    }
+    options
+}
+
+pub(crate) fn host_compiler(
+    language: Language,
+    spec: &Spec,
+    host: &Host,
+    env: &Env,
+    store: &Store,
+) -> Result<Compiler, Error> {
+    let mut found = with_search(language, spec, host, env, |search| search.run())?;
+    found.words = response_files::expand(&found.words, &spec.workdir(env), Expansion::All)?;
+    Ok(Compiler::new(found, Role::Host, env, store)?.with_target(&target_triple(host)))
+}
+
+pub(crate) fn with_search<T>(
+    language: Language,
+    spec: &Spec,
+    host: &Host,
+    env: &Env,
+    act: impl FnOnce(&Search) -> T,
+) -> T {
+    let package = |name: &str| host.package(name).into_iter().next();
+    act(&Search {
+        env,
+        language,
+        platform: host.platform,
+        for_triton: spec.conventions.has_own_compilers,
+        package: &package,
+        python_compiler: host.compiler.as_deref(),
+        allows_zig: !spec.uses(Dependency::Framework),
+    })
+}
+
+fn target_triple(host: &Host) -> String {
+    let system = match (host.platform, &host.glibc) {
+        (Platform::Linux, Some(version)) => format!("linux-gnu.{version}"),
+        (Platform::Linux, None) => "linux-musl".into(),
+        (Platform::MacOs, _) => "macos".into(),
+        (Platform::Windows, _) => "windows-gnu".into(),
+    };
+    format!("{}-{system}", std::env::consts::ARCH)
+}

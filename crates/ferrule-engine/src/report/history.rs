@@ -1,0 +1,83 @@
+//! The record of each extension's last build, which the cache keeps under the extension's name.
+
+use std::time::SystemTime;
+
+use ferrule_cache::{Key, KeyBuilder, Store};
+use ferrule_sys::Env;
+use serde::{Deserialize, Serialize};
+
+use crate::fallback_store;
+use crate::plan::steps::Plan;
+use crate::report::data::Report;
+
+const REPORT: &str = "report 1";
+
+/// The record of an extension's last build. Caches of earlier releases hold it, so its fields must
+/// not change.
+#[derive(Serialize, Deserialize)]
+pub struct LastBuild {
+    pub started: SystemTime,
+    /// Why it was built, as text that completes "it was built because".
+    pub reason: String,
+    pub outcome: Outcome,
+    pub(crate) key: Key,
+    /// Each source's name, with the fields of its key.
+    pub(crate) compiles: Vec<(String, KeyBuilder)>,
+    pub(crate) link: KeyBuilder,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Outcome {
+    /// Still running, interrupted or killed.
+    Unfinished,
+    Built,
+    NotCached(String),
+    Failed,
+}
+
+/// Each source's file name and key. The folder is left out, so that sources still match in a moved
+/// project.
+pub(crate) fn compiles(plan: &Plan) -> Vec<(String, KeyBuilder)> {
+    plan.compiles.iter().map(|compile| (compile.unit.file_name(), compile.key.clone())).collect()
+}
+
+impl LastBuild {
+    pub(crate) fn begin(reason: String, plan: &Plan) -> Self {
+        Self {
+            started: SystemTime::now(),
+            reason,
+            outcome: Outcome::Unfinished,
+            key: plan.key,
+            compiles: compiles(plan),
+            link: plan.link_key.clone(),
+        }
+    }
+
+    pub(crate) fn load(name: &str, store: &Store) -> Option<Self> {
+        store.note(key("last build", name))
+    }
+
+    pub(crate) fn save(&self, name: &str, store: &Store) {
+        store.set_note(key("last build", name), self);
+    }
+
+    /// Saves the report with the build's start time, so that it is never shown for another build.
+    pub(crate) fn save_report(&self, report: &Report, store: &Store) {
+        store.set_note(key(REPORT, &report.name), &(self.started, report));
+    }
+}
+
+/// An extension's last build, and its report. The report is missing if the build has not ended, or
+/// if an older Ferrule ran it.
+pub fn last_build(name: &str, env: &Env) -> Option<(LastBuild, Option<Report>)> {
+    let builds = fallback_store::all_stores(env)
+        .filter_map(|store| Some((LastBuild::load(name, &store)?, store)));
+    let (build, store) = builds.max_by_key(|(build, _)| build.started)?;
+    let report = store.note::<(SystemTime, Report)>(key(REPORT, name));
+    let report = report.filter(|(started, _)| *started == build.started).map(|(_, report)| report);
+    Some((build, report))
+}
+
+fn key(purpose: &str, name: &str) -> Key {
+    Key::builder(purpose).text("name", name).finish()
+}

@@ -1,0 +1,98 @@
+//! Collects a build's report from all its threads, and keeps it in the cache.
+
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
+
+use ferrule_cache::Store;
+
+use crate::plan::steps::Plan;
+use crate::report::data::{Report, StepOutcome, StepReport};
+use crate::report::history::{LastBuild, Outcome};
+
+/// Collects one request's report, over all of its tries.
+pub(crate) struct Reporter {
+    started: Instant,
+    /// The build before this request. It is loaded once, so that a second try is not compared with
+    /// the first.
+    previous: OnceLock<Option<LastBuild>>,
+    /// The record of this build. `None` until a step has to run.
+    current: Mutex<Option<LastBuild>>,
+    report: Mutex<Report>,
+}
+
+impl Reporter {
+    pub fn new(name: &str) -> Self {
+        let report = Report { name: name.into(), ..Report::default() }.into();
+        Self {
+            started: Instant::now(),
+            previous: OnceLock::new(),
+            current: Mutex::default(),
+            report,
+        }
+    }
+
+    /// An empty reporter for the same request, with the same start time.
+    pub fn start_again(&self) -> Self {
+        Self { started: self.started, ..Self::new(&lock(&self.report).name) }
+    }
+
+    pub fn previous(&self, store: &Store) -> Option<&LastBuild> {
+        self.previous.get_or_init(|| LastBuild::load(&lock(&self.report).name, store)).as_ref()
+    }
+
+    /// Starts a try with these sources. They count as hits unless [`Self::begin`] is called.
+    pub fn list_sources(&self, files: impl Iterator<Item = String>) {
+        let mut report = lock(&self.report);
+        report.sources = files
+            .map(|file| StepReport { file, outcome: StepOutcome::Hit, ..StepReport::default() })
+            .collect();
+        report.links.clear();
+    }
+
+    /// Marks the whole extension as fetched from the shared cache.
+    pub fn fetched(&self) {
+        lock(&self.report).sources.iter_mut().for_each(|it| it.outcome = StepOutcome::RemoteHit);
+    }
+
+    /// Records that steps are about to run, so that a killed build is known to be unfinished.
+    pub fn begin(&self, reason: String, plan: &Plan, store: &Store) {
+        let mut report = lock(&self.report);
+        report.sources.iter_mut().for_each(|it| it.outcome = StepOutcome::NotRun);
+        let build = LastBuild::begin(report.reason.get_or_insert(reason).clone(), plan);
+        build.save(&report.name, store);
+        *lock(&self.current) = Some(build);
+    }
+
+    pub fn update_source(&self, index: usize, change: impl FnOnce(&mut StepReport)) {
+        if let Some(source) = lock(&self.report).sources.get_mut(index) {
+            change(source);
+        }
+    }
+
+    pub fn add_link(&self, link: StepReport) {
+        lock(&self.report).links.push(link);
+    }
+
+    pub fn end(&self, outcome: Outcome, store: &Store) {
+        let name = lock(&self.report).name.clone();
+        if let Some(build) = &mut *lock(&self.current) {
+            build.outcome = outcome;
+            build.save(&name, store);
+        }
+    }
+
+    /// The report so far. It is also saved in `store`, but only if a step ran, since a hit must
+    /// write nothing.
+    pub fn finish(&self, store: Option<&Store>) -> Report {
+        let report =
+            Report { seconds: self.started.elapsed().as_secs_f64(), ..lock(&self.report).clone() };
+        if let Some((build, store)) = lock(&self.current).as_ref().zip(store) {
+            build.save_report(&report, store);
+        }
+        report
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,59 @@
+//! What `ferrule inspect` says about one library.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::elf::Library;
+use crate::gpu;
+use crate::problem::{self, Problem};
+use crate::search::Resolver;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    /// The library's path, or its name within the wheel.
+    pub file: String,
+    pub machine: String,
+    /// The Python modules that it defines.
+    pub modules: Vec<String>,
+    pub needs: Vec<Need>,
+    /// The newest version of each family that it asks for, such as `GLIBC_2.34`.
+    pub versions: Vec<String>,
+    pub gpu_architectures: Vec<String>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Need {
+    pub name: String,
+    /// Where the needed library is, or `None` if it cannot be found.
+    pub path: Option<String>,
+}
+
+pub(crate) fn report(file: &Path, resolver: &mut Resolver) -> Report {
+    let file_name = file.to_string_lossy().into_owned();
+    let library = match Library::read(file) {
+        Ok(library) => library,
+        Err(error) => {
+            return Report {
+                file: file_name,
+                problems: vec![Problem::unreadable(&error)],
+                ..Report::default()
+            };
+        }
+    };
+    let problems = problem::find(&library, resolver, &|_| true);
+    let need = |name: &String| Need {
+        name: name.clone(),
+        path: resolver.find(name, &[&library]).map(|found| found.path.to_string_lossy().into()),
+    };
+    Report {
+        file: file_name,
+        machine: library.machine_name(),
+        modules: library.modules(),
+        needs: library.needed.iter().map(need).collect(),
+        versions: problem::newest_versions(&library),
+        gpu_architectures: gpu::architectures(file),
+        problems,
+    }
+}

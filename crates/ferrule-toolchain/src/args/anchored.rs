@@ -1,0 +1,181 @@
+//! Arguments with their folders taken out, so that a key does not depend on where things are.
+//!
+//! Each folder becomes a numbered anchor. The facts of a result are recorded under the same
+//! numbers.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use ferrule_cache::{KeyBuilder, Location, Roots};
+use ferrule_sys::{Env, argv};
+
+use crate::args::flags;
+
+const SEARCH_FLAGS: &[&str] = &["-isystem", "-iquote", "-idirafter", "-I", "-L"];
+
+#[derive(Clone, Debug)]
+enum Word {
+    Text(OsString),
+    /// A folder to search, joined to its flag unless the flag is empty.
+    Folder {
+        flag: &'static str,
+        anchor: u32,
+    },
+    /// An object or archive.
+    File(Location),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Anchored {
+    words: Vec<Word>,
+    pub roots: Roots,
+}
+
+impl Anchored {
+    pub fn new(flags: Vec<OsString>, workdir: &Path, env: &Env) -> Self {
+        let roots =
+            Roots { workdir: workdir.into(), programs: env.programs(), anchors: Vec::new() };
+        let mut this = Self { words: Vec::new(), roots };
+        let mut previous = OsString::new();
+        for flag in flags {
+            let word = this.parse(&previous, &flag).unwrap_or_else(|| Word::Text(flag.clone()));
+            this.words.push(word);
+            previous = flag;
+        }
+        this
+    }
+
+    fn parse(&mut self, previous: &OsStr, word: &OsStr) -> Option<Word> {
+        if flags::forwards_next(previous) {
+            return None;
+        }
+        if SEARCH_FLAGS.iter().any(|flag| previous == *flag) {
+            return self.folder("", word);
+        }
+        if let Some((flag, value)) =
+            SEARCH_FLAGS.iter().find_map(|flag| Some((*flag, argv::strip(word, flag)?)))
+        {
+            return self.folder(flag, value);
+        }
+        // A shared library is not anchored, since its path may end up in the output.
+        let path = self.roots.workdir.join(word);
+        let is_static = path.extension().is_some_and(|suffix| suffix == "a" || suffix == "o");
+        (is_static && !argv::starts_with(word, "-") && path.is_file())
+            .then(|| Word::File(self.add_file(&path)))
+    }
+
+    fn folder(&mut self, flag: &'static str, value: &OsStr) -> Option<Word> {
+        let path: PathBuf = self.roots.workdir.join(value).components().collect();
+        // These are not anchored: `-I-`, paths in the sysroot, and nvcc's comma-separated lists.
+        let is_special =
+            value.is_empty() || ["-", "=", "$"].iter().any(|start| argv::starts_with(value, start));
+        let text = value.as_encoded_bytes();
+        let is_folder = |item: &[u8]| self.roots.workdir.join(argv::path(item)).is_dir();
+        let is_list = text.contains(&b',')
+            && !path.is_dir()
+            && text.split(|&byte| byte == b',').any(is_folder);
+        (!is_special && !is_list).then(|| Word::Folder { flag, anchor: self.add_folder(&path) })
+    }
+
+    /// Replaces the first argument that equals `old`, and returns whether there was one.
+    pub fn replace(&mut self, old: &OsStr, new: OsString) -> bool {
+        let found =
+            self.words.iter_mut().find(|word| matches!(word, Word::Text(text) if text == old));
+        found.map(|word| *word = Word::Text(new)).is_some()
+    }
+
+    pub fn push(&mut self, word: OsString) {
+        self.words.push(Word::Text(word));
+    }
+
+    pub fn add_folder(&mut self, folder: &Path) -> u32 {
+        let anchors = &mut self.roots.anchors;
+        let index = anchors.iter().position(|known| known == folder).unwrap_or_else(|| {
+            anchors.push(folder.into());
+            anchors.len() - 1
+        });
+        index as u32
+    }
+
+    pub fn add_file(&mut self, file: &Path) -> Location {
+        let anchor = self.add_folder(file.parent().unwrap_or(file));
+        Location::anchor(anchor).join(file.file_name().unwrap_or_default())
+    }
+
+    /// The arguments, with each anchor replaced by its path in `roots`.
+    pub fn render(&self, roots: &Roots) -> Vec<OsString> {
+        let render = |word: &Word| match word {
+            Word::Text(text) => text.clone(),
+            Word::Folder { flag, anchor } => {
+                argv::joined(flag, roots.path(&Location::anchor(*anchor)))
+            }
+            Word::File(location) => roots.path(location).into(),
+        };
+        self.words.iter().map(render).collect()
+    }
+
+    pub fn key(&self, key: KeyBuilder) -> KeyBuilder {
+        self.words.iter().fold(key, |key, word| match word {
+            Word::Text(text) => key.text("word", text),
+            Word::Folder { flag, anchor } => {
+                key_location(key.text("flag", flag), &Location::anchor(*anchor))
+            }
+            Word::File(location) => key_location(key, location),
+        })
+    }
+
+    /// The arguments that are in the key as they were written.
+    pub fn texts(&self) -> impl Iterator<Item = &OsString> {
+        self.words
+            .iter()
+            .filter_map(|word| if let Word::Text(text) = word { Some(text) } else { None })
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Location> {
+        self.words
+            .iter()
+            .filter_map(|word| if let Word::File(file) = word { Some(file) } else { None })
+    }
+
+    /// The location of a folder that a tool says it searches: its anchor if one of these flags
+    /// names it, or else its literal path.
+    pub fn searched(&self, folder: &Path, roots: &Roots) -> Location {
+        self.mentions(folder, roots).next().unwrap_or_else(|| Location::literal(folder))
+    }
+
+    pub fn repeats(&self, folder: &Path, roots: &Roots) -> bool {
+        self.mentions(folder, roots).count() > 1
+    }
+
+    pub fn folders(&self) -> impl Iterator<Item = Location> {
+        self.words.iter().filter_map(|word| match word {
+            Word::Folder { anchor, .. } => Some(Location::anchor(*anchor)),
+            _ => None,
+        })
+    }
+
+    fn mentions(&self, folder: &Path, roots: &Roots) -> impl Iterator<Item = Location> {
+        self.folders().filter(move |anchor| roots.path(anchor) == folder)
+    }
+}
+
+/// Adds the caller's own flags and sources to a key, and gives the folders that they name.
+pub fn key_options(
+    key: KeyBuilder,
+    flags: Vec<OsString>,
+    sources: &[PathBuf],
+    workdir: &Path,
+    env: &Env,
+) -> (KeyBuilder, Roots) {
+    let mut anchored = Anchored::new(flags, workdir, env);
+    let key = flags::key_processor(anchored.key(key), anchored.texts());
+    (sources.iter().fold(key, |key, it| key_location(key, &anchored.add_file(it))), anchored.roots)
+}
+
+pub(crate) fn key_location(key: KeyBuilder, location: &Location) -> KeyBuilder {
+    let anchor = match location.root {
+        ferrule_cache::Root::Anchor(index) => Some(index.to_le_bytes()),
+        _ => None,
+    };
+    key.bytes("anchor", anchor.as_ref().map_or(&[], |bytes| bytes)).text("path", &location.path)
+}

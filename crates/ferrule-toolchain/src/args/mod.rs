@@ -1,0 +1,8 @@
+//! Arguments: what they mean for the cache, and the files and variables that add to them.
+
+pub mod anchored;
+pub mod flags;
+pub mod indirect;
+pub mod response_files;
+
+pub mod command_limit;

@@ -1,0 +1,108 @@
+//! gcc, mingw included.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::Path;
+
+use bstr::ByteSlice;
+use ferrule_sys::{Error, Platform};
+
+use crate::deps::dep_format::DepFormat;
+use crate::family::gnu::{behind_driver, common};
+use crate::family::interface::driver::{Driver, PchUse};
+use crate::family::interface::features::Features;
+use crate::family::interface::kind::Kind;
+use crate::family::interface::macro_probe::MacroProbe;
+use crate::language::Language;
+use crate::probe::linker::Linker;
+use crate::probe::question::Question;
+use crate::probe::search_path::Probe;
+use crate::version::Version;
+
+pub(crate) struct Gcc;
+
+impl Driver for Gcc {
+    fn id(&self) -> u32 {
+        1
+    }
+
+    fn name(&self, kind: Kind) -> &'static str {
+        if kind.platform == Platform::Windows { "mingw gcc" } else { "gcc" }
+    }
+
+    fn macros(&self) -> &'static [&'static str] {
+        &["__GNUC__", "__GNUC_MINOR__"]
+    }
+
+    fn recognise(&self, macro_probe: &MacroProbe) -> Result<Option<Version>, Error> {
+        // Other compilers define gcc's macros too.
+        let version = macro_probe.number("__GNUC__").zip(macro_probe.number("__GNUC_MINOR__"));
+        Ok(version.filter(|_| macro_probe.output.contains_str("gcc version ")))
+    }
+
+    fn features(&self, kind: Kind) -> Features {
+        let is_linux = kind.platform == Platform::Linux;
+        Features {
+            is_tracked: true,
+            maps_paths: kind.version.0 >= 8,
+            links_to_dlls: true,
+            has_system_cpp_abi: is_linux,
+            upgrade_for_cpp_abi: (is_linux && kind.version.0 < 5).then_some("gcc 5 or later"),
+            precompiles_headers: true,
+            takes_prelude: is_linux && kind.version.0 >= 8,
+            has_slow_precompiled_headers: true,
+            takes_overlay: true,
+            has_patchable_objects: true,
+            gains_by_a_pipe: is_linux,
+            has_cacheable_probes: true,
+            can_be_distributed: true,
+            ..Features::default()
+        }
+    }
+
+    fn cache_flags(&self, kind: Kind) -> Vec<OsString> {
+        // GNU unique symbols would make a reloaded extension share its old version's static data.
+        let mut flags =
+            Vec::from_iter((kind.platform == Platform::Linux).then(|| "-fno-gnu-unique".into()));
+        // Canonical paths would hide the links through which a header was reached.
+        flags.push("-fno-canonical-system-headers".into());
+        flags
+    }
+
+    fn pch_flags(&self, pch: PchUse, scratch: &Path) -> io::Result<Vec<OsString>> {
+        match pch {
+            PchUse::None | PchUse::Make => common::without_pch(scratch),
+            PchUse::Use(file) => {
+                Ok(vec!["-Winvalid-pch".into(), "-include".into(), file.with_extension("").into()])
+            }
+        }
+    }
+
+    fn fast_linkers(&self, kind: Kind) -> &'static [&'static str] {
+        match kind.version.0 {
+            12.. => &["mold", "lld", "gold"],
+            9.. => &["lld", "gold"],
+            _ => &[],
+        }
+    }
+
+    fn is_bare(&self, program: &Path) -> bool {
+        common::is_bare(program)
+    }
+
+    fn fail_early_flag(&self) -> Option<&'static str> {
+        Some("-Wfatal-errors")
+    }
+
+    fn dep_format(&self, language: Language) -> Option<DepFormat> {
+        Some(common::dep_format(language))
+    }
+
+    fn probe(&self, _: Kind, question: &Question, language: &str) -> Result<Option<Probe>, Error> {
+        common::probe(question, language)
+    }
+
+    fn probe_linker(&self, kind: Kind, question: &Question) -> Result<Option<Linker>, Error> {
+        behind_driver::probe(kind, question)
+    }
+}

@@ -1,0 +1,178 @@
+//! One source file's compile: its key and its command.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use ferrule_cache::{KeyBuilder, Location, Roots};
+use ferrule_sys::{Env, argv};
+
+use crate::args::anchored::{Anchored, key_location};
+use crate::args::flags;
+use crate::compiler::Compiler;
+use crate::language::Language;
+
+#[derive(Clone, Debug)]
+pub struct Compilation {
+    pub(crate) compiler: Compiler,
+    language: Language,
+    pub(crate) flags: Anchored,
+    pub(crate) source: Location,
+    /// The compiler's folder, if the compiler finds its tools and headers relative to it.
+    pub(crate) compiler_folder: Option<Location>,
+    /// Whether `__FILE__` must be the source's real path, since the source may use it to find
+    /// files.
+    pub(crate) names_own_path: bool,
+    /// Whether the object is for a wheel. The build's folders will be gone when it runs, so their
+    /// paths are left out even of debugging information.
+    pub(crate) is_for_wheel: bool,
+}
+
+impl Compilation {
+    pub fn new(
+        compiler: &Compiler,
+        language: Language,
+        flags: Vec<OsString>,
+        source: &Path,
+        workdir: &Path,
+        env: &Env,
+    ) -> Self {
+        let features = compiler.features();
+        let flags = compiler.driver().normalise_flags(flags);
+        // To Microsoft's compiler, `-MD` and `-MT` choose the runtime.
+        let flags =
+            if features.has_msvc_flags { flags } else { flags::without_dependency_flags(flags) };
+        let mut flags = Anchored::new(flags, workdir, env);
+        let compiler_folder =
+            features.has_host_compiler.then(|| flags.add_file(compiler.program()).folder());
+        let source = flags.add_file(source);
+        Self {
+            compiler: compiler.clone(),
+            language,
+            flags,
+            source,
+            compiler_folder,
+            names_own_path: false,
+            is_for_wheel: false,
+        }
+    }
+
+    #[must_use]
+    pub fn naming_own_path(self, names_own_path: bool) -> Self {
+        Self { names_own_path, ..self }
+    }
+
+    #[must_use]
+    pub fn for_wheel(self, is_for_wheel: bool) -> Self {
+        Self { is_for_wheel, ..self }
+    }
+
+    pub fn names_own_path(&self) -> bool {
+        self.names_own_path
+    }
+
+    /// The key, which covers the command but none of the files that it names.
+    pub fn key(&self, env: &Env) -> KeyBuilder {
+        let key = self.flags.key(self.compiler.key("compile", env));
+        let key = self.compiler_folder.iter().fold(key_location(key, &self.source), key_location);
+        let key = key.texts("word", self.is_for_wheel.then_some("(for a wheel)"));
+        flags::key_processor(key, &self.literal_flags())
+    }
+
+    pub fn roots(&self) -> &Roots {
+        &self.flags.roots
+    }
+
+    pub fn compiler(&self) -> &Compiler {
+        &self.compiler
+    }
+
+    pub fn language(&self) -> Language {
+        self.language
+    }
+
+    pub fn source(&self) -> PathBuf {
+        self.roots().path(&self.source)
+    }
+
+    /// The source's language, as a value of gcc's `-x`. The C++ driver also takes Objective-C, by
+    /// the source's suffix.
+    pub fn input_language(&self) -> &'static str {
+        match self.source.path.extension().and_then(|suffix| suffix.to_str()) {
+            Some("m") => "objective-c",
+            Some("mm" | "M") => "objective-c++",
+            _ => self.language.name(),
+        }
+    }
+
+    /// Whether a flag may put something before the source's first line, or change its language.
+    pub fn has_flag_before_source(&self) -> bool {
+        flags::precedes_source(&self.literal_flags())
+    }
+
+    /// The flag, if any, that asks the compiler to keep its intermediate files or to time its
+    /// steps.
+    pub fn flag_that_shows_steps(&self) -> Option<OsString> {
+        let shows_steps = |flag: &OsString| {
+            flags::saves_temps(flag)
+                || ["-keep", "--keep", "-time", "--time"]
+                    .iter()
+                    .any(|it| argv::starts_with(flag, it))
+        };
+        self.literal_flags().into_iter().find(shows_steps)
+    }
+
+    /// Whether `text` is in one of the flags, or in an option from a file or a variable.
+    pub fn mentions(&self, text: &str) -> bool {
+        self.literal_flags().iter().any(|flag| flag.as_encoded_bytes().contains_str(text))
+    }
+
+    /// Whether the last `-O` flag turns optimisation on.
+    pub fn is_optimised(&self) -> bool {
+        self.literal_flags()
+            .iter()
+            .rfind(|flag| argv::starts_with(flag, "-O"))
+            .is_some_and(|flag| flag != "-O0")
+    }
+
+    /// A copy with the flag `old` replaced by `new`, or `None` if there is no such flag.
+    pub fn with_flag_replaced(&self, old: &OsString, new: OsString) -> Option<Self> {
+        let mut changed = self.clone();
+        changed.flags.replace(old, new).then_some(changed)
+    }
+
+    /// The command as a person would type it, without the flags that serve the cache.
+    pub fn plain_command(&self) -> Vec<OsString> {
+        let tail = self.tail(self.roots(), &self.object_name());
+        [self.compiler.words(), &self.render_flags(self.roots()), &tail].concat()
+    }
+
+    /// The start of the command.
+    pub(crate) fn program_words(&self, roots: &Roots) -> Vec<OsString> {
+        let mut driver = self.compiler.words().to_vec();
+        if let Some(folder) = &self.compiler_folder {
+            let name = self.compiler.program().file_name().unwrap_or_default();
+            driver[0] = roots.path(folder).join(name).into();
+        }
+        driver
+    }
+
+    /// The end of the command, which names the source and the product.
+    pub(crate) fn tail(&self, roots: &Roots, product: &Path) -> Vec<OsString> {
+        self.compiler.driver().compile_tail(self.language, &roots.path(&self.source), product)
+    }
+
+    pub(crate) fn render_flags(&self, roots: &Roots) -> Vec<OsString> {
+        let flags = [self.compiler.own_flags.clone(), self.flags.render(roots)].concat();
+        self.compiler.driver().compile_flags(self.compiler.kind(), flags)
+    }
+
+    /// The flags that are not anchored, wherever they came from.
+    pub(crate) fn literal_flags(&self) -> Vec<OsString> {
+        self.compiler.other_options().chain(self.flags.texts()).cloned().collect()
+    }
+
+    pub fn object_name(&self) -> PathBuf {
+        self.source.path.with_extension(if self.compiler.kind().has_msvc_abi { "obj" } else { "o" })
+    }
+}

@@ -1,0 +1,11 @@
+//! The compile of one source.
+
+mod blame;
+pub mod compilation;
+mod invocation;
+pub mod launcher;
+mod nvcc_steps;
+pub mod overlay;
+pub mod prelude;
+mod run;
+pub mod shortcuts;

@@ -1,0 +1,338 @@
+//! Runs the stages: the host's and each architecture's side by side, each cached.
+//!
+//! The host code is compiled without the fat binary, which is appended to its assembly. So an edit
+//! to a kernel's body does not recompile the host code. Whatever is not understood is left to nvcc.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::sync::{Mutex, PoisonError};
+
+use bstr::ByteSlice;
+use ferrule_cxx::bodies;
+use ferrule_sys::{Error, JobTokens, Outcome, Runner, argv, schedule, streaming_io};
+
+use crate::deps::depfile;
+use crate::family::interface::driver::Driver;
+use crate::family::nvcc::steps::Steps;
+use crate::step::compile::nvcc_steps::host_code::{split_fat_binary, without_temporary_number};
+use crate::step::compile::nvcc_steps::host_flags;
+use crate::step::compile::nvcc_steps::stages::{
+    Chain, Command, GENERATE_ID, ID_FILE, Stages, has, with_value,
+};
+use crate::step::compile::nvcc_steps::step_cache::StepCache;
+use crate::step::ran::Compiled;
+use crate::step::toolbox::Toolbox;
+
+pub(crate) struct Pipeline<'a> {
+    pub toolbox: &'a Toolbox<'a>,
+    pub runner: Runner<'a>,
+    pub cache: StepCache<'a>,
+    pub job_tokens: JobTokens<'a>,
+    /// The path of an inline source, which changes with each edit, and the stable name to use
+    /// instead.
+    pub renamed: Option<(&'a Path, &'a Path)>,
+    pub host_only_folders: &'a [PathBuf],
+    pub host_compiler: &'static dyn Driver,
+}
+
+pub(crate) struct Progress<'a> {
+    pub pipeline: &'a Pipeline<'a>,
+    pub runner: Runner<'a>,
+    steps: &'a Steps,
+    printed: Mutex<Vec<u8>>,
+    read: Mutex<Vec<PathBuf>>,
+    /// The module's id, once the first chain has generated it.
+    module_id: Mutex<Option<Vec<u8>>>,
+}
+
+pub(crate) enum Stop {
+    /// A step failed.
+    Failed(Outcome),
+    /// A step failed on a mistake that nvcc itself would also report.
+    Mistake(Outcome),
+    /// The steps cannot go on, for this reason.
+    Refused(String),
+    NotUnderstood,
+    Error(Error),
+}
+
+impl<T: Into<Error>> From<T> for Stop {
+    fn from(error: T) -> Self {
+        Self::Error(error.into())
+    }
+}
+
+impl Pipeline<'_> {
+    /// Lists the steps of nvcc's command `argv`, and has `work` run them. The inner error says why they cannot be run here.
+    pub fn run(
+        &self,
+        argv: &[OsString],
+        work: impl FnOnce(&Progress, &Stages) -> Result<(), Stop>,
+    ) -> Result<Result<Compiled, String>, Error> {
+        let keep = ["--keep".into(), "--keep-dir".into(), self.runner.scratch.into()];
+        let steps = Steps::list(&self.runner, &[argv, &keep].concat())?;
+        let stages = match Stages::of(&steps) {
+            Ok(stages) => stages,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        let variables: Vec<_> = steps.variables().collect();
+        let progress = Progress {
+            pipeline: self,
+            runner: Runner { variables: &variables, ..self.runner },
+            steps: &steps,
+            printed: Mutex::default(),
+            read: Mutex::default(),
+            module_id: Mutex::default(),
+        };
+        let failed = |outcome| Compiled::new(outcome, Some(Vec::new()));
+        match work(&progress, &stages) {
+            Ok(()) => {
+                let outcome =
+                    Outcome { status: ExitStatus::default(), output: take(&progress.printed) };
+                Ok(Ok(Compiled::new(outcome, Some(take(&progress.read)))))
+            }
+            Err(Stop::Failed(outcome)) => Ok(Ok(failed(outcome))),
+            Err(Stop::Mistake(outcome)) => {
+                Ok(Ok(Compiled { is_users_mistake: true, ..failed(outcome) }))
+            }
+            Err(Stop::NotUnderstood) => {
+                Ok(Err("the files that nvcc's steps make are not as expected".into()))
+            }
+            Err(Stop::Refused(reason)) => Ok(Err(reason)),
+            Err(Stop::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl Progress<'_> {
+    pub fn run(&self, stages: &Stages) -> Result<(), Stop> {
+        self.make_fat_binary(stages, |index, chain| self.preprocess(&chain.preprocess, index))?;
+        self.compile_host(stages)
+    }
+
+    /// Gives every front end this module id, so that none runs again because it generated another.
+    pub fn set_module_id(&self, id: Vec<u8>) {
+        *lock(&self.module_id) = Some(id);
+    }
+
+    /// Runs all but the last step. `write_input` stands for each chain's preprocessor.
+    pub fn make_fat_binary(
+        &self,
+        stages: &Stages,
+        write_input: impl Fn(usize, &Chain) -> Result<(), Stop> + Sync,
+    ) -> Result<(), Stop> {
+        let mut chains: Vec<_> = stages.chains.iter().enumerate().collect();
+        if lock(&self.module_id).is_some() {
+            // Start with the architectures' chains, since only they find a mistake in a kernel.
+            chains.sort_by_key(|(_, chain)| chain.is_for_host());
+        }
+        let ids = schedule::run_on_tokens(
+            &chains,
+            chains.len(),
+            self.pipeline.job_tokens,
+            |&(index, chain)| {
+                write_input(index, chain)?;
+                self.strip_bodies(chain)?;
+                self.front_end(chain, index)
+            },
+        );
+        // A chain that ran in parallel with the first generated its own module id, nearly always
+        // the same one. Run its front end again if the id differs and is used.
+        for ((index, chain), id) in
+            chains.iter().zip(ids.into_iter().collect::<Result<Vec<_>, _>>()?)
+        {
+            let is_used = || {
+                self.files_in(&chain.front_end)
+                    .iter()
+                    .any(|it| streaming_io::read(it).is_ok_and(|text| text.contains_str(&id)))
+            };
+            if Some(&id) != lock(&self.module_id).as_ref() && is_used() {
+                self.front_end(chain, *index)?;
+            }
+        }
+        let assembled = schedule::run_on_tokens(
+            &stages.assemblers,
+            stages.assemblers.len(),
+            self.pipeline.job_tokens,
+            |command| {
+                self.cached(
+                    command,
+                    &self
+                        .files_in(command)
+                        .into_iter()
+                        .filter(|it| it.exists())
+                        .collect::<Vec<_>>(),
+                )
+            },
+        );
+        assembled.into_iter().collect::<Result<(), _>>()?;
+        self.run_and_print(&stages.fat_binary)
+    }
+
+    pub fn preprocess(&self, command: &[OsString], index: usize) -> Result<(), Stop> {
+        let list = self.runner.scratch.join(format!("{index}.d"));
+        let listing =
+            ["-MD".into(), "-MT".into(), depfile::TARGET.into(), "-MF".into(), list.clone().into()];
+        self.run_and_print(&[command, &listing].concat())?;
+        let read = depfile::parse(&fs_err::read(list)?).ok_or(Stop::NotUnderstood)?;
+        lock(&self.read).extend(read);
+        Ok(())
+    }
+
+    /// Removes the function bodies that a front end does not need from its input.
+    fn strip_bodies(&self, chain: &Chain) -> Result<(), Stop> {
+        let input = chain.input().ok_or(Stop::NotUnderstood)?;
+        let folders = self.pipeline.host_only_folders;
+        let _turn = lock(&self.pipeline.toolbox.large_text);
+        if chain.goes_without_kernels() {
+            fs_err::write(
+                input,
+                bodies::for_host(&streaming_io::read(input)?, streaming_io::buffer()),
+            )?;
+            if let Some((path, name)) = self.pipeline.renamed {
+                let quoted = |it: &Path| [b"\"", it.as_os_str().as_encoded_bytes(), b"\""].concat();
+                streaming_io::change_lines(input, |lines| {
+                    lines.replace(quoted(path), quoted(name))
+                })?;
+            }
+        } else if chain.ptx().is_some() && !has(&chain.front_end, "-g") && !folders.is_empty() {
+            fs_err::write(
+                input,
+                bodies::for_device(&streaming_io::read(input)?, folders, streaming_io::buffer()),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Runs a chain's front end, and returns the module id that it used.
+    fn front_end(&self, chain: &Chain, index: usize) -> Result<Vec<u8>, Stop> {
+        let id_file = self.runner.scratch.join(format!("{index}.module_id"));
+        let _span = self.pipeline.toolbox.env.span("front end");
+        let mut inputs = Vec::from_iter(chain.input().map(PathBuf::from));
+        let mut command = with_value(&chain.front_end, ID_FILE, id_file.clone());
+        command.retain(|word| word != GENERATE_ID);
+        let known = lock(&self.module_id).clone();
+        match known {
+            Some(id) => fs_err::write(&id_file, id).map(|()| inputs.push(id_file.clone()))?,
+            None => command.insert(1, GENERATE_ID.into()),
+        }
+        if let Some((path, name)) = self.pipeline.renamed {
+            // Use the stable name, since the module id includes a hash of the source's path.
+            command.iter_mut().filter(|word| *word == path).for_each(|word| *word = name.into());
+        }
+        if chain.goes_without_kernels() {
+            // Silence the warnings about unused code, since the kernels' bodies are gone. The
+            // device passes still report what is really unused.
+            command.insert(1, "--diag_suppress=177,550".into());
+        }
+        self.cached(&command, &inputs)?;
+        if chain
+            .ptx()
+            .map(streaming_io::read)
+            .transpose()?
+            .is_some_and(|it| it.contains_str(bodies::TRAP))
+        {
+            return Err(Stop::Refused(
+                "the device code calls a host function of the framework's".into(),
+            ));
+        }
+        let id = fs_err::read(id_file)?;
+        if index == 0 {
+            *lock(&self.module_id) = Some(id.clone());
+        }
+        Ok(id)
+    }
+
+    fn compile_host(&self, stages: &Stages) -> Result<(), Stop> {
+        let embedded =
+            stages.fat_binary.iter().find_map(|word| argv::strip(word, "--embedded-fatbin="));
+        let embedded = embedded.ok_or(Stop::NotUnderstood)?;
+        let (wrapper, data) =
+            split_fat_binary(&fs_err::read(embedded)?).ok_or(Stop::NotUnderstood)?;
+        fs_err::write(embedded, wrapper)?;
+
+        let in_scratch = |name: &str| self.runner.scratch.join(name);
+        let (expanded, assembly) = (in_scratch("host.ii"), in_scratch("host.s"));
+        let variant = |flag: &str, output: &Path| {
+            let command = with_value(&stages.host, "-o", output).into_iter();
+            command.map(|word| if word == "-c" { flag.into() } else { word }).collect::<Command>()
+        };
+        // Preprocess the host code for its key. The output lacks the kernels' bodies, and includes
+        // the stubs and their headers.
+        self.preprocess(&variant("-E", &expanded), stages.chains.len())?;
+        streaming_io::change_lines(&expanded, without_temporary_number)?;
+        let mut subject = variant("-S", &assembly);
+        for folder in stages.host.iter().filter_map(|word| argv::strip(word, "-ffile-prefix-map="))
+        {
+            let folder = folder.as_encoded_bytes().strip_suffix(b"=").ok_or(Stop::NotUnderstood)?;
+            // These folders are left out of the code, so they are left out of the key.
+            if self.pipeline.renamed.is_some_and(|(path, _)| path.starts_with(argv::path(folder))) {
+                streaming_io::change_lines(&expanded, |it| {
+                    it.replace([b"\"", folder].concat(), "\"")
+                })?;
+                subject.retain(|word| !word.as_encoded_bytes().contains_str(folder));
+            }
+        }
+        let key = self.pipeline.cache.key(&subject, &[expanded])?;
+        self.cached_as(key, &variant("-S", &assembly), std::slice::from_ref(&assembly))?;
+
+        fs_err::File::options().append(true).open(&assembly)?.write_all(&data)?;
+        let command =
+            host_flags::for_assembly(&stages.host, &assembly, self.pipeline.host_compiler);
+        self.start(&command).map(drop)
+    }
+
+    /// The files in the scratch folder that the command names.
+    fn files_in(&self, command: &[OsString]) -> Vec<PathBuf> {
+        command
+            .iter()
+            .map(PathBuf::from)
+            .filter(|path| path.starts_with(self.runner.scratch))
+            .collect()
+    }
+
+    fn cached(&self, command: &[OsString], inputs: &[PathBuf]) -> Result<(), Stop> {
+        let key = self.pipeline.cache.key(command, inputs)?;
+        let mut outputs = self.files_in(command);
+        outputs.retain(|path| !inputs.contains(path));
+        self.cached_as(key, command, &outputs)
+    }
+
+    fn cached_as(
+        &self,
+        key: ferrule_cache::Key,
+        command: &[OsString],
+        outputs: &[PathBuf],
+    ) -> Result<(), Stop> {
+        let cache = &self.pipeline.cache;
+        let printed = match cache.restore(key, outputs) {
+            Some(printed) => printed,
+            None => self.start(command).inspect(|it| drop(cache.keep(key, outputs, it)))?,
+        };
+        lock(&self.printed).extend(printed);
+        Ok(())
+    }
+
+    /// Runs a command, and adds what it printed to the compile's output.
+    pub fn run_and_print(&self, command: &[OsString]) -> Result<(), Stop> {
+        self.start(command).map(|printed| lock(&self.printed).extend(printed))
+    }
+
+    /// Runs a command, and returns what it printed.
+    fn start(&self, command: &[OsString]) -> Result<Vec<u8>, Stop> {
+        let command = self.steps.with_program(command).ok_or(Stop::NotUnderstood)?;
+        self.pipeline.toolbox.announce(&command);
+        let outcome = self.runner.run(&command)?;
+        if outcome.status.success() { Ok(outcome.output) } else { Err(Stop::Failed(outcome)) }
+    }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn take<T: Default>(mutex: &Mutex<T>) -> T {
+    std::mem::take(&mut lock(mutex))
+}

@@ -1,0 +1,146 @@
+//! Sorts the steps that nvcc lists into the stages in which they run here.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use ferrule_sys::argv;
+
+use crate::family::nvcc::steps::Steps;
+use crate::step::compile::nvcc_steps::host_flags;
+
+pub(crate) type Command = Vec<OsString>;
+
+/// A preprocessor's command, and that of `cudafe++` or `cicc`, which reads its output.
+pub(crate) struct Chain {
+    pub preprocess: Command,
+    pub front_end: Command,
+}
+
+/// nvcc's steps, in the stages in which they run here.
+pub(crate) struct Stages {
+    /// The chain that generates the module's id comes first.
+    pub chains: Vec<Chain>,
+    pub assemblers: Vec<Command>,
+    pub fat_binary: Command,
+    pub host: Command,
+}
+
+impl Chain {
+    pub fn is_for_host(&self) -> bool {
+        Path::new(&self.front_end[0]).ends_with("cudafe++")
+    }
+
+    /// The preprocessed file that the front end reads.
+    pub fn input(&self) -> Option<&Path> {
+        value(&self.preprocess, "-o").map(Path::new)
+    }
+
+    /// Whether a warning could fail the compile.
+    fn is_strict(&self) -> bool {
+        let is_strict = |word: &OsString| {
+            ["--promote_warnings", "--diag_error"].iter().any(|it| argv::starts_with(word, it))
+        };
+        self.front_end.iter().any(is_strict)
+    }
+
+    /// Whether this is the host's chain, and may run without the kernels' bodies. It may not if a
+    /// warning could fail the compile.
+    pub fn goes_without_kernels(&self) -> bool {
+        self.is_for_host() && !self.is_strict()
+    }
+
+    /// The PTX file that this chain writes, unless it also writes code for LTO.
+    pub fn ptx(&self) -> Option<&Path> {
+        let is_for_lto = self.front_end.iter().any(|word| word == "-lto" || word == "-olto");
+        let output = Path::new(value(&self.front_end, "-o")?);
+        (output.extension()? == "ptx" && !is_for_lto).then_some(output)
+    }
+}
+
+impl Stages {
+    /// Sorts `steps` into stages. The error says what is not understood.
+    pub fn of(steps: &Steps) -> Result<Self, String> {
+        if steps.needs_shell {
+            return Err("a path or a flag has characters that only nvcc's shell can read".into());
+        }
+        let stages =
+            Self::sorted(steps).ok_or("nvcc's steps for these flags are not the usual ones")?;
+        match host_flags::unknown_flag(&stages.host) {
+            Some(flag) => Err(format!(
+                "the host compiler's flag `{flag}` is not known to be safe in two steps"
+            )),
+            None => Ok(stages),
+        }
+    }
+
+    /// Whether the host code and the device code can be compiled apart. The error says why not.
+    pub fn check_splittable(&self) -> Result<(), String> {
+        let any_has = |flag: &str| self.chains.iter().any(|it| has(&it.front_end, flag));
+        let obstacle = if any_has("--device-c") {
+            "relocatable device code (`-rdc`) may be used by other sources"
+        } else if any_has("-g") {
+            "`-G` describes every declaration in the device code's debugging information"
+        } else if self.chains.iter().any(Chain::is_strict) {
+            "the flags turn nvcc's warnings into errors, and it would not see the host code"
+        } else if self.chains.iter().any(|it| !it.is_for_host() && it.ptx().is_none()) {
+            "the device code is not compiled to PTX alone"
+        } else {
+            return Ok(());
+        };
+        Err(obstacle.into())
+    }
+
+    fn sorted(steps: &Steps) -> Option<Self> {
+        let (host, earlier) = steps.commands.split_last()?;
+        let named = |name: &'static str| {
+            earlier.iter().filter(move |command| Path::new(&command[0]).ends_with(name))
+        };
+        let preprocessors: Vec<_> =
+            earlier.iter().filter(|it| it[0] == host[0] && has(it, "-E")).collect();
+        let chain = |front_end: &Command| {
+            let feeds =
+                |it: &&&Command| value(it, "-o").is_some_and(|text| front_end.contains(text));
+            value(front_end, ID_FILE)?;
+            Some(Chain {
+                preprocess: (*preprocessors.iter().find(feeds)?).clone(),
+                front_end: front_end.clone(),
+            })
+        };
+        let mut chains =
+            named("cudafe++").chain(named("cicc")).map(chain).collect::<Option<Vec<_>>>()?;
+        chains.sort_by_key(|chain| !has(&chain.front_end, GENERATE_ID));
+        let assemblers: Vec<_> = named("ptxas").cloned().collect();
+        let is_understood = named("cudafe++").count() == 1
+            && preprocessors.len() == chains.len()
+            && earlier.len() == 2 * chains.len() + assemblers.len() + 1
+            && has(&chains[0].front_end, GENERATE_ID)
+            && has(host, "-c");
+        let fat_binary = named("fatbinary").next()?.clone();
+        is_understood.then(|| Self { chains, assemblers, fat_binary, host: host.clone() })
+    }
+}
+
+pub(crate) fn has(command: &[OsString], flag: &str) -> bool {
+    command.iter().any(|word| word == flag)
+}
+
+pub(crate) fn value<'a>(command: &'a [OsString], flag: &str) -> Option<&'a OsString> {
+    command.windows(2).rfind(|pair| pair[0] == flag).map(|pair| &pair[1])
+}
+
+pub(crate) fn with_value(command: &[OsString], flag: &str, value: impl Into<OsString>) -> Command {
+    let mut command = command.to_vec();
+    if let Some(slot) =
+        command.iter().rposition(|word| word == flag).and_then(|index| command.get_mut(index + 1))
+    {
+        *slot = value.into();
+    }
+    command
+}
+
+pub(crate) const GENERATE_ID: &str = "--gen_module_id_file";
+
+pub(crate) const ID_FILE: &str = "--module_id_file_name";
+
+/// The header that nvcc puts before every source.
+pub(crate) const RUNTIME_HEADER: &str = "cuda_runtime.h";

@@ -1,0 +1,138 @@
+//! Makes one part of a prelude, with gcc.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::Path;
+
+use bstr::ByteSlice;
+use ferrule_cxx::macros::Macros;
+use ferrule_cxx::unit::{device_code, host_code, inline_bodies};
+use ferrule_sys::{Error, Runner, argv};
+
+use crate::deps::depfile;
+use crate::step::compile::invocation::Invocation;
+use crate::step::compile::nvcc_steps::stages::RUNTIME_HEADER;
+use crate::step::compile::shortcuts::{LIBRARY_MARK, Part, PartRecipe};
+use crate::step::ran::Compiled;
+
+/// What gcc reads before every source. It compares a source's macros with those that were defined
+/// at the end of `-imacros`, which comes earlier.
+const PREINCLUDE: &[u8] = b"#if __has_include(<stdc-predef.h>)\n#include <stdc-predef.h>\n#endif\n";
+
+/// gcc before 15 stops tracking columns after this many lines, which it would reach anyway. On the
+/// way there it would keep a table of 100 MB, and every compile would have to load that.
+const BLANK_LINES: usize = 2_500_000;
+
+/// The source of a prelude for `header`.
+pub fn source(header: &str, is_cuda: bool) -> String {
+    let runtime = format!("#include <{RUNTIME_HEADER}>\n{LIBRARY_MARK}\n");
+    format!("{}#include <{header}>\n", if is_cuda { &runtime } else { "" })
+}
+
+pub(crate) fn make(
+    invocation: Invocation,
+    runner: Runner,
+    recipe: &PartRecipe,
+) -> Result<Compiled, Error> {
+    let Invocation { compilation, toolbox, roots, scratch, .. } = invocation;
+    let (source, product) = (roots.path(&compilation.source), invocation.product());
+    let (input, list) = (scratch.join("input"), scratch.join("input.d"));
+    let start =
+        [compilation.program_words(roots), invocation.flags()?, argv::list(&["-w"])].concat();
+    let run = |flags: &[&str], input: &Path, output: &Path, more: &[OsString]| {
+        let command =
+            [&start[..], &argv::list(flags), more, &[input.into(), "-o".into(), output.into()]]
+                .concat();
+        toolbox.announce(&command);
+        runner.run(&command)
+    };
+
+    let is_precompiled = matches!(recipe.part, Part::Header | Part::Macros);
+
+    let mut more =
+        [argv::list(&["-MD", "-MT", depfile::TARGET, "-MF"]), vec![list.clone().into()]].concat();
+    more.extend(is_precompiled.then(|| "-dD".into()));
+    let outcome = run(&["-x", "c++", "-E", "-fno-working-directory"], &source, &input, &more)?;
+    if !outcome.status.success() {
+        return Ok(Compiled::new(outcome, None));
+    }
+    let read = depfile::parse(&fs_err::read(list)?);
+    if recipe.part == Part::Text {
+        fs_err::write(&product, rewritten(&fs_err::read(&input)?, recipe)?)?;
+        return Ok(Compiled::new(outcome, read));
+    }
+    if !is_precompiled {
+        fs_err::write(&input, rewritten(&fs_err::read(&input)?, recipe)?)?;
+        let flags = [
+            "-x",
+            "c++-cpp-output",
+            "-c",
+            "-g0",
+            "-fkeep-inline-functions",
+            "-ffunction-sections",
+            "-fdata-sections",
+        ];
+        return Ok(Compiled::new(run(&flags, &input, &product, &[])?, read));
+    }
+
+    let (last, reader) = (scratch.join("macros"), scratch.join("reader"));
+    let outcome = run(&["-x", "c++", "-E", "-dM"], &source, &last, &[])?;
+    if !outcome.status.success() {
+        return Ok(Compiled::new(outcome, None));
+    }
+    {
+        let (listing, last) = (fs_err::read(&input)?, fs_err::read(last)?);
+        let (macros, text) = Macros::separate(&listing, &last);
+        fs_err::write(
+            &reader,
+            [
+                &vec![b'\n'; BLANK_LINES],
+                &macros.restored_after(&fs_err::read(&source)?),
+                PREINCLUDE,
+            ]
+            .concat(),
+        )?;
+        fs_err::write(&input, macros.defined_after(&rewritten(&text, recipe)?))?;
+    }
+    // Without the second flag, gcc would save the history of each macro expansion that it reads.
+    Ok(Compiled::new(
+        run(
+            &["-x", "c++-header", "-ftrack-macro-expansion=0"],
+            &input,
+            &product,
+            &["-imacros".into(), reader.into()],
+        )?,
+        read,
+    ))
+}
+
+/// The code that a part is compiled from.
+fn rewritten(preprocessed: &[u8], recipe: &PartRecipe) -> io::Result<Vec<u8>> {
+    let unreadable =
+        |why: &str| io::Error::other(format!("the preprocessed headers cannot be cut: {why}"));
+    let unpaired = || unreadable("a bracket has no partner");
+    if recipe.part == Part::Macros {
+        return Ok(Vec::new());
+    }
+    if recipe.part == Part::Text {
+        let (runtime, library) =
+            preprocessed.split_at(preprocessed.find(LIBRARY_MARK).unwrap_or_default());
+        let library = device_code::without_host_bodies(library).ok_or_else(unpaired)?;
+        return Ok([runtime, &library].concat());
+    }
+    let whole = match recipe.is_cuda {
+        true => [
+            host_code::preamble().into_bytes(),
+            host_code::of(preprocessed).map_err(|why| unreadable(&why))?.text,
+        ]
+        .concat(),
+        false => preprocessed.to_vec(),
+    };
+    if recipe.part == Part::Support {
+        return Ok(whole);
+    }
+    let is_cut = |file: &Path| {
+        file.starts_with(recipe.library) && !recipe.inlined.iter().any(|it| file.starts_with(it))
+    };
+    inline_bodies::remove(&whole, is_cut).ok_or_else(unpaired)
+}

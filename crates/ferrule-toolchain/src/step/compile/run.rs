@@ -1,0 +1,213 @@
+//! Runs a compile, with the probes and checks that go beside it.
+
+use std::path::Path;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bstr::ByteSlice;
+use ferrule_cache::{Moment, Roots, Uncacheable};
+use ferrule_sys::{Error, Runner, schedule};
+
+use crate::args::flags;
+use crate::family::interface::kind::Kind;
+use crate::merge;
+use crate::probe::question::Question;
+use crate::probe::search_path::Probe;
+use crate::step::aliases::Aliases;
+use crate::step::compile::blame;
+use crate::step::compile::compilation::Compilation;
+use crate::step::compile::invocation::Invocation;
+use crate::step::compile::nvcc_steps;
+use crate::step::compile::overlay::{self, Overlay};
+use crate::step::compile::prelude::parts;
+use crate::step::compile::shortcuts::{Mode, Prelude, Shortcuts};
+use crate::step::ran::{Compiled, Ran, Symptom};
+use crate::step::toolbox::Toolbox;
+
+impl Compilation {
+    /// `earlier` are the symptoms of this step's earlier runs, which this run avoids.
+    pub fn run(
+        &self,
+        toolbox: &Toolbox,
+        scratch: &Path,
+        shortcuts: Shortcuts,
+        earlier: &[Symptom],
+    ) -> Result<Ran, Error> {
+        let aliases = Aliases::new(&self.compiler, self.roots(), scratch, &self.source)?;
+        let (roots, scratch) = (&aliases.roots, aliases.scratch.as_path());
+        let started = shortcuts.mode.header().map_or_else(Moment::mark, |it| it.checked_from);
+        let runner = toolbox.runner_for(&self.compiler, &roots.workdir, scratch);
+        let kind = self.host_kind(toolbox, &runner, roots)?;
+        let keeps_paths = earlier.contains(&Symptom::NeedsRealPaths);
+        let invocation =
+            Invocation { compilation: self, toolbox, roots, scratch, shortcuts, keeps_paths, kind };
+        let mut ran = run_invocation(invocation, runner, started)?;
+        let says = |text: &str| ran.outcome.output.contains_str(text);
+        let needs_paths = !keeps_paths
+            && !shortcuts.is_trial
+            && says("__FILE__")
+            && (says("No such file") || says("not found"));
+        ran.own_symptom = needs_paths.then_some(Symptom::NeedsRealPaths);
+        Ok(aliases.undo(ran))
+    }
+
+    /// Fails early if nvcc rejects its host compiler. Otherwise that error would come only once
+    /// other compiles are under way.
+    pub fn check_toolchain(&self, toolbox: &Toolbox, scratch: &Path) -> Result<(), Error> {
+        if !self.compiler.features().has_host_compiler {
+            return Ok(());
+        }
+        let aliases = Aliases::new(&self.compiler, self.roots(), scratch, &self.source)?;
+        let runner = toolbox.runner_for(&self.compiler, &aliases.roots.workdir, &aliases.scratch);
+        self.probe(toolbox, &runner, &aliases.roots).map(drop)
+    }
+
+    /// The kind of the compiler, or of its host compiler if it has one.
+    fn host_kind(&self, toolbox: &Toolbox, runner: &Runner, roots: &Roots) -> Result<Kind, Error> {
+        let kind = self.compiler.kind();
+        if !self.compiler.features().has_host_compiler {
+            return Ok(kind);
+        }
+        let probe = self.probe(toolbox, runner, roots)?;
+        Ok(probe.map(|probe| self.compiler.driver().host_kind(kind, &probe)).unwrap_or_default())
+    }
+
+    fn probe(
+        &self,
+        toolbox: &Toolbox,
+        runner: &Runner,
+        roots: &Roots,
+    ) -> Result<Option<Arc<Probe>>, Error> {
+        let (compiler, program, language) =
+            (&self.compiler, self.program_words(roots), self.input_language());
+        let command =
+            &[&program[..], &flags::split_forced_includes(&self.render_flags(roots)).1].concat();
+        toolbox.probe([&command[..], &[language.into()]].concat(), || {
+            let question = &Question {
+                runner,
+                compiler: compiler.words(),
+                command,
+                program_words: program.len(),
+            };
+            let ask = || compiler.driver().probe(compiler.kind(), question, language);
+            toolbox.cached_probe(language, compiler, question, ask)
+        })
+    }
+}
+
+fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Result<Ran, Error> {
+    let Invocation { compilation, toolbox, roots, scratch, shortcuts, kind, .. } = invocation;
+    let (compiler, product) = (&compilation.compiler, invocation.product());
+    let probe = || compilation.probe(toolbox, &runner, roots);
+    let dep_format = kind.driver().dep_format(compilation.language());
+    let launcher = shortcuts.launcher.map(|it| it.program.clone());
+    let program: Vec<_> = launcher.into_iter().chain(compilation.program_words(roots)).collect();
+    let dep_flags = dep_format.map(|it| it.prepare(scratch)).transpose()?.unwrap_or_default();
+    let arguments = invocation.arguments()?;
+    let argv = [&program[..], &dep_flags, &arguments].concat();
+    let mut variables = dep_format.map(|it| it.variables(scratch)).unwrap_or_default();
+    variables.extend(shortcuts.launcher.iter().flat_map(|it| it.variables(toolbox.env)));
+    shortcuts.overlay.map(|it| it.write(scratch)).transpose()?;
+    // Delete an earlier attempt's product, so that it is not mistaken for this one's.
+    let _ = fs_err::remove_file(&product);
+
+    let (has_ended, stop) = (AtomicBool::new(false), toolbox.cancel.for_part());
+    let job_tokens = shortcuts.job_tokens.unwrap_or(&|_| false);
+    let compile = || -> Result<Compiled, Error> {
+        let runner = Runner { cancel: &stop, ..runner };
+        if let Mode::MakingPart(recipe) = shortcuts.mode {
+            return parts::make(invocation, runner, recipe);
+        }
+        let mut steps_refusal = None;
+        if shortcuts.by_steps {
+            let command = [&program[..], &arguments].concat();
+            match nvcc_steps::run(invocation, runner, probe()?.as_deref(), &command, started)? {
+                Ok(compiled) => return Ok(compiled),
+                Err(refusal) if matches!(shortcuts.mode, Mode::Behind(_)) => {
+                    return Ok(Compiled::refused_prelude(refusal));
+                }
+                Err(refusal) => steps_refusal = Some(refusal),
+            }
+        }
+        let mut outcome = toolbox.make(compiler, &runner, (&argv, program.len()), &variables)?;
+        let listed =
+            dep_format.and_then(|it| it.take(scratch, runner.workdir, &mut outcome.output));
+        let compiled = Compiled { steps_refusal, ..Compiled::new(outcome, listed) };
+        match shortcuts.mode {
+            Mode::Behind(prelude) => add_support(compiled, prelude, &product),
+            _ => Ok(compiled),
+        }
+    };
+    // The probe and the scan of headers run in parallel with the compile, since for a small source
+    // they take nearly as long.
+    let read_ahead = || {
+        let probe = probe()?;
+        let folders = probe.iter().flat_map(|it| it.quote.iter().chain(&it.angle));
+        let folders: Vec<_> = folders.map(|folder| runner.workdir.join(folder)).collect();
+        toolbox.scans.read_ahead(
+            toolbox.files,
+            &roots.path(&compilation.source),
+            &folders,
+            &has_ended,
+        );
+        Ok::<_, Error>(probe)
+    };
+    let both = || schedule::beside(|| (compile(), has_ended.store(true, Relaxed)).0, read_ahead);
+    let check = |overlay: &Overlay| {
+        let without_pch =
+            Invocation { shortcuts: Shortcuts { mode: Mode::Plain, ..shortcuts }, ..invocation };
+        let command = [compilation.program_words(roots), without_pch.arguments()?].concat();
+        overlay.check(toolbox, compiler.driver(), runner, &command)
+    };
+    let (verdict, (compiled, probe)) = match shortcuts.overlay {
+        Some(it) => overlay::with_check(job_tokens, &stop, || check(it), both),
+        None => (Ok(Ok(Vec::new())), both()),
+    };
+    let left_out = match verdict? {
+        Ok(files) => files,
+        Err(refusal) => {
+            return Ok(Ran {
+                overlay_refusal: Some(refusal.clone()),
+                ..Ran::refused(argv, product, &refusal)
+            });
+        }
+    };
+
+    let Compiled { outcome, listed, steps_refusal, prelude_refusal, is_users_mistake } = compiled?;
+    if let Some(refusal) = prelude_refusal {
+        return Ok(Ran {
+            prelude_refusal: Some(refusal.clone()),
+            ..Ran::refused(argv, product, &refusal)
+        });
+    }
+    let read = invocation.files_read(listed, left_out);
+    let facts = match (probe?, &read) {
+        (Some(probe), Ok(read)) => invocation.record(&probe, read, started),
+        (Some(_), Err(uncacheable)) => Err(uncacheable.clone()),
+        (None, _) => Err(Uncacheable::new(format!(
+            "`{}` does not say what it reads",
+            compiler.program().display()
+        ))),
+    };
+    let files_read = read.into_iter().flatten().map(|file| runner.workdir.join(file)).collect();
+    Ok(Ran {
+        files_read,
+        steps_refusal,
+        is_users_mistake,
+        ..Ran::new(argv, outcome, product, facts)
+    })
+}
+
+/// Completes the object of a C++ source that was compiled behind `prelude`.
+fn add_support(compiled: Compiled, prelude: &Prelude, object: &Path) -> Result<Compiled, Error> {
+    if !compiled.outcome.status.success() {
+        let is_users_mistake = blame::is_host_mistake(&compiled.outcome.output, &prelude.installed);
+        return Ok(Compiled { is_users_mistake, ..compiled });
+    }
+    Ok(Compiled {
+        prelude_refusal: merge::merge(object, &prelude.support, None, object)?.err(),
+        ..compiled
+    })
+}

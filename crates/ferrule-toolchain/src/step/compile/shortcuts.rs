@@ -1,0 +1,111 @@
+//! The ways in which a compile can be asked to save time.
+
+use std::path::{Path, PathBuf};
+
+use ferrule_cache::Moment;
+use ferrule_sys::JobTokens;
+use serde::{Deserialize, Serialize};
+
+use crate::step::compile::launcher::Launcher;
+use crate::step::compile::overlay::Overlay;
+
+#[derive(Clone, Copy, Default)]
+pub enum Mode<'a> {
+    #[default]
+    Plain,
+    /// Make a precompiled header of the source.
+    Precompile,
+    Using(&'a Precompiled),
+    /// Make a part of a prelude from the source.
+    MakingPart(&'a PartRecipe<'a>),
+    Behind(&'a Prelude),
+}
+
+impl<'a> Mode<'a> {
+    /// The precompiled header that the compile starts from.
+    pub(crate) fn header(self) -> Option<&'a Precompiled> {
+        match self {
+            Self::Using(header) => Some(header),
+            Self::Behind(prelude) => Some(&prelude.header),
+            _ => None,
+        }
+    }
+}
+
+/// Ways to the same object that are quicker, but may fail where the plain compile would not.
+#[derive(Clone, Copy, Default)]
+pub struct Shortcuts<'a> {
+    pub mode: Mode<'a>,
+    pub overlay: Option<&'a Overlay>,
+    /// Run nvcc's steps one by one.
+    pub by_steps: bool,
+    /// Extra jobs for nvcc's steps, and for the overlay's check.
+    pub job_tokens: Option<JobTokens<'a>>,
+    /// The folders of headers whose non-template functions launch no kernel. Used with `by_steps`.
+    pub host_only_folders: &'a [PathBuf],
+    pub launcher: Option<&'a Launcher>,
+    /// Whether a failure will be retried without shortcuts, so the compile may stop at its first
+    /// error.
+    pub is_trial: bool,
+}
+
+pub struct Precompiled {
+    pub file: PathBuf,
+    /// The headers that went into the precompiled header. gcc does not list them when it uses it.
+    pub headers: Vec<PathBuf>,
+    /// The source of the precompiled header, which is not an input of the compiles that use it.
+    pub prelude: PathBuf,
+    /// A moment from before `headers` were checked for changes.
+    pub checked_from: Moment,
+}
+
+/// In a prelude's source for CUDA, this line parts the runtime's headers from the library's.
+pub(crate) const LIBRARY_MARK: &str = "#pragma ferrule_library";
+
+/// The parts of a prelude, in the order of the time that they take to make, longest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Part {
+    /// An object with the bodies of all the headers' inline functions.
+    Support,
+    /// The headers, precompiled without those bodies.
+    Header,
+    /// A precompiled header that has only the macros, for a pass that gcc just preprocesses.
+    Macros,
+    /// The preprocessed headers, from which device code takes the declarations that it reaches.
+    Text,
+}
+
+impl Part {
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Support => "support.o",
+            Self::Header => "prelude.h.gch",
+            Self::Macros => "macros.h.gch",
+            Self::Text => "prelude.ii",
+        }
+    }
+}
+
+pub struct PartRecipe<'a> {
+    pub part: Part,
+    pub is_cuda: bool,
+    /// The folder of the headers that lose their inline functions' bodies.
+    pub library: &'a Path,
+    /// The folders and files in it that keep them, so that they can be inlined.
+    pub inlined: &'a [PathBuf],
+}
+
+pub struct Prelude {
+    pub header: Precompiled,
+    pub support: PathBuf,
+    /// For CUDA, the files of each pass.
+    pub passes: Vec<PassFiles>,
+    /// The folders in which an error is not the user's own.
+    pub installed: Vec<PathBuf>,
+}
+
+pub struct PassFiles {
+    /// A precompiled header that has the pass's macros.
+    pub macros: PathBuf,
+    pub text: PathBuf,
+}

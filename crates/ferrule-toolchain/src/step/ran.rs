@@ -1,0 +1,130 @@
+//! How a compile or a link ended.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+
+use bstr::ByteSlice;
+use ferrule_cache::{Fact, Uncacheable};
+use ferrule_sys::Outcome;
+
+/// The result of a compile or link that finished, whether or not it succeeded.
+pub struct Ran {
+    pub argv: Vec<OsString>,
+    pub outcome: Outcome,
+    /// The output file, in the scratch folder.
+    pub product: PathBuf,
+    /// All that the outcome depends on besides its key.
+    pub facts: Result<BTreeSet<Fact>, Uncacheable>,
+    /// The source and the headers, if it was a compile that listed them.
+    pub files_read: Vec<PathBuf>,
+    /// Why the source cannot have the overlay. There is no product then.
+    pub overlay_refusal: Option<String>,
+    /// Why nvcc ran its steps itself, although they were to be run one by one.
+    pub steps_refusal: Option<String>,
+    /// Why the source cannot be compiled behind its prelude. There is no product then.
+    pub prelude_refusal: Option<String>,
+    /// Whether the run failed on a mistake that a run without shortcuts would also report.
+    pub is_users_mistake: bool,
+    /// The symptom that the step itself found in its output, which counts only if it failed.
+    pub(crate) own_symptom: Option<Symptom>,
+}
+
+/// What a compile's tools gave, before its inputs are recorded. The last three fields are [`Ran`]'s.
+pub(crate) struct Compiled {
+    pub outcome: Outcome,
+    /// The files that the tools say they read.
+    pub listed: Option<Vec<PathBuf>>,
+    pub steps_refusal: Option<String>,
+    pub prelude_refusal: Option<String>,
+    pub is_users_mistake: bool,
+}
+
+impl Compiled {
+    pub fn new(outcome: Outcome, listed: Option<Vec<PathBuf>>) -> Self {
+        Self {
+            outcome,
+            listed,
+            steps_refusal: None,
+            prelude_refusal: None,
+            is_users_mistake: false,
+        }
+    }
+
+    pub fn refused_prelude(refusal: String) -> Self {
+        let outcome = Outcome { status: ExitStatus::default(), output: Vec::new() };
+        Self { prelude_refusal: Some(refusal), ..Self::new(outcome, None) }
+    }
+}
+
+/// A problem with a run that a retry might avoid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Symptom {
+    /// The tool got SIGKILL, nearly always for lack of memory.
+    Killed,
+    DiskFull,
+    /// A hard link to an input was made or removed, which looks like an edit.
+    InputRelinked,
+    /// `#include __FILE__` needs the folders that were left out of that macro.
+    NeedsRealPaths,
+    /// The linker is older than `--dependency-file`.
+    NoLinkerDepfile,
+    /// The linker failed while it traced its files, and errors are hard to pick out of a trace.
+    TracedLinkFailed,
+}
+
+impl Ran {
+    pub(crate) fn new(
+        argv: Vec<OsString>,
+        outcome: Outcome,
+        product: PathBuf,
+        facts: Result<BTreeSet<Fact>, Uncacheable>,
+    ) -> Self {
+        let (files_read, overlay_refusal, steps_refusal, own_symptom) = Default::default();
+        Self {
+            argv,
+            outcome,
+            product,
+            facts,
+            files_read,
+            overlay_refusal,
+            steps_refusal,
+            prelude_refusal: None,
+            is_users_mistake: false,
+            own_symptom,
+        }
+    }
+
+    /// A run that was given up for `refusal`, and has no product.
+    pub(crate) fn refused(argv: Vec<OsString>, product: PathBuf, refusal: &str) -> Self {
+        let _ = fs_err::remove_file(&product);
+        let outcome = Outcome { status: ExitStatus::default(), output: Vec::new() };
+        Self::new(argv, outcome, product, Err(Uncacheable::new(refusal.into())))
+    }
+
+    pub fn symptom(&self) -> Option<Symptom> {
+        if self.outcome.was_killed() {
+            return Some(Symptom::Killed);
+        }
+        if self.succeeded() {
+            return self
+                .facts
+                .as_ref()
+                .is_err_and(|it| it.is_worth_a_rerun)
+                .then_some(Symptom::InputRelinked);
+        }
+        let is_about_space = |line: &[u8]| {
+            // Skip indented lines, which quote the user's source.
+            !line.starts_with(b" ")
+                && ["No space left on", "quota exceeded"].iter().any(|it| line.contains_str(it))
+        };
+        self.own_symptom.or_else(|| {
+            self.outcome.output.lines().any(is_about_space).then_some(Symptom::DiskFull)
+        })
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.outcome.status.success() && self.product.is_file()
+    }
+}

@@ -1,0 +1,59 @@
+#![no_main]
+
+use std::path::Path;
+
+use ferrule_cxx::lexer::{self, Kind, Lexer};
+use ferrule_cxx::unit::{device_code, host_code, inline_bodies, unpaired};
+use ferrule_cxx::{KnownTypes, Lean, Library, bodies, includes, mentions, signatures};
+
+libfuzzer_sys::fuzz_target!(|text: &[u8]| {
+    check_tokens(text);
+    scan_source(text);
+    scan_preprocessed(text);
+});
+
+fn check_tokens(text: &[u8]) {
+    let mut end = 0;
+    for token in Lexer::new(text) {
+        assert!(token.start == end && !token.text.is_empty() && token.text == &text[token.range()]);
+        assert!(token.spelling().len() <= token.text.len());
+        assert!(
+            token.in_directive || !matches!(token.kind, Kind::HeaderName | Kind::DirectiveStart)
+        );
+        end = token.end();
+    }
+    assert_eq!(end, text.len());
+    assert!(lexer::tokens(text).eq(Lexer::new(text).filter(|token| !token.kind.is_trivia())));
+}
+
+fn scan_source(text: &[u8]) {
+    // No text may hide an `#include` on a later line.
+    let scan = includes::scan(&[text, b"\n#include <last.h>"].concat());
+    assert!(scan.lookups.iter().any(|lookup| lookup.name == Path::new("last.h")));
+    let _ = (includes::first_include(text), includes::uses_macro(text, b"N"));
+    let _ = mentions::first_of(text, &["a::", "::a", "a/b"]);
+    let _ = mentions::outside_first_argument(text, "N", "M");
+    let _ = mentions::may_name_own_function(&[text.into()], "N");
+    let text = String::from_utf8_lossy(text);
+    let known = KnownTypes { namespaces: &["std"], aliases: &[("T", "std::T")] };
+    let _ = (includes::angled_only(&text), signatures::of_function(&text, "f", known));
+}
+
+fn scan_preprocessed(text: &[u8]) {
+    let in_file = |file: &str| [format!("# 1 \"{file}\" 1\n").as_bytes(), text, b"\n"].concat();
+    let (own, overlay, header) = (in_file("a.cpp"), in_file("/lean/a.h"), in_file("/lib/a.h"));
+
+    let lines = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
+    assert_eq!(lines(&bodies::for_host(&header, Vec::new())), lines(&header));
+    assert_eq!(lines(&bodies::for_device(&header, &["/lib".into()], Vec::new())), lines(&header));
+    let rewritten =
+        [inline_bodies::remove(&header, |_| true), host_code::of(&own).ok().map(|it| it.text)];
+    assert!(unpaired::error_in(&own).is_none() || host_code::of(&own).is_err());
+    assert!(rewritten.iter().flatten().all(|it| lines(it) == lines(&header)));
+    let _ =
+        device_code::of(device_code::Unit { runtime: b"", library: &header, source: &own }, &[]);
+
+    let library =
+        Library { folder: "/lib".as_ref(), overlay: "/lean".as_ref(), open_namespaces: &["std"] };
+    let _ = Lean::of(&[&own[..], &overlay].concat(), library).loss_against(&[own, header].concat());
+}

@@ -1,0 +1,1 @@
+"""What every public module needs to call the engine: arguments, threads and background jobs."""

@@ -1,0 +1,1 @@
+"""The code that works with torch itself. `import ferrule` imports none of it."""

@@ -1,0 +1,316 @@
+"""How a CUDA source is split, with real compilers and a small library in the place of torch.
+
+A prelude for that library takes seconds to make. test_kernels.py has the real torch.
+"""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from reports import applied, fast_path, last_report
+from support import (
+    ask_ferrule,
+    device_code,
+    need_tool,
+    run,
+    run_ferrule,
+    run_python,
+    wait_until,
+    wheel_toolkit,
+    write,
+)
+
+PACKAGE = """
+import types
+__version__ = "2.16.0"
+version = types.SimpleNamespace(cuda="%s", hip=None)
+_C = types.SimpleNamespace(__file__=__file__)
+"""
+HEADER = """#pragma once
+#include <cstdio>
+#include <stdexcept>
+#ifdef __CUDACC__
+#define BOTH __host__ __device__
+#else
+#define BOTH
+#endif
+namespace lib {
+inline int count() { static int calls; return ++calls; }
+inline int checked(int a) { if (a < 0) throw std::out_of_range("negative"); return a + %d; }
+struct Narrow {
+  BOTH Narrow(float a) : value(a) {}
+  short value;
+};
+BOTH inline int width(Narrow) { return 16; }
+#ifdef __CUDACC__
+struct Tag {};
+__device__ constexpr Tag unused_tag{};
+#endif
+}
+"""
+KERNEL = """#include <torch/extension.h>
+template <class T> __global__ void fill(T* out) {
+  out[threadIdx.x] = lib::width(1.f);
+}
+extern "C" int value(int a) {
+  if (a == 99) fill<<<1, 1>>>((float*)nullptr);
+  try { return lib::checked(a); } catch (const std::out_of_range&) { return -1; }
+}
+"""
+LIBRARIES = "c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python"
+
+
+def make_library(site, cuda="13.2"):
+    write(site / "torch/__init__.py", PACKAGE % cuda)
+    write(site / "torch/include/torch/extension.h", HEADER % 1)
+    (site / "torch/lib").mkdir()
+    for name in LIBRARIES:
+        run("cc", "-shared", "-x", "c", os.devnull, "-o", site / f"torch/lib/lib{name}.so")
+    return site
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    return make_library(tmp_path_factory.mktemp("site")), tmp_path_factory.mktemp("warm")
+
+
+@pytest.fixture(autouse=True)
+def settings(monkeypatch):
+    wheel_toolkit()
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+
+
+@pytest.fixture
+def warmed(shared, monkeypatch):
+    site, cache = shared
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(cache))
+    warm()
+
+
+@pytest.fixture
+def header(tmp_path, monkeypatch):
+    """The header of a library of the test's own, which has no prelude yet."""
+    monkeypatch.setenv("PYTHONPATH", str(make_library(tmp_path / "site")), prepend=os.pathsep)
+    return tmp_path / "site/torch/include/torch/extension.h"
+
+
+def warm(*options):
+    done = run_ferrule("warm", "--dep", "cuda", *options)
+    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+
+
+def command(text, *more):
+    return "build", "tiny", write(Path("kernel.cu").absolute(), text), "--dep", "torch", *more
+
+
+def build(text=KERNEL, *more, **variables):
+    return ask_ferrule(*command(text, *more), **variables)["path"]
+
+
+def errors_of(text, *more):
+    done = run_ferrule(*command(text, *more))
+    assert done.returncode == 1, done.stderr
+    return done.stderr
+
+
+def value(library, *arguments):
+    """In another process, since this one may have the real torch's libraries."""
+    runtime = next(Path(os.environ.get("CUDA_HOME", wheel_toolkit())).glob("lib/libcudart.so.*"))
+    code = f"""
+        from ctypes import CDLL
+        CDLL({str(runtime)!r})
+        print(*map(CDLL({library!r}).value, {arguments}))
+    """
+    return list(map(int, run_python(code).split()))
+
+
+def status():
+    return fast_path(last_report("tiny"), "cuda_split")
+
+
+def test_a_function_of_the_library_keeps_one_state_and_its_exceptions(warmed, tmp_path):
+    other = write(
+        tmp_path / "other.cpp", "#include <torch/extension.h>\nint other() { return lib::count(); }"
+    )
+    plain = write(
+        tmp_path / "plain.cpp",
+        "#define A\n#include <torch/extension.h>\nint plain() { return lib::count(); }",
+    )
+    text = KERNEL.replace("extern", "int other(), plain();\nextern").replace(
+        "checked(a)", "checked(a ? a : other() + plain() + lib::count())"
+    )
+    assert value(build(text, other, plain), 0, 4, -5) == [7, 5, -1]
+    paths = applied(last_report("tiny"))
+    assert "cuda_split" in paths["kernel.cu"] and "prelude" in paths["other.cpp"]
+    assert "prelude" not in paths.get("plain.cpp", ())
+
+
+def test_two_sources_keep_their_own_kernels_of_the_same_name(warmed, tmp_path):
+    text = """#include <torch/extension.h>
+    namespace { __global__ void hidden() {} __device__ int state; }
+    static __global__ void local() {}
+    void* %s(int a) { return a == 0 ? (void*)hidden : a == 1 ? (void*)local : &state; }
+    """
+    compare = """void* other(int);
+    extern "C" int value(int a) { return other(a) != own(a); }
+    """
+    other = write(tmp_path / "other.cu", text % "other")
+    assert value(build(text % "own" + compare, other), 0, 1, 2) == [1, 1, 1]
+    paths = applied(last_report("tiny"))
+    assert "cuda_split" in paths["kernel.cu"] and "cuda_split" in paths["other.cu"]
+
+
+def test_host_code_has_cudas_own_mathematics(warmed):
+    text = KERNEL.replace("checked(a)", "checked(max(a, 3) * 8 * rsqrtf(a) + normcdf(0.0) * 2)")
+    assert value(build(text), 4) == [18] and status() == "applied"
+
+
+@pytest.mark.parametrize("flags", ["-lineinfo", "--use_fast_math -Xptxas -O1"])
+def test_flags_for_the_device_alone_need_no_other_prelude(warmed, flags):
+    build(KERNEL, "--cuda-flags", flags, FERRULE_VERIFY="1")
+    assert status() == "applied"
+
+
+def test_each_architecture_gets_its_own_code(warmed):
+    options = "--cuda-archs", "8.0;9.0+PTX;12.0", "--cuda-flags", "-O3 -g --no-compress"
+    warm(*options)
+    text = KERNEL.replace("  out[", "#if __CUDA_ARCH__ == 800\n  *out = 0;\n#endif\n  out[")
+    # The table of addresses has the string here, and also `unused_tag` in a plain compile.
+    text = text.replace("1.f", 'printf("a")')
+    library = build(text, *options, FERRULE_VERIFY="1")
+    assert status() == "applied" and value(library, 1, -1) == [2, -1]
+    assert device_code(library) == {"sm_80", "sm_90", "compute_90", "sm_120"}
+    assert re.search(r"kernel.cu +10 ", run("readelf", "--debug-dump=decodedline", library))
+
+
+def test_nvcc_12(tmp_path, monkeypatch):
+    monkeypatch.setenv(
+        "PYTHONPATH", str(make_library(tmp_path / "site", "12.4")), prepend=os.pathsep
+    )
+    monkeypatch.setenv("CUDA_HOME", str(need_tool("cuda-12")))
+    warm()
+    assert value(build(FERRULE_VERIFY="1"), 1) == [2] and status() == "applied"
+
+
+@pytest.mark.parametrize(
+    ("addition", "flags", "reason"),
+    [
+        (
+            "template <class F> __global__ void apply(F f) { f(); }\n"
+            "void go() { apply<<<1, 1>>>([] __device__ {}); }",
+            "",
+            "fell_back: line 10 of `kernel.cu` has device code inside host code",
+        ),
+        (
+            "__managed__ int shared;",
+            "",
+            "fell_back: line 9 of `kernel.cu` has a `__managed__` variable",
+        ),
+        ("", "-rdc=true", r"skipped: relocatable device code \(`-rdc`\)"),
+        ("", "-G", "skipped: `-G` describes every declaration"),
+    ],
+    ids=["lambda", "managed", "rdc", "debug"],
+)
+def test_what_cannot_be_split_is_built_whole_and_the_report_says_why(
+    warmed, addition, flags, reason
+):
+    flags = f"--extended-lambda {flags}"
+    if "fell_back" in reason:
+        warm("--cuda-flags", flags)
+    assert value(build(KERNEL + addition, "--cuda-flags", flags), 1) == [2]
+    assert re.match(reason, status())
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("threadIdx", "thredIdx", r'kernel.cu\(3\): error: identifier "thredIdx" is undefined'),
+        (
+            "lib::checked",
+            "lib::chekced",
+            r"kernel.cu:7:(\d+:)? error: .chekced. is not a member of",
+        ),
+    ],
+    ids=["device", "host"],
+)
+def test_a_sure_mistake_is_reported_from_the_split(warmed, right, wrong, message):
+    assert re.search(message, errors_of(KERNEL.replace(right, wrong)))
+    assert status() == "applied"
+
+
+@pytest.mark.parametrize(
+    ("addition", "message"),
+    [
+        (
+            "__global__ void k() {}\nvoid f() { k(); }",
+            "a __global__ function call must be configured",
+        ),
+        (
+            "__device__ int d() { return 1; }\nint f() { return d(); }",
+            "calling a __device__ function",
+        ),
+        ("__global__ void k() { lib::count(); }", "calling a __host__ function"),
+        ("void f() { __syncthreads(); }", "calling a __device__ function"),
+    ],
+    ids=["unconfigured", "device from host", "host from device", "intrinsic from host"],
+)
+def test_a_mistake_that_only_nvcc_knows_is_still_reported(warmed, addition, message):
+    assert message in errors_of(KERNEL + addition)
+
+
+def test_a_warning_is_given_once_and_the_cut_adds_none(warmed):
+    text = KERNEL.replace("  out[", "  int unused;\n  out[").replace(
+        "if (a == 99)", "if (a == LIMIT && only_host())"
+    )
+    more = (
+        "const int LIMIT = 99;\nstatic __host__ __device__ int only_host() { return 1; }\ntemplate"
+    )
+    done = run_ferrule(*command(text.replace("template", more), "--verbose"))
+    assert re.findall(r"warning #.*", done.stderr) == [
+        'warning #177-D: variable "unused" was declared but never referenced'
+    ]
+    assert status() == "applied"
+
+
+def test_an_edit_to_the_library_is_seen_and_the_prelude_is_made_anew(header):
+    warm()
+    assert value(build(), 1) == [2] and status() == "applied"
+    write(header, HEADER % 10)
+    assert value(build(), 1) == [11]
+    assert status().endswith("is not ready yet; it is being made for later compiles")
+    assert value(build(f"{KERNEL}\n"), 1) == [11] and status() == "applied"
+
+
+def test_flags_that_are_used_once_get_no_prelude(header):
+    def ordered(*more):
+        return "in the background" in run_ferrule(*command(KERNEL, "--verbose", *more)).stderr
+
+    assert ordered()
+    assert not ordered("--cuda-flags", "-DTILE=1") and status().endswith("has not been made")
+    assert ordered("--cuda-flags", "-DTILE=1 -lineinfo")
+
+
+def test_a_harness_that_kills_each_sample_still_gets_the_prelude(header):
+    sample = [sys.executable, "-m", "ferrule", *command(KERNEL), "--verbose"]
+    with subprocess.Popen(
+        sample, stderr=subprocess.PIPE, text=True, start_new_session=True
+    ) as process:
+        assert any("in the background" in line for line in process.stderr)
+        os.killpg(process.pid, signal.SIGKILL)
+    wait_until(lambda: len(list((header.parents[4] / "cache").rglob("support.o"))) > 0)
+    assert value(build(), 1) == [2] and status() == "applied"
+
+
+def test_a_prelude_that_cannot_be_made_is_not_ordered_again(header):
+    write(header, HEADER % 1 + "// TORCH_EXTENSION_NAME\n")
+    assert run_ferrule("warm", "--dep", "cuda").returncode == 1
+    assert value(build(), 1) == [2]
+    assert re.match(
+        "skipped: the prelude for <torch/extension.h> and these flags could not be made", status()
+    )

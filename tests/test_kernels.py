@@ -1,0 +1,139 @@
+"""The corpus of kernels with real torch, against plain nvcc and a stand-in runtime."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+import corpus
+from reports import applied, last_report
+from support import REPOSITORY, device_code, need_package, run_ferrule, run_python, wheel_toolkit
+
+need_package("torch")
+
+pytestmark = pytest.mark.slow
+
+START = f"""
+import pathlib, sys
+sys.path.insert(0, {str(Path(__file__).parent)!r})
+import corpus, reports
+runtime = corpus.Runtime(".")
+import torch
+from ferrule.torch import load, load_inline
+"""
+DECLARATION = "torch::Tensor axpy(double a, torch::Tensor x, torch::Tensor y);"
+AXPY = (corpus.FOLDER / "axpy.cu").read_text()
+
+
+@pytest.fixture(scope="module")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("warm")
+
+
+@pytest.fixture(autouse=True)
+def preludes(shared_cache, monkeypatch):
+    """The tests share their cache, since the preludes take two minutes."""
+    wheel_toolkit()
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(shared_cache))
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0+PTX")
+    if not any(shared_cache.iterdir()):
+        done = run_ferrule("warm", "--dep", "cuda")
+        assert done.returncode == 0, done.stderr
+        assert 0 < sum(map(os.path.getsize, done.stdout.split())) < 1.5e9
+
+
+def build_and_check(groups, flags=()):
+    """Builds each group of kernels as one source, and gives what the builds printed."""
+    return run_python(f"""{START}
+sys.stderr = sys.stdout
+for names in {groups}:
+    source = corpus.with_bindings(names, pathlib.Path(names[0]).absolute())
+    module = load(names[0], [str(source)], extra_cuda_cflags={list(flags)}, verbose=True)
+    for name in names:
+        runtime.check(name, module)
+""")
+
+
+def test_each_kernel_is_split_and_launched_rightly():
+    printed = build_and_check([[name] for name in corpus.NAMES])
+    assert "warning" not in printed
+    assert [
+        name
+        for name in corpus.NAMES
+        if "cuda_split" not in applied(last_report(name)).get("kernels.cu", ())
+    ] == []
+
+
+@pytest.mark.parametrize(
+    "names",
+    [corpus.NAMES, *(pytest.param([it], marks=pytest.mark.exhaustive) for it in corpus.NAMES)],
+    ids="+".join,
+)
+def test_the_device_code_is_that_of_plain_nvcc(names, monkeypatch):
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    printed = build_and_check([names], ["-lineinfo"])
+    count = re.search(r"has the device code of a plain compile, in all (\d+) functions", printed)
+    assert int(count[1]) >= 2 * len(names)
+
+
+def test_generated_bindings_are_pybind11s():
+    printed = run_python(f"""{START}
+module = load_inline("inline", {DECLARATION!r}, {AXPY!r}, functions={{"axpy": "Adds."}})
+runtime.check("axpy", module)
+print(module.axpy.__doc__)
+for arguments in (1, torch.ones(1), torch.ones(2)), ("a", 1, 2), (1, *torch.ones(2, 2).int()):
+    try:
+        module.axpy(*arguments)
+    except Exception as error:
+        print(type(error).__name__, str(error).splitlines()[0])
+""")
+    signature, *lines = filter(None, printed.splitlines())
+    assert re.fullmatch(r"axpy\(arg0: .*, arg2: torch.Tensor\) -> torch.Tensor", signature)
+    assert lines == [
+        "Adds.",
+        "RuntimeError the shapes differ: [1] and [2]",
+        "TypeError axpy(): incompatible function arguments. "
+        "The following argument types are supported:",
+        "RuntimeError expected scalar type Float but found Int",
+    ]
+    paths = applied(last_report("inline"))
+    assert "prelude" in paths["main.cpp"] and "cuda_split" in paths["cuda.cu"]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "named"),
+    [
+        ("threadIdx", "thredIdx", "thredIdx"),
+        ("empty_like", "emty_like", "emty_like"),
+        ("y[i]);", "y[i];", "is not closed"),
+    ],
+)
+def test_a_mistake_is_reported_without_a_plain_compile(right, wrong, named):
+    source = AXPY.replace(right, wrong)
+    printed = run_python(f"""{START}
+try:
+    load_inline("wrong", {DECLARATION!r}, {source!r}, functions="axpy", no_implicit_headers=False)
+except RuntimeError as error:
+    print(error)
+""")
+    # torch's loader puts three includes before the source.
+    line = source[: source.index(wrong)].count("\n") + 4
+    assert re.search(rf"cuda\.cu[(:]{line}\b.*error.*{named}", printed), printed
+    assert "cuda_split" in applied(last_report("wrong"))["cuda.cu"]
+
+
+def test_the_cuda_example_with_nothing_set(monkeypatch):
+    monkeypatch.delenv("TORCH_CUDA_ARCH_LIST")
+    library = run_python(f"""
+        import pytest, runpy, torch
+        with pytest.warns(UserWarning, match="no GPU is visible"):
+            module = runpy.run_path({str(REPOSITORY / "examples/cuda/run.py")!r})["module"]
+        assert module.runtime_version() == 13020
+        with pytest.raises(RuntimeError, match="contiguous CUDA tensor"):
+            module.square(torch.zeros(1))
+        print(module.__file__)
+    """).splitlines()[-1]
+    paths = applied(last_report("square"))
+    assert "prelude" in paths["main.cpp"] and "cuda_split" in paths["cuda.cu"]
+    assert device_code(library) == {"sm_80", "compute_80"}
