@@ -1,7 +1,7 @@
-"""Times `pip wheel` of torch-scatter for processors alone, and prints a Markdown table.
+"""Times `pip wheel` of the unmodified torch-scatter, and prints a Markdown table.
 
-Each side starts with an empty cache. It builds the package, and then builds it again from a freshly
-unpacked folder in which one source has been edited.
+Each build is of a freshly unpacked folder. The first starts with an empty cache. The next has one
+edited source. The last starts with a cache in which only torch-sparse has been built.
 """
 
 from __future__ import annotations
@@ -13,45 +13,62 @@ import tempfile
 import time
 from pathlib import Path
 
-from edit_loop import FERRULE, TORCH, WITH_CCACHE, environment, print_table
+from edit_loop import FERRULE, TORCH, environment, print_table
 
-PACKAGE = "torch-scatter==2.1.2"
+PACKAGE, OTHER_PACKAGE = "torch-scatter==2.1.2", "torch-sparse==0.6.18"
 EDITED = "csrc/cpu/scatter_cpu.cpp"
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OPTIONS = ["--no-deps", "--no-build-isolation"]
+FOR_CPU = {"FORCE_ONLY_CPU": "1"}
+FOR_CUDA = {"FORCE_CUDA": "1", "TORCH_CUDA_ARCH_LIST": "8.0;9.0"}
 
 
-def session(side: str, archive: Path, folder: Path) -> dict[str, float]:
-    variables = {**environment(side, "gcc", folder), "FORCE_ONLY_CPU": "1"}
-    prefix = [sys.executable, "-m", "ferrule", "run", "--"] if side == FERRULE else []
-    if side == WITH_CCACHE:  # The package turns off ninja, and with it torch's own use of ccache.
-        variables.update(CC="ccache gcc", CXX="ccache g++")
+def download(package: str, folder: Path) -> Path:
+    command = [*PIP, "download", *OPTIONS, "--no-binary", ":all:", "--dest", folder, package]
+    subprocess.run(command, env={**environment(TORCH, "gcc", folder), **FOR_CPU}, check=True)
+    (archive,) = folder.glob("*.tar.gz")
+    return archive
 
-    def build(name: str, addition: str) -> float:
-        shutil.unpack_archive(archive, folder / name)
-        (project,) = (folder / name).iterdir()
-        (project / EDITED).write_text((project / EDITED).read_text() + addition)
+
+class Session:
+    """One side's builds, with a cache of their own."""
+
+    def __init__(self, side: str, settings: dict[str, str], scratch: Path) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=scratch))
+        self.variables = {**environment(side, "cuda", self.folder), **settings}
+        self.prefix = [sys.executable, "-m", "ferrule", "run", "--"] if side == FERRULE else []
+
+    def build(self, archive: Path, addition: str = "") -> float:
+        unpacked = Path(tempfile.mkdtemp(dir=self.folder))
+        shutil.unpack_archive(archive, unpacked)
+        (project,) = unpacked.iterdir()
+        if addition:
+            (project / EDITED).write_text((project / EDITED).read_text() + addition)
         command = [*PIP, "wheel", *OPTIONS, "--no-cache-dir", "--wheel-dir", project, project]
         start = time.perf_counter()
-        subprocess.run([*prefix, *command], env=variables, check=True)
+        subprocess.run([*self.prefix, *command], env=self.variables, check=True)
         return time.perf_counter() - start
-
-    return {
-        "First build": build("first", ""),
-        "Edit, in a new folder": build("next", "int edit;\n"),
-    }
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        download = ["download", *OPTIONS, "--no-binary", ":all:", "--dest", folder, PACKAGE]
-        variables = {**environment(TORCH, "gcc", folder), "FORCE_ONLY_CPU": "1"}
-        subprocess.run([*PIP, *download], env=variables, check=True)
-        (archive,) = folder.iterdir()
-        sides = enumerate([TORCH, WITH_CCACHE, FERRULE])
-        figures = {side: session(side, archive, folder / str(index)) for index, side in sides}
-    print_table({"torch-scatter": figures})
+        scratch = Path(name)
+        archive, other = (download(it, scratch / it) for it in (PACKAGE, OTHER_PACKAGE))
+        cold, warmed = Session(FERRULE, FOR_CPU, scratch), Session(FERRULE, FOR_CPU, scratch)
+        warmed.build(other)
+        ours = {
+            "First build": cold.build(archive),
+            "Edit, in a new folder": cold.build(archive, "int edit;\n"),
+            "After another package": warmed.build(archive),
+        }
+        # torch keeps nothing from one folder to the next, so its one time stands for all three.
+        theirs = dict.fromkeys(ours, Session(TORCH, FOR_CPU, scratch).build(archive))
+        with_cuda = {
+            side: {"First build": Session(side, FOR_CUDA, scratch).build(archive)}
+            for side in (TORCH, FERRULE)
+        }
+    figures = {TORCH: theirs, FERRULE: ours}
+    print_table({"torch-scatter": figures, "torch-scatter, CUDA": with_cuda})
 
 
 if __name__ == "__main__":

@@ -42,6 +42,9 @@ HEADER = """#pragma once
 namespace lib {
 inline int count() { static int calls; return ++calls; }
 inline int checked(int a) { if (a < 0) throw std::out_of_range("negative"); return a + %d; }
+template <bool> struct Flag {};
+template <int N, class> struct Hard {};
+template <int N> struct Hard<N, Flag<N<0>> {};
 struct Narrow {
   BOTH Narrow(float a) : value(a) {}
   short value;
@@ -61,6 +64,18 @@ extern "C" int value(int a) {
   if (a == 99) fill<<<1, 1>>>((float*)nullptr);
   try { return lib::checked(a); } catch (const std::out_of_range&) { return -1; }
 }
+"""
+PACKAGE_SETUP = """
+import sys, setuptools
+from ferrule.torch import BuildExtension, CUDAExtension
+sys.stderr = sys.stdout
+setuptools.setup(
+    name="package",
+    ext_modules=[CUDAExtension(it, [f"{it}.cu"]) for it in ("one", "two")],
+    cmdclass={"build_ext": BuildExtension},
+    script_args=["-vv", "build_ext"],
+    script_name="setup.py",
+)
 """
 LIBRARIES = "c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python"
 
@@ -140,7 +155,7 @@ def test_a_function_of_the_library_keeps_one_state_and_its_exceptions(warmed, tm
     )
     plain = write(
         tmp_path / "plain.cpp",
-        "#define A\n#include <torch/extension.h>\nint plain() { return lib::count(); }",
+        "int code;\n#include <torch/extension.h>\nint plain() { return lib::count(); }",
     )
     text = KERNEL.replace("extern", "int other(), plain();\nextern").replace(
         "checked(a)", "checked(a ? a : other() + plain() + lib::count())"
@@ -171,8 +186,10 @@ def test_host_code_has_cudas_own_mathematics(warmed):
     assert value(build(text), 4) == [18] and status() == "applied"
 
 
-@pytest.mark.parametrize("flags", ["-lineinfo", "--use_fast_math -Xptxas -O1"])
-def test_flags_for_the_device_alone_need_no_other_prelude(warmed, flags):
+@pytest.mark.parametrize(
+    "flags", ["-lineinfo", "--use_fast_math -Xptxas -O1", "-DTILE=4 -I. -Xcompiler -Wall"]
+)
+def test_flags_that_the_headers_cannot_see_need_no_other_prelude(warmed, flags):
     build(KERNEL, "--cuda-flags", flags, FERRULE_VERIFY="1")
     assert status() == "applied"
 
@@ -187,6 +204,42 @@ def test_each_architecture_gets_its_own_code(warmed):
     assert status() == "applied" and value(library, 1, -1) == [2, -1]
     assert device_code(library) == {"sm_80", "sm_90", "compute_90", "sm_120"}
     assert re.search(r"kernel.cu +10 ", run("readelf", "--debug-dump=decodedline", library))
+
+
+def test_a_package_makes_its_prelude_and_splits_behind_its_own_header(header, monkeypatch):
+    write(Path("own.h"), "#ifndef OWN_H\n#define OWN_H\n#include <torch/extension.h>\n#endif")
+    for name in "one", "two":
+        write(Path(f"{name}.cu"), KERNEL.replace("<torch/extension.h>", '"own.h"'))
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0;9.0")
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    monkeypatch.setenv("MAX_JOBS", "1")
+    printed = run_python(PACKAGE_SETUP)
+    assert printed.count("has the device code of a plain compile") == 2
+    assert printed.count("/host.ii") == 2
+    for name in "one", "two":
+        (library,) = Path("build").glob(f"lib*/{name}.*")
+        assert "cuda_split" in applied(last_report(name))[f"{name}.cu"]
+        assert value(str(library), 1) == [2] and device_code(library) == {"sm_80", "sm_90"}
+
+
+def test_a_body_that_the_prelude_was_made_without_is_not_missed(header, monkeypatch):
+    write(header, HEADER % 1 + "namespace torch::nn { inline int width() { return 5; } }")
+    start = "#include <torch/extension.h>\n"
+    others = [write(Path(f"{n}.cpp").absolute(), start) for n in range(4)]
+    monkeypatch.setenv("MAX_JOBS", "1")
+
+    def status_with(call):
+        code = f'{start}#define JOIN(a, b) a##b\nusing namespace torch;\nextern "C" int value(int) {{ return {call}; }}'
+        source = write(Path("main.cpp").absolute(), code)
+        library = ask_ferrule("build", "tiny", source, *others, "--dep", "torch")["path"]
+        assert value(library, 0) == [5]
+        return fast_path(last_report("tiny"), "prelude")
+
+    assert status_with("lib::checked(4)") == "applied"
+    assert status_with("JOIN(n, n)::width()").startswith("fell_back: the code uses `torch::nn`")
+    assert status_with("nn::width()").endswith("has not been made")
+    assert run_ferrule("warm").returncode == 0
+    assert status_with("0 + nn::width()") == "applied"
 
 
 def test_nvcc_12(tmp_path, monkeypatch):
@@ -292,8 +345,8 @@ def test_flags_that_are_used_once_get_no_prelude(header):
         return "in the background" in run_ferrule(*command(KERNEL, "--verbose", *more)).stderr
 
     assert ordered()
-    assert not ordered("--cuda-flags", "-DTILE=1") and status().endswith("has not been made")
-    assert ordered("--cuda-flags", "-DTILE=1 -lineinfo")
+    assert not ordered("--cuda-flags", "-O1") and status().endswith("has not been made")
+    assert ordered("--cuda-flags", "-O1 -lineinfo")
 
 
 def test_a_harness_that_kills_each_sample_still_gets_the_prelude(header):

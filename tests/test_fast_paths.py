@@ -80,6 +80,28 @@ try:
 except RuntimeError as error:
     print("stripped away" in str(error))
 """
+OWN_HEADER = """#ifndef OPS_H
+#define OPS_H
+#ifdef WITH_PYTHON
+#include <Python.h>
+#endif
+#include <vector>
+#include <torch/library.h>
+#include <torch/torch.h>
+#endif
+"""
+BEHIND_OWN_HEADER = """#include <ops.h>
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+  m.def("outputs", [](int size) { return torch::nn::Linear(2, size)(torch::ones({2})).numel(); });
+}
+"""
+CASTER = """template <> struct pybind11::detail::type_caster<std::vector<short>> {
+  PYBIND11_TYPE_CASTER(std::vector<short>, const_name("int"));
+  static handle cast(const std::vector<short>&, return_value_policy, handle) {
+    return PyLong_FromLong(7);
+  }
+};
+"""
 
 
 @pytest.fixture(scope="module")
@@ -119,8 +141,12 @@ def test_the_edit_loop_after_warm(compiler, headers, capsys):
     def check(module, default):
         *compiles, _ = commands_in("".join(capsys.readouterr()))
         assert compiles and all(any(it in " ".join(line) for it in headers) for line in compiles)
-        wanted = {"separate_bindings", "lean_headers", "precompiled_header", "late_naming"}
-        assert applied(last_report(name))["main.cpp"] == wanted
+        wanted = {"prelude"} if compiler == "gcc" else {"lean_headers", "precompiled_header"}
+        assert applied(last_report(name))["main.cpp"] == {
+            *wanted,
+            "separate_bindings",
+            "late_naming",
+        }
         assert module.shift(torch.ones(1), 0.5).item() == 1.5
         with pytest.warns(UserWarning, match="no shift given"):
             assert module.shift(torch.ones(1), None).item() == 1 + default
@@ -140,10 +166,28 @@ def test_behaviour_is_the_same_with_and_without_them(compiler, headers, monkeypa
     expected = "tensors 7.0 2", "'size': 2.5", "IndexError no such", "about to"
     assert all(it in printed for it in expected), printed
     assert applied(report) == {
-        "main.cpp": {"separate_bindings", "lean_headers", "precompiled_header", "late_naming"},
-        "bindings.cpp": {"lean_headers", "precompiled_header", "late_naming"},
+        "main.cpp": {"separate_bindings", "prelude", "late_naming"},
+        "bindings.cpp": {"prelude", "late_naming"},
         "tensors.so": {"fast_linker"},
     }
+
+
+@pytest.mark.parametrize("compiler", ["gcc"], indirect=True)
+def test_a_project_with_its_own_header_and_flags_shares_the_prelude(compiler, headers, tmp_path):
+    write(tmp_path / "include/ops.h", OWN_HEADER)
+    source = write(tmp_path / "ops.cpp", BEHIND_OWN_HEADER)
+    flags = ["-DWITH_PYTHON", "-Wall", "-Werror"]
+    module = ferrule.load("ops", source, deps="torch", cflags=flags, include_dirs="include")
+    assert module.outputs(3) == 3 and "prelude" in applied(last_report("ops"))["ops.cpp"]
+
+
+@pytest.mark.parametrize("compiler", ["gcc"], indirect=True)
+def test_no_caster_is_parted_from_its_bindings(compiler, headers, tmp_path):
+    write(tmp_path / "include/casters", CASTER)
+    source = "#include <casters>\nstd::vector<short> get() { return {}; }"
+    options = {"functions": "get", "deps": "torch", "include_dirs": "include"}
+    assert ferrule.load_inline("cast", source, **options).get() == 7
+    assert "may define casters" in fast_path(last_report("cast"), "separate_bindings")
 
 
 @pytest.mark.exhaustive

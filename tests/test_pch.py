@@ -1,6 +1,7 @@
-"""Precompiled headers, on pybind11's because torch's take a minute."""
+"""Ordinary precompiled headers, on pybind11's because torch's take a minute."""
 
 import itertools
+import os
 import re
 from pathlib import Path
 
@@ -11,7 +12,16 @@ from reports import applied, fast_path, last_report
 from support import commands_in, module_text, run_ferrule, script, wait_until, write
 
 NUMBERS = itertools.count()
+UNKNOWN_FLAG = "-fno-common"
 HEADER = "#include <pybind11/pybind11.h>\n"
+
+
+@pytest.fixture(autouse=True)
+def no_prelude(request, monkeypatch):
+    """gcc has a prelude instead, unless a flag is not known to be safe with one."""
+    if "compiler" in request.fixturenames:
+        request.getfixturevalue("compiler")
+    monkeypatch.setenv("CXX", f"{os.environ.get('CXX', 'g++')} {UNKNOWN_FLAG}")
 
 
 @pytest.fixture
@@ -97,6 +107,8 @@ def test_its_headers_are_inputs_of_its_users(compiler, light_header, tmp_path, c
 def test_it_is_used_only_where_it_means_the_same(light_header, tmp_path, capsys, monkeypatch):
     warm("-I", "first", "-I", "include")
     assert uses_pch(build_light(capsys, prefix="// A comment.\n")[1])
+    write(tmp_path / "first/own.h", f"#pragma once\n#include <vector>\n{HEADER}")
+    assert uses_pch(build_light(capsys, prefix='#include "own.h"\nint code;\n')[1])
     assert not uses_pch(build_light(capsys, prefix="#define BEFORE\n")[1])
     assert not uses_pch(build_light(capsys, cflags="-DOTHER")[1])
     assert not uses_pch(build_light(capsys, cflags=f"-include {write(tmp_path / 'a.h')}")[1])
@@ -113,7 +125,7 @@ def test_a_damaged_one_is_not_used(compiler, light_header, capsys):
 
 def test_a_failure_with_it_is_retried_without(light_header, tmp_path, capsys, monkeypatch):
     choke = 'case "$*" in *-Winvalid-pch*) echo "error: choked"; exit 1;; esac\nexec g++ "$@"'
-    monkeypatch.setenv("CXX", str(script(tmp_path / "cxx", choke)))
+    monkeypatch.setenv("CXX", f"{script(tmp_path / 'cxx', choke)} {UNKNOWN_FLAG}")
     header = warm("-I", "first", "-I", "include")
     with pytest.raises(ferrule.BuildError, match="not declared") as caught:
         build_light(capsys, prefix=f"{HEADER}int a = b;\n")

@@ -30,6 +30,7 @@ class PackageCall(TypedDict):
     common_flags: list[str]
     device_link_flags: list[str] | None
     bundle: list[str]
+    all_sources: list[str]
 
 class Request(TypedDict):
     name: str

@@ -83,7 +83,10 @@ impl Library<'_> {
     /// they include, that have been entered and not yet left.
     fn origin(&self, marker: LineMarker, depth: &mut usize) -> Origin {
         let is_under = |folder| path(marker.file).starts_with(folder);
-        if marker.enters_file && (*depth > 0 || is_under(self.folder) || is_under(self.overlay)) {
+        // The library includes Python.h too, so a source that does so first gains no names by that.
+        let is_python = marker.is_system && marker.file.ends_with(b"/Python.h");
+        let is_library = is_under(self.folder) || is_under(self.overlay) || is_python;
+        if marker.enters_file && (*depth > 0 || is_library) {
             *depth += 1;
         } else if marker.returns_to_file {
             *depth = depth.saturating_sub(1);
@@ -252,6 +255,15 @@ mod tests {
         };
         let lean = Lean::of(text("/lean/all.h", "", own).as_bytes(), library());
         lean.loss_against(text("/lib/all.h", &format!("{cut}\n"), own_behind_whole).as_bytes())
+    }
+
+    #[test]
+    fn the_names_in_pythons_header_are_not_the_sources_own() {
+        let loss_after = |header: &str| {
+            let own = format!("# 1 \"/python/{header}\" 1 3\nint hash();\n# 3 \"a.cpp\" 2");
+            loss("int hash();", &own, &own)
+        };
+        assert!(loss_after("Python.h").is_none() && loss_after("other.h").is_some());
     }
 
     #[test]

@@ -1,6 +1,9 @@
 //! Groups tokens into directives, and reads the line markers in a preprocessor's output.
 
+use std::path::Path;
+
 use crate::lexer::{self, Kind, Lexer, Token};
+use crate::names::path;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Item<'a> {
@@ -101,6 +104,22 @@ impl<'a> Directive<'a> {
         }
         Some(marker)
     }
+}
+
+/// The preprocessed text, with each file for which `is_library` holds marked as a system header, as
+/// if it had been found through `-isystem`.
+pub fn with_system_headers(text: &[u8], is_library: impl Fn(&Path) -> bool) -> Vec<u8> {
+    let (mut result, mut copied) = (Vec::with_capacity(text.len()), 0);
+    let lacks_mark = |it: LineMarker| !it.is_system && is_library(&path(it.file));
+    for marker in
+        Items::new(text).directives().filter(|it| it.line_marker().is_some_and(lacks_mark))
+    {
+        result.extend_from_slice(&text[copied..marker.end()]);
+        result.extend_from_slice(b" 3");
+        copied = marker.end();
+    }
+    result.extend_from_slice(&text[copied..]);
+    result
 }
 
 #[cfg(test)]

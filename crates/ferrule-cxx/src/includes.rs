@@ -6,6 +6,8 @@
 //! not in C89, and quotes need not pair up in assembly. To that end it starts the lexer afresh at
 //! each `#` that may begin a directive, and at each `(` in such a directive.
 
+pub mod opening;
+
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
@@ -159,17 +161,12 @@ pub fn definitions<'a>(
         .map(|(_, value)| header_name(skip_blanks(value), true))
 }
 
-/// The headers of the `#include <header>` lines that the text starts with, comments aside.
-pub fn leading(text: &[u8]) -> impl Iterator<Item = &str> {
-    Items::new(text).map_while(|item| match item {
-        Item::Directive(directive) => angled_include(directive),
-        Item::Code(_) => None,
-    })
-}
-
 /// The header in `#include <header>`, if only comments come before that line.
 pub fn first_include(text: &[u8]) -> Option<&str> {
-    leading(text).next()
+    match Items::new(text).next()? {
+        Item::Directive(directive) => angled_include(directive),
+        Item::Code(_) => None,
+    }
 }
 
 /// The headers of all the `#include` lines, or `None` if one is not written as `<header>`.

@@ -3,6 +3,8 @@
 //! A precompiled header that is made from preprocessed text lacks two things: the macros, and the
 //! record of which files had `#pragma once`. This gives it both.
 
+pub mod name_index;
+
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 

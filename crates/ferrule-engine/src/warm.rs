@@ -11,8 +11,9 @@ use ferrule_toolchain::{Language, Mode};
 use crate::context::build_context::BuildContext;
 use crate::error::{self, Error};
 use crate::fastpath::pch::pch_spec::{self, PchSpec};
-use crate::fastpath::pch::prelude_spec::PreludeSpec;
+use crate::fastpath::pch::prelude_spec::{PreludeSpec, Users};
 use crate::fastpath::pch::provider::{BackgroundJob, Order};
+use crate::framework::header_library::HeaderLibrary;
 use crate::framework::{FRAMEWORK, Tier};
 use crate::observer::{Event, Observer, supervise};
 use crate::plan::gpu::toolkit::Gpu;
@@ -29,9 +30,13 @@ pub fn warm(
     env: &Env,
     observer: &mut dyn Observer,
 ) -> Result<Vec<PathBuf>, Error> {
-    let header = pch_spec::header_for(spec).ok_or_else(|| {
-        Error::Invalid(format!("only {} and pybind11 have headers to precompile", FRAMEWORK.name))
+    let library = HeaderLibrary::asked_for(spec).ok_or_else(|| {
+        Error::Invalid(format!(
+            "only {}, pybind11 and nanobind have headers to precompile",
+            FRAMEWORK.name
+        ))
     })?;
+    let header = library.main_header();
     let (store, policy) = (Store::open(env.cache_dir()?), Policy::read(env)?);
     let recipe = Recipe::new(spec, host, env)?;
     let tool = Tool::host(Language::Cpp, &recipe, &store)?;
@@ -45,19 +50,28 @@ pub fn warm(
     let specs = [Tier::Bindings, Tier::Tensors].map(|tier| {
         whole.clone().under(framework.and_then(|it| tier.overlay(it, &spec.include_dirs)).as_ref())
     });
+    let installed = recipe.installed_folders();
     supervise(observer, |emit, cancel| {
         BuildContext::open(&spec.name, &store, (env, &policy), emit, cancel, |context| {
-            let tools =
-                nvcc.iter().flat_map(|nvcc| [(Language::Cuda, nvcc), (Language::Cpp, &tool)]);
+            let tools = nvcc.iter().map(|it| (Language::Cuda, it)).chain([(Language::Cpp, &tool)]);
             let (mut paths, mut needs_pch) = (Vec::new(), true);
-            for ((language, tool), framework) in tools.filter_map(|it| Some(it).zip(framework)) {
-                match PreludeSpec::new(header, language, tool, framework, &recipe.workdir, context)
-                {
-                    Ok(prelude) => {
+            for (language, tool) in tools {
+                let users = Users {
+                    language,
+                    tool,
+                    workdir: &recipe.workdir,
+                    is_for_wheel: false,
+                    python_folders: &host.include_dirs,
+                    installed: &installed,
+                };
+                match PreludeSpec::new(header, users, false, context) {
+                    Ok((prelude, _)) => {
                         let _lock = context.lock(prelude.key)?;
-                        paths.extend(prelude.make(context, false)?);
+                        paths.extend(prelude.make(context, Tier::Whole, false)?);
                         needs_pch &= language != Language::Cpp;
                     }
+                    // An ordinary precompiled header takes the prelude's place.
+                    Err(_) if language == Language::Cpp => {}
                     Err(skip) => {
                         emit(Event::Warning(format!("a prelude cannot be made: {}", skip.reason)))
                     }
@@ -111,7 +125,7 @@ pub fn run_background_job(job: &[u8], env: &Env) -> Result<(), Error> {
                     else {
                         return Ok(());
                     };
-                    spec.make(context, true).map(drop)
+                    spec.make(context, Tier::Whole, true).map(drop)
                 }
             }
         })

@@ -91,6 +91,7 @@ struct PackageCallData {
     common_flags: Vec<OsString>,
     device_link_flags: Option<Vec<OsString>>,
     bundle: Vec<PathBuf>,
+    all_sources: Vec<PathBuf>,
 }
 
 #[derive(FromPyObject)]
@@ -235,6 +236,7 @@ impl PackageCallData {
             common_flags: self.common_flags,
             device_link_flags: self.device_link_flags,
             bundle: self.bundle,
+            all_sources: self.all_sources,
         }
     }
 }

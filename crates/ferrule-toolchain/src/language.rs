@@ -12,7 +12,7 @@ pub enum Language {
 
 impl Language {
     /// The language's name for gcc's and clang's `-x`.
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::C => "c",
             Self::Cpp => "c++",

@@ -18,6 +18,7 @@ mod version;
 pub use args::anchored::key_options;
 pub use args::flags::{has_option, library_folders};
 pub use args::response_files;
+pub use args::settings::{Setting, settings};
 pub use compiler::Compiler;
 pub use deps::depfile;
 pub use deps::header_cache::own_sources;
@@ -34,6 +35,7 @@ pub use step::compile::compilation::Compilation;
 pub use step::compile::launcher::{LAUNCHER, Launcher};
 pub use step::compile::overlay::Overlay;
 pub use step::compile::prelude::parts::source as prelude_source;
+pub use step::compile::prelude::passes::Pass;
 pub use step::compile::shortcuts::{
     Mode, Part, PartRecipe, PassFiles, Precompiled, Prelude, Shortcuts,
 };

@@ -200,6 +200,7 @@ class BuildExtension(build_ext):
             "bundle": [
                 file for it in getattr(ext, "bundle", ()) for file in sorted(glob.glob(it)) or [it]
             ],
+            "all_sources": [os.fspath(file) for it in self.extensions for file in it.sources],
         }
         if "torch" in request["deps"]:
             importlib.import_module("ferrule.torch")._add_settings(request)

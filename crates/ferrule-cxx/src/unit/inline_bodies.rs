@@ -15,6 +15,26 @@ use crate::unit::tokens::Tokens;
 
 /// The text without the bodies in the files for which `is_cut` holds. `None` if it is not valid C++.
 pub fn remove(text: &[u8], is_cut: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
+    edit(text, is_cut, |_| false)
+}
+
+/// The text with an attribute that makes the compiler emit each function whose body [`remove`] would
+/// take. Those in the `omitted` namespaces, which are spelled like `a::b`, lose their bodies instead.
+pub fn mark_used(text: &[u8], is_cut: impl Fn(&Path) -> bool, omitted: &[&str]) -> Option<Vec<u8>> {
+    edit(text, is_cut, |scope| {
+        !omitted
+            .iter()
+            .any(|it| scope.starts_with(&Vec::from_iter(it.split("::").map(str::as_bytes))))
+    })
+}
+
+/// Removes each body that can go, or marks its function as used if `is_emitted` holds for the names
+/// of the namespaces around it.
+fn edit(
+    text: &[u8],
+    is_cut: impl Fn(&Path) -> bool,
+    is_emitted: impl Fn(&[&[u8]]) -> bool,
+) -> Option<Vec<u8>> {
     let tokens = &Tokens::of(text)?;
     let declarations = parser::declarations(tokens);
     let (mut virtual_names, mut static_names) = (HashSet::new(), HashSet::new());
@@ -29,14 +49,17 @@ pub fn remove(text: &[u8], is_cut: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
             }
         });
     }
-    let (mut edits, mut anonymous) = (Edits::new(tokens), Vec::new());
+    // The names of each open scope. An anonymous namespace has `None`.
+    let (mut edits, mut open) = (Edits::new(tokens), Vec::<Option<Vec<&[u8]>>>::new());
     for outer in &declarations {
         match outer.kind {
             Kind::Open => {
-                anonymous.push(outer.names.is_empty() && outer.has(tokens, &["namespace"]))
+                let names = Vec::from_iter(outer.names.iter().map(|it| tokens.get(it.last)));
+                let is_anonymous = names.is_empty() && outer.has(tokens, &["namespace"]);
+                open.push((!is_anonymous).then_some(names));
             }
-            Kind::Close => drop(anonymous.pop()),
-            _ if anonymous.contains(&true) => continue,
+            Kind::Close => drop(open.pop()),
+            _ if open.contains(&None) => continue,
             _ => {}
         }
         outer.visit(&mut |it, is_generic| {
@@ -48,11 +71,19 @@ pub fn remove(text: &[u8], is_cut: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
             {
                 return;
             }
-            if !it.is_qualified() || it.is_specialisation {
+            let stays_declared = !it.is_qualified() || it.is_specialisation;
+            // A virtual function keeps its definition, which decides where the vtable goes.
+            if !stays_declared
+                && (is_destructor(it, tokens) || virtual_names.contains(it.name(tokens)))
+            {
+                return;
+            }
+            if is_emitted(&Vec::from_iter(open.iter().flatten().flatten().copied())) {
+                edits.insert(it.specifiers, "__attribute__((used)) ");
+            } else if stays_declared {
                 edits.make_inline(it);
                 edits.replace(body, ";");
-            } else if !is_destructor(it, tokens) && !virtual_names.contains(it.name(tokens)) {
-                // A virtual function keeps its definition, which decides where the vtable goes.
+            } else {
                 edits.replace(it.tokens.clone(), "");
             }
         });
@@ -110,6 +141,26 @@ mod tests {
         assert_eq!(
             cut("template <> struct S<int> { void f() { g(); } };"),
             "template <> struct S<int> { inline void f() ; };"
+        );
+    }
+
+    #[test]
+    fn the_same_functions_are_marked_for_the_support_object() {
+        let marked = |text: &str| {
+            let text = format!("# 1 \"a.h\"\n{text}");
+            let result = mark_used(text.as_bytes(), |_| true, &["a::b"]).unwrap();
+            let words = Vec::from_iter(result.to_str().unwrap().split_whitespace().skip(3));
+            words.join(" ").replace("__attribute__((used))", "USED")
+        };
+        assert_eq!(
+            marked(
+                "struct S { S() {} int f(); template <class> void g() {} }; inline int S::f() {}"
+            ),
+            "struct S { USED S() {} int f(); template <class> void g() {} }; USED inline int S::f() {}"
+        );
+        assert_eq!(
+            marked("namespace a { inline void f() {} namespace b::c { inline void f() {} } }"),
+            "namespace a { USED inline void f() {} namespace b::c { inline void f() ; } }"
         );
     }
 

@@ -160,7 +160,7 @@ impl BuildContext<'_> {
         self.transcript.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn failure(&self, ran: &Ran, command: &[OsString]) -> Error {
+    pub fn failure(&self, ran: &Ran, command: &[OsString]) -> Error {
         let (status, output) = (ran.outcome.status, &ran.outcome.output);
         let program = PathBuf::from(&ran.argv[0]);
         let diagnostic = match Diagnostic::first_in(output) {

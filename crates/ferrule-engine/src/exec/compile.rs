@@ -6,13 +6,15 @@ use std::sync::OnceLock;
 use bstr::ByteSlice;
 use ferrule_cache::Index;
 use ferrule_sys::{argv, schedule};
-use ferrule_toolchain::{Language, Mode, Ran, Shortcuts};
+use ferrule_toolchain::{Compilation, Language, Mode, Ran, Shortcuts};
 
 use crate::context::job::Job;
 use crate::error::{self, Cause, Error, Failure};
 use crate::exec::execution::{self, Execution, Object};
+use crate::fastpath::paths::separate_bindings::check_headers;
 use crate::fastpath::paths::{self, lean_headers};
 use crate::fastpath::pch::pch_spec::PchSpec;
+use crate::fastpath::pch::prelude_provider::PreludeProvider;
 use crate::fastpath::pch::provider::PchProvider;
 use crate::fastpath::runner::Runner;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
@@ -56,9 +58,15 @@ pub(crate) fn compile_all(
     let limit = context.budget.jobs;
     context.budget.allow(limit.min(missing.len()));
     let pch_provider = &PchProvider::new(context, request, missing.len() < limit);
+    let sources = match &request.spec.package {
+        Some(call) => call.all_sources.iter().map(|it| request.env.absolute(it)).collect(),
+        None => compilations().map(Compilation::source).collect(),
+    };
+    let has_cuda = plan.compiles.iter().any(|it| it.compilation.language() == Language::Cuda);
+    let providers = (pch_provider, &PreludeProvider::new(context, pch_provider, sources, has_cuda));
     let tasks: Vec<_> = missing
         .iter()
-        .map(|&index| Task::new(execution, index, pch_provider, workers.as_ref()))
+        .map(|&index| Task::new(execution, index, providers, workers.as_ref()))
         .collect();
 
     let work: Vec<_> = worth_precompiling(&tasks, limit)
@@ -102,7 +110,7 @@ impl<'a> Task<'a> {
     fn new(
         execution: &Execution<'a>,
         index: usize,
-        pch_provider: &'a PchProvider,
+        (pch_provider, prelude_provider): (&'a PchProvider, &'a PreludeProvider),
         workers: Option<&'a Workers>,
     ) -> Self {
         let Execution { request, sources, plan, context, .. } = *execution;
@@ -112,9 +120,12 @@ impl<'a> Task<'a> {
             compile: &plan.compiles[index],
             context,
             pch_provider,
+            prelude_provider,
             workers,
             is_half: sources.is_half(index),
             own_texts: OnceLock::new(),
+            opening: OnceLock::new(),
+            prelude: OnceLock::new(),
         };
         let has_failed = (index == 0 && sources.has_failed)
             .then(|| Skip::because("the source has just failed with its fast paths"));
@@ -134,15 +145,20 @@ impl<'a> Task<'a> {
             format!("compiling {}", step.compile.unit.file_name()),
             step.compile.demand,
         );
-        let needs_overlay = step.is_half && self.index == 0 && execution.may_reuse;
+        let is_separate_code = step.is_half && self.index == 0 && execution.may_reuse;
         let mut fast_paths = Vec::new();
         let object = self
             .runner
             .run(|attempt, so_far| {
-                if needs_overlay && attempt.overlay.is_none() {
-                    return Err(unsplittable(so_far));
+                if !is_separate_code {
+                    return run_attempt(step, attempt, &mut job);
                 }
-                run_attempt(step, attempt, &mut job)
+                if attempt.overlay.is_none() && attempt.prelude.is_none() {
+                    return Err(unsplittable(&lacks_lean_headers(so_far)));
+                }
+                let ran = run_attempt(step, attempt, &mut job)?;
+                let checked = attempt.prelude.as_ref().map(|it| check_headers(&ran, it));
+                checked.transpose().map(|_| ran).map_err(|why| unsplittable(&why))
             })
             .and_then(|finished| {
                 fast_paths = finished.fast_paths;
@@ -214,13 +230,16 @@ fn keep(step: &CompileStep, attempt: &CompileAttempt, mut ran: Ran) -> Result<Ob
     Ok(Object { made, key, is_named_late: attempt.unnamed.is_some() })
 }
 
-/// The error for a split source whose code cannot use the lean headers. It needs them, since only
-/// their check proves that the code defines no casters for its bindings.
-fn unsplittable(fast_paths: &[FastPathReport]) -> Error {
+/// Code without its bindings needs the lean headers or a prelude, whose checks prove that it defines
+/// no casters. This says why it has neither.
+fn lacks_lean_headers(fast_paths: &[FastPathReport]) -> String {
     let why = fast_paths
         .iter()
         .find(|it| it.name == lean_headers::NAME)
         .and_then(|it| it.status.reason());
-    let problem = format!("the source cannot have the lean headers: {}", why.map_or("", |it| it));
-    Error::Failed(Failure::of(Cause::Unsplittable, problem).into())
+    format!("the source cannot have the lean headers: {}", why.map_or("", |it| it))
+}
+
+fn unsplittable(problem: &str) -> Error {
+    Error::Failed(Failure::of(Cause::Unsplittable, problem.into()).into())
 }

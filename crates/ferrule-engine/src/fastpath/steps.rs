@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use bstr::ByteSlice;
 use ferrule_cache::{Digest, Key};
 use ferrule_toolchain::{
     Compilation, Diagnostic, Linking, Overlay, Prelude, Ran, Symptom, own_sources,
@@ -11,9 +12,12 @@ use ferrule_toolchain::{
 use crate::context::build_context::BuildContext;
 use crate::error::Error;
 use crate::fastpath::interface::{Step, Verdict};
+use crate::fastpath::pch::opening::{Candidate, Opening};
 use crate::fastpath::pch::pch_spec::PchSpec;
+use crate::fastpath::pch::prelude_provider::PreludeProvider;
 use crate::fastpath::pch::provider::{Pch, PchProvider};
 use crate::fastpath::workers::Workers;
+use crate::framework::header_library::HeaderLibrary;
 use crate::lookup::local::Stored;
 use crate::plan::steps::{Compile, Plan};
 use crate::report::data::Skip;
@@ -91,18 +95,27 @@ pub(crate) struct CompileStep<'a> {
     pub compile: &'a Compile,
     pub context: &'a BuildContext<'a>,
     pub pch_provider: &'a PchProvider<'a>,
+    pub prelude_provider: &'a PreludeProvider<'a>,
     pub workers: Option<&'a Workers>,
     /// Whether this is one half of a split source. If a half fails, the whole source is compiled in
     /// its place.
     pub is_half: bool,
     pub own_texts: OnceLock<Vec<Vec<u8>>>,
+    pub opening: OnceLock<Opening>,
+    pub prelude: OnceLock<PreludeSearch>,
+}
+
+pub(crate) struct PreludeSearch {
+    pub found: Result<Arc<Prelude>, Skip>,
+    /// Whether a prelude serves the source, or will once it is made.
+    pub may_come: bool,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct CompileAttempt {
     pub is_on_workers: bool,
-    /// The header of the prelude that serves the source, or will once it is made.
-    pub prelude_header: Option<&'static str>,
+    /// Whether a prelude serves the source or will do so, so that no other form of its header is made.
+    pub awaits_prelude: bool,
     pub prelude: Option<Arc<Prelude>>,
     pub overlay: Option<Arc<Overlay>>,
     /// The precompiled header that would serve, whether or not it exists.
@@ -137,6 +150,28 @@ impl CompileStep<'_> {
         let compilation = &self.compile.compilation;
         self.own_texts.get_or_init(|| {
             own_sources(&compilation.source(), &compilation.roots().anchors, &self.plan.installed)
+        })
+    }
+
+    pub fn opening(&self) -> &Opening {
+        let Compile { compilation, tool, .. } = self.compile;
+        let (source, workdir) = (compilation.source(), &compilation.roots().workdir);
+        self.opening.get_or_init(|| Opening::read(&source, tool, workdir, &self.plan.installed))
+    }
+
+    /// The heaviest of the headers worth precompiling that the source opens with.
+    pub fn heaviest_header(&self) -> Result<Candidate<'_>, Skip> {
+        self.opening().candidates().next().ok_or_else(|| {
+            let is_named = |library: &&HeaderLibrary| {
+                let has = |header| self.own_texts().iter().any(|it| it.contains_str(header));
+                library.heavy_headers.iter().any(has)
+            };
+            match HeaderLibrary::ALL.into_iter().find(is_named) {
+                Some(library) => self.opening().obstacle(library),
+                None => {
+                    Skip::irrelevant("the source includes no header that is worth precompiling")
+                }
+            }
         })
     }
 

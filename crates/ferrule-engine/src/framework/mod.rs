@@ -4,6 +4,7 @@
 //! `Framework`.
 
 mod dependencies;
+pub(crate) mod header_library;
 pub(crate) mod inline;
 pub(crate) mod needs;
 pub(crate) mod profile;

@@ -2,6 +2,8 @@
 
 use ferrule_cxx::KnownTypes;
 
+use crate::framework::header_library::HeaderLibrary;
+
 /// The strings that an error message must all contain, and the advice to give if it does.
 pub(crate) type Hint = (&'static [&'static str], &'static str);
 
@@ -23,12 +25,7 @@ pub(crate) struct Profile {
     pub main_header: &'static str,
     /// Another header, and the flag that makes it equivalent to `main_header`.
     pub main_header_alias: (&'static str, &'static str),
-    /// Headers worth precompiling: they take seconds to parse, and including one twice is harmless.
-    pub heavy_headers: &'static [&'static str],
-    /// The starts of the names of the framework's headers, which may be included in any order.
-    pub header_prefixes: &'static [&'static str],
-    /// The headers whose inline functions matter inside a loop, so that an optimised build must be able to inline them.
-    pub inlined_headers: &'static [&'static str],
+    pub headers: HeaderLibrary,
     /// Strings which show that a source includes a header that has a lean form.
     pub umbrella_marks: &'static [&'static str],
     /// A macro that changes those headers, so that their lean forms cannot be used.

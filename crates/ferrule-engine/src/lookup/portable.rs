@@ -15,7 +15,8 @@ use ferrule_toolchain::response_files::{self, Expansion};
 
 use crate::error::Error;
 use crate::framework::FRAMEWORK;
-use crate::plan::steps::{Plan, SYSTEM_FOLDERS};
+use crate::plan::recipe::SYSTEM_FOLDERS;
+use crate::plan::steps::Plan;
 use crate::request::host::Host;
 use crate::request::spec::{Source, Spec};
 

@@ -14,7 +14,19 @@ use crate::framework::needs::Needs;
 use crate::plan::gpu::toolkit::{self, Gpu};
 use crate::request::dependency::Dependency;
 use crate::request::host::Host;
+use crate::request::policy::Policy;
 use crate::request::spec::{Spec, check_flag};
+
+/// Folders that only a package manager writes to.
+pub(crate) const SYSTEM_FOLDERS: &[&str] = &[
+    "/usr/include",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/include",
+    "/lib",
+    "/lib64",
+    "/nix/store",
+];
 
 pub(crate) struct Recipe<'a> {
     pub spec: &'a Spec,
@@ -78,6 +90,13 @@ impl<'a> Recipe<'a> {
         })
     }
 
+    /// The folders of headers and libraries that only a package manager changes.
+    pub fn installed_folders(&self) -> Vec<PathBuf> {
+        let system = SYSTEM_FOLDERS.iter().map(PathBuf::from);
+        let system = system.chain(self.host.framework.iter().map(|it| it.root.join("lib")));
+        [&self.needs.installed[..], &self.host.include_dirs, &Vec::from_iter(system)].concat()
+    }
+
     /// The caller's options for nvcc, with those from its variables.
     pub fn all_nvcc_options(&self) -> Vec<OsString> {
         let [before, after] = &self.nvcc_variables;
@@ -119,7 +138,21 @@ impl<'a> Recipe<'a> {
         flags.extend(self.cflags.iter().filter(suits).cloned());
         flags.extend_from_slice(&self.needs.last_macros);
         flags.extend_from_slice(&self.needs.last_host_flags);
+        if self.is_stripped(kind) && flags.iter().any(|flag| flag == "-g") {
+            flags.push("-g0".into());
+        }
         flags
+    }
+
+    /// Whether the link discards debugging information, which takes a quarter of a compile to write.
+    /// Python's own flags ask for it, even in the many packages that strip their libraries.
+    fn is_stripped(&self, kind: Kind) -> bool {
+        let strips =
+            |flag: &OsString| ["-s", "-Wl,-s", "-Wl,--strip-all"].iter().any(|it| flag == it);
+        self.spec.package.is_some()
+            && kind.platform == Platform::Linux
+            && self.spec.ldflags.iter().any(strips)
+            && Policy::read(self.env).is_ok_and(|it| it.has_fast_paths)
     }
 
     fn platform_flags(&self, kind: Kind) -> Vec<OsString> {

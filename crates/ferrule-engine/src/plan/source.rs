@@ -11,19 +11,18 @@ use ferrule_sys::{Env, text};
 use ferrule_toolchain::Language;
 
 use crate::error::Error;
-use crate::framework::FRAMEWORK;
+use crate::framework::header_library::HeaderLibrary;
 use crate::plan::gpu::toolkit;
 use crate::request::host::Host;
 use crate::request::spec::{Source, Spec};
-
-pub(crate) const PYBIND11_HEADER: &str = "pybind11/pybind11.h";
 
 /// A source that is on disk and has been read.
 pub(crate) struct Unit {
     pub path: PathBuf,
     pub language: Language,
     pub digest: Digest,
-    /// The header that the source includes first, if it is worth precompiling.
+    /// The header that the source includes first, if it is a heavy one. It bears on the memory that
+    /// the compile needs.
     pub heavy_header: Option<&'static str>,
     pub is_inline: bool,
     pub names_own_path: bool,
@@ -107,5 +106,5 @@ impl Unit {
 
 fn heavy_header(text: &[u8]) -> Option<&'static str> {
     let first = first_include(text)?;
-    FRAMEWORK.heavy_headers.iter().copied().chain([PYBIND11_HEADER]).find(|header| *header == first)
+    HeaderLibrary::of(first)?.heavy_headers.iter().copied().find(|header| *header == first)
 }

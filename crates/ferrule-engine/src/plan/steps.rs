@@ -38,17 +38,6 @@ impl Revision {
     }
 }
 
-/// Folders that only a package manager writes to.
-pub(crate) const SYSTEM_FOLDERS: &[&str] = &[
-    "/usr/include",
-    "/usr/lib",
-    "/usr/lib64",
-    "/usr/local/include",
-    "/lib",
-    "/lib64",
-    "/nix/store",
-];
-
 pub(crate) struct Plan {
     pub compiles: Vec<Compile>,
     pub device_link: Option<DeviceLink>,
@@ -155,7 +144,7 @@ impl Plan {
             dll_folders,
             warnings,
         } = found;
-        let Recipe { spec, host, env, .. } = recipe;
+        let Recipe { spec, env, .. } = recipe;
         // Keep the order of the sources: it is the link order, in which static initialisers run.
         let compiles: Vec<_> = sources
             .into_iter()
@@ -171,10 +160,7 @@ impl Plan {
         let steps = steps.chain(device_link.iter().map(|link| link.key(env).finish()));
         let key = link_key.clone().digests("compile", steps.map(Key::digest)).finish();
 
-        let system = SYSTEM_FOLDERS.iter().map(PathBuf::from);
-        let system: Vec<_> =
-            system.chain(host.framework.iter().map(|it| it.root.join("lib"))).collect();
-        let mut installed = [&recipe.needs.installed[..], &host.include_dirs, &system].concat();
+        let mut installed = recipe.installed_folders();
         installed.retain(|_| policy.has_fast_paths);
         let archives =
             recipe.needs.device_archives.iter().filter_map(|it| Some(it.parent()?.into()));

@@ -88,6 +88,8 @@ pub struct PackageCall {
     pub device_link_flags: Option<Vec<OsString>>,
     /// Shared libraries to ship, besides the project's own libraries that the extension links.
     pub bundle: Vec<PathBuf>,
+    /// The sources of all the package's extensions, which may share a prelude.
+    pub all_sources: Vec<PathBuf>,
 }
 
 /// The generated bindings that follow the user's text in an inline source.

@@ -10,6 +10,7 @@ use ferrule_cache::{KeyBuilder, Location, Roots};
 use ferrule_sys::{Env, argv};
 
 use crate::args::flags;
+use crate::args::settings::is_plain_folder;
 
 const SEARCH_FLAGS: &[&str] = &["-isystem", "-iquote", "-idirafter", "-I", "-L"];
 
@@ -67,14 +68,13 @@ impl Anchored {
     fn folder(&mut self, flag: &'static str, value: &OsStr) -> Option<Word> {
         let path: PathBuf = self.roots.workdir.join(value).components().collect();
         // These are not anchored: `-I-`, paths in the sysroot, and nvcc's comma-separated lists.
-        let is_special =
-            value.is_empty() || ["-", "=", "$"].iter().any(|start| argv::starts_with(value, start));
         let text = value.as_encoded_bytes();
         let is_folder = |item: &[u8]| self.roots.workdir.join(argv::path(item)).is_dir();
         let is_list = text.contains(&b',')
             && !path.is_dir()
             && text.split(|&byte| byte == b',').any(is_folder);
-        (!is_special && !is_list).then(|| Word::Folder { flag, anchor: self.add_folder(&path) })
+        (is_plain_folder(value) && !is_list)
+            .then(|| Word::Folder { flag, anchor: self.add_folder(&path) })
     }
 
     /// Replaces the first argument that equals `old`, and returns whether there was one.

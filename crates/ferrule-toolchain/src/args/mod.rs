@@ -4,5 +4,6 @@ pub mod anchored;
 pub mod flags;
 pub mod indirect;
 pub mod response_files;
+pub mod settings;
 
 pub mod command_limit;

@@ -19,13 +19,13 @@ use ferrule_sys::streaming_io;
 use crate::merge::input::{Input, Role};
 use crate::merge::selection::Selection;
 
-/// Writes `object` to `product`, with the function bodies that it needs from `support`. `stubs` is
-/// nvcc's object for the device code, if `object` has placeholders for that.
+/// Writes `object` to `product`, with the function bodies that it needs from `support`, which
+/// has none of the `omitted` namespaces. `stubs` is nvcc's object for the device code, if `object` has placeholders for that.
 ///
 /// The inner error says why the objects do not fit together.
 pub(crate) fn merge(
     object: &Path,
-    support: &Path,
+    (support, omitted): (&Path, &[&str]),
     stubs: Option<&Path>,
     product: &Path,
 ) -> io::Result<Result<(), String>> {
@@ -42,6 +42,11 @@ pub(crate) fn merge(
         Err(name) => return Ok(Err(format!("the device code lacks `{name}`"))),
     };
     for name in selection.undefined() {
+        if let Some(namespace) = omitted.iter().find(|it| name.contains_str(mangled(it))) {
+            return Ok(Err(format!(
+                "the code uses `{namespace}`, and the prelude was made without it"
+            )));
+        }
         if name == DEVICE_FUNCTION_MARK.as_bytes() {
             return Ok(Err("the host code uses a `__device__` function".into()));
         }
@@ -53,4 +58,9 @@ pub(crate) fn merge(
         }
     }
     fs_err::write(product, output::write(&inputs, &selection)?).map(Ok)
+}
+
+/// A namespace such as `a::bc` as a symbol spells it: `1a2bc`.
+fn mangled(namespace: &str) -> String {
+    namespace.split("::").map(|it| format!("{}{it}", it.len())).collect()
 }

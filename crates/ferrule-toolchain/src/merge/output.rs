@@ -145,13 +145,21 @@ impl<'a> Output<'_, 'a> {
             object::SymbolSection::Common => SymbolSection::Common,
             _ => SymbolSection::Absolute,
         };
-        let (mut st_info, st_other) =
+        let (mut st_info, mut st_other) =
             (symbol.elf_symbol().st_info(), symbol.elf_symbol().st_other());
         // nvcc makes an anonymous namespace's symbols global, under a name that may not be unique.
         let is_local = symbol.is_local()
             || !symbol.is_undefined() && !symbol.is_weak() && name.contains_str("_GLOBAL__N_");
         if is_local {
             st_info = elf::SymbolInfo::new(elf::STB_LOCAL, symbol.elf_symbol().st_type());
+        }
+        // A plain compile might have inlined the function, and then would not export it.
+        if self.inputs[input].role == Role::Support
+            && symbol.is_weak()
+            && symbol.is_definition()
+            && symbol.kind() == SymbolKind::Text
+        {
+            st_other = st_other.with_visibility(elf::STV_HIDDEN);
         }
         let id = self.object.add_symbol(write::Symbol {
             name: name.into(),

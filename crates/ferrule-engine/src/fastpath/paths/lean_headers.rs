@@ -54,8 +54,7 @@ impl FastPath<CompileStep<'_>> for LeanHeaders {
             ));
             return Err(skip.advise("move that code to a source of its own"));
         }
-        let tier = texts.iter().map(|text| Tier::needed_by(text)).max();
-        let overlay = tier.and_then(|tier| tier.overlay(framework, &compilation.roots().anchors));
+        let overlay = Tier::needed_by_all(texts).overlay(framework, &compilation.roots().anchors);
         let unusual = || {
             Skip::because(format!(
                 "{}'s headers are not laid out as expected, or an include folder replaces one",

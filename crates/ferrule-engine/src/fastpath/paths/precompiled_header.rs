@@ -1,8 +1,9 @@
-//! Starts a compile from a precompiled form of the header on the source's first line.
+//! Starts a compile from a precompiled form of the heavy header that the source opens with.
 
 use std::sync::Arc;
 
 use crate::fastpath::interface::FastPath;
+use crate::fastpath::pch::opening::Candidate;
 use crate::fastpath::pch::pch_spec::{self, PchSpec};
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::plan::steps::Compile;
@@ -16,22 +17,19 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
     }
 
     fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
-        let Compile { compilation, tool, unit, .. } = step.compile;
+        let Compile { compilation, tool, .. } = step.compile;
         if compilation.input_language() != "c++" {
             return Err(Skip::irrelevant("it is for C++ sources"));
         }
-        let Some(header) = unit.heavy_header else {
-            let reason =
-                "the source does not start by including a header that is worth precompiling";
-            return Err(match pch_spec::header_for(step.request.spec) {
-                Some(header) => Skip::because(reason)
-                    .advise(format!("make `#include <{header}>` its first line")),
-                None => Skip::irrelevant(reason),
-            });
-        };
-        if attempt.prelude_header.is_some() {
+        if attempt.awaits_prelude {
             return Err(Skip::irrelevant("the prelude takes its place"));
         }
+        // Where a prelude could be used, its own report says why it is not.
+        let is_relevant = !compilation.compiler().features().takes_prelude;
+        let header = step
+            .heaviest_header()
+            .and_then(Candidate::without_names)
+            .map_err(|skip| Skip { is_relevant: skip.is_relevant && is_relevant, ..skip })?;
         pch_spec::check_usable(compilation)?;
         if attempt.is_on_workers {
             return Err(Skip::because("the source is compiled on another machine"));
@@ -46,7 +44,7 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
         attempt.pch = attempt
             .wanted_pch
             .as_ref()
-            .map(|spec| step.pch_provider.get(spec))
+            .map(|spec| step.pch_provider.get(spec, step.opening().read_from))
             .transpose()?
             .map(Arc::new);
         Ok(())

@@ -4,11 +4,15 @@
 //! The bindings need each function's type, which is parsed from its declaration. The compiler
 //! checks the parsed type, and if it is wrong the source is built in one piece.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use bstr::ByteSlice;
+use ferrule_cxx::lexer;
 use ferrule_cxx::{includes, signatures};
 use ferrule_sys::argv;
+use ferrule_toolchain::{Prelude, Ran};
 
 use crate::error::{Cause, Error};
 use crate::fastpath::interface::{FastPath, Objection};
@@ -84,6 +88,12 @@ impl FastPath<SourcesStep<'_>> for SeparateBindings {
         let own = text.get(..bindings.length).and_then(|own| own.to_str().ok());
         let own = own.ok_or_else(|| Skip::because("the source is not UTF-8"))?;
         check_separable(own)?;
+        let mut texts = spec.cflags.iter().map(|it| it.as_encoded_bytes()).chain([own.as_bytes()]);
+        if texts.any(|it| it.contains_str("##") || names_binding_library(it)) {
+            return Err(Skip::because(
+                "the source or a flag has the name `py` or pastes names together, and so may define casters",
+            ));
+        }
         let [code, bindings] = split(own, bindings)?;
         attempt.halves = Some(
             [(name.clone(), code), ("bindings.cpp".into(), bindings)]
@@ -139,6 +149,25 @@ fn check_separable(own: &str) -> Result<(), Skip> {
         Err(Skip::because(format!(
             "the source includes {header}, which may define casters for its bindings"
         )))
+    })
+}
+
+/// Refuses code that was compiled behind `prelude`, if one of its other headers may define casters.
+pub(crate) fn check_headers(ran: &Ran, prelude: &Prelude) -> Result<(), String> {
+    let known = HashSet::<_>::from_iter(&prelude.header.headers);
+    let may_have_casters = |file: &&PathBuf| {
+        !known.contains(file)
+            && !prelude.installed.iter().any(|it| file.starts_with(it))
+            && fs_err::read(file).map_or(true, |text| names_binding_library(&text))
+    };
+    let found = ran.files_read.iter().find(may_have_casters);
+    found.map_or(Ok(()), |it| Err(format!("`{}` may define casters", it.display())))
+}
+
+/// Whether the text has a name of pybind11's namespace.
+fn names_binding_library(text: &[u8]) -> bool {
+    lexer::tokens(text).any(|it| {
+        it.is("py") || it.spelling().get(..6).is_some_and(|it| it.eq_ignore_ascii_case(b"pybind"))
     })
 }
 

@@ -15,11 +15,8 @@ use crate::error::Error;
 use crate::framework::FRAMEWORK;
 use crate::observer::Event;
 use crate::plan::demand::Demand;
-use crate::plan::source::PYBIND11_HEADER;
 use crate::plan::steps::Revision;
 use crate::report::data::Skip;
-use crate::request::dependency::Dependency;
-use crate::request::spec::Spec;
 
 /// The disk quota for precompiled headers. It fits five of the framework's, as gcc makes them.
 const QUOTA: u64 = 4 << 30;
@@ -33,12 +30,7 @@ pub(crate) struct PchSpec {
     compiler: Compiler,
     flags: Vec<OsString>,
     workdir: OsString,
-}
-
-/// The header that is worth precompiling for these dependencies.
-pub(crate) fn header_for(spec: &Spec) -> Option<&'static str> {
-    let framework = spec.uses(Dependency::Framework).then_some(FRAMEWORK.main_header);
-    framework.or(spec.uses(Dependency::Pybind11).then_some(PYBIND11_HEADER))
+    is_for_wheel: bool,
 }
 
 /// Whether a precompiled header can stand in for the first line of this compile's source.
@@ -70,6 +62,7 @@ impl PchSpec {
             compiler: compiler.clone(),
             flags: flags.into(),
             workdir: workdir.into(),
+            is_for_wheel: false,
         }
     }
 
@@ -90,6 +83,12 @@ impl PchSpec {
         Self { text: Some(text), ..self }
     }
 
+    /// This spec, with its folders' paths left out as a wheel's compiles leave them out.
+    #[must_use]
+    pub fn for_wheel(self, is_for_wheel: bool) -> Self {
+        Self { is_for_wheel, ..self }
+    }
+
     pub fn text(&self) -> Vec<u8> {
         self.text.clone().unwrap_or_else(|| format!("#include <{}>\n", self.header).into())
     }
@@ -105,7 +104,8 @@ impl PchSpec {
             &store.path(&text),
             self.workdir.as_ref(),
             env,
-        );
+        )
+        .for_wheel(self.is_for_wheel);
         // Put the folders' paths in the key. Unlike an object, a precompiled header holds absolute
         // paths, and so cannot move.
         let key = compilation
@@ -129,13 +129,18 @@ impl PchSpec {
             return Ok(hit.path);
         }
         (context.emit)(Event::Planned { steps: 1 });
-        let demand = Demand::of_compile(key, Language::Cpp, self.header != PYBIND11_HEADER)
-            .in_background(is_background);
+        let is_frameworks = FRAMEWORK.headers.has(self.header.as_ref());
+        let demand =
+            Demand::of_compile(key, Language::Cpp, is_frameworks).in_background(is_background);
         let mut job = Job::new(context, format!("precompiling <{}>", self.header), demand);
         let ran = job.run(|scratch, earlier| {
             let shortcuts = Shortcuts { mode, ..Shortcuts::default() };
             Ok(compilation.run(&context.tools, scratch, shortcuts, earlier)?)
         })?;
+        if !ran.succeeded() {
+            // The build may go on without the header, so this stays out of its transcript.
+            return Err(context.failure(&ran, &compilation.plain_command()));
+        }
         let made = context.keep(
             refuse_named(ran, compilation),
             Index::Precompiled,

@@ -5,22 +5,26 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use ferrule_cache::{Checker, Hit, Index, Key, Moment, Store};
+use ferrule_cxx::macros::name_index::NameIndex;
 use ferrule_sys::schedule;
 use ferrule_toolchain::{
-    Compilation, Language, Mode, Part, PartRecipe, PassFiles, Precompiled, Prelude, prelude_source,
+    Compilation, Language, Mode, Part, PartRecipe, Pass, PassFiles, Precompiled, Prelude, Setting,
+    prelude_source, settings,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::context::build_context::BuildContext;
 use crate::error::{self, Error};
 use crate::fastpath::pch::pch_spec::PchSpec;
-use crate::framework::FRAMEWORK;
+use crate::fastpath::pch::shared_flags::{self, Known};
+use crate::framework::Tier;
+use crate::framework::header_library::HeaderLibrary;
+use crate::plan::recipe::SYSTEM_FOLDERS;
 use crate::plan::tool::Tool;
 use crate::report::data::Skip;
-use crate::request::host::Framework;
 
 /// Goes into each part's key. Change it whenever the same headers would give different parts.
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
 /// How long after a failure no build orders the same prelude again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -30,76 +34,138 @@ pub(crate) struct PreludeSpec {
     /// The prelude's source and command for each pass, and the parts that the pass needs.
     passes: Vec<(PchSpec, Vec<Part>)>,
     is_cuda: bool,
-    /// The folder of the framework's headers.
-    library: OsString,
+    /// The folder that holds the library's headers.
+    folder: OsString,
     /// Covers the keys of all parts. Whoever makes them holds its lock.
     pub key: Key,
 }
 
-impl PreludeSpec {
-    pub fn new(
-        header: &str,
-        language: Language,
-        tool: &Tool,
-        framework: &Framework,
-        workdir: &Path,
-        context: &BuildContext,
-    ) -> Result<Self, Skip> {
-        let _span = context.tools.env.span("find the passes");
-        let is_cuda = language == Language::Cuda;
-        let text = prelude_source(header, is_cuda);
-        let new = || -> Result<_, Error> {
-            let source = context
-                .store
-                .add_text(if is_cuda { "prelude.cu" } else { "prelude.cpp" }, text.as_bytes())?;
-            let (flags, env) = (tool.flags_without_name().cloned().collect(), context.tools.env);
-            let compilation = Compilation::new(
-                &tool.compiler,
-                language,
-                flags,
-                &context.store.path(&source),
-                workdir,
-                env,
-            );
-            let passes =
-                match compilation.passes(&context.tools, context.workspace.scratch()?.path())? {
-                    Ok(passes) => passes,
-                    Err(refusal) => return Ok(Err(refusal)),
-                };
-            let passes = Vec::from_iter(passes.into_iter().map(|pass| {
-                (
-                    PchSpec::new(header, &pass.compiler, &pass.flags, workdir)
-                        .with_text(text.clone().into()),
-                    pass.parts.to_vec(),
-                )
-            }));
-            let keys = passes.iter().map(|(spec, _)| Ok(spec.compilation(context)?.1.digest()));
-            let key = Key::builder("prelude")
-                .digests("pass", keys.collect::<Result<Vec<_>, Error>>()?)
-                .finish();
-            Ok(Ok(Self {
-                header: header.into(),
-                passes,
-                is_cuda,
-                library: framework.include_folder().into(),
-                key,
-            }))
+/// The compiles that a prelude is to serve.
+#[derive(Clone, Copy)]
+pub(crate) struct Users<'a> {
+    pub language: Language,
+    pub tool: &'a Tool,
+    pub workdir: &'a Path,
+    pub is_for_wheel: bool,
+    pub python_folders: &'a [PathBuf],
+    /// The folders of headers that only a package manager changes.
+    pub installed: &'a [PathBuf],
+}
+
+impl Users<'_> {
+    /// The include folders that the flags name.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let folder = |(setting, _)| match setting {
+            Setting::Folder { path, .. } => Some(self.workdir.join(path).components().collect()),
+            _ => None,
         };
-        new().unwrap_or_else(|error| Err(error.to_string())).map_err(Skip::because)
+        settings(&self.tool.flags).filter_map(folder).collect()
     }
 
-    /// The prelude, if all its parts are in the cache and up to date.
-    pub fn look_up(&self, context: &BuildContext, installed: &[PathBuf]) -> Option<Prelude> {
+    /// The folder that holds the library's headers.
+    fn folder_of(&self, library: &HeaderLibrary) -> PathBuf {
+        let mut all = self.folders().into_iter().chain(SYSTEM_FOLDERS.iter().map(PathBuf::from));
+        all.find(|it| it.join(library.main_header()).is_file()).unwrap_or_default()
+    }
+
+    fn passes(
+        &self,
+        text: &str,
+        context: &BuildContext,
+    ) -> Result<Result<Vec<Pass>, String>, Error> {
+        let name = if self.language == Language::Cuda { "prelude.cu" } else { "prelude.cpp" };
+        let source = context.store.path(&context.store.add_text(name, text.as_bytes())?);
+        let (flags, env) = (self.tool.flags_without_name().cloned().collect(), context.tools.env);
+        let compilation =
+            Compilation::new(&self.tool.compiler, self.language, flags, &source, self.workdir, env);
+        Ok(compilation.passes(&context.tools, context.workspace.scratch()?.path())?)
+    }
+}
+
+impl PreludeSpec {
+    /// The prelude of a heavy header, under those of its users' flags that can change it. With
+    /// `needs_names`, this also gives the header's names in each pass.
+    pub fn new(
+        header: &str,
+        users: Users,
+        needs_names: bool,
+        context: &BuildContext,
+    ) -> Result<(Self, Vec<NameIndex>), Skip> {
+        let _span = context.tools.env.span("find the passes");
+        let library = HeaderLibrary::of(header).ok_or(Skip::because("the header is not known"))?;
+        let (is_cuda, folder) = (users.language == Language::Cuda, users.folder_of(library));
+        let text = prelude_source(header, is_cuda);
+        let as_skip = |error: Error| Skip::because(headline(&error));
+        let passes = users.passes(&text, context).map_err(as_skip)?.map_err(Skip::because)?;
+
+        let is_usual_folder = |path: &Path| {
+            let toolkit = users.installed.iter().filter(|_| is_cuda);
+            toolkit.chain(users.python_folders).chain([&folder]).any(|it| path.starts_with(it))
+        };
+        let reduce = |pass: &Pass| {
+            let spec = |flags: &[OsString]| {
+                let spec = PchSpec::new(header, &pass.compiler, flags, users.workdir);
+                spec.with_text(text.clone().into()).for_wheel(users.is_for_wheel)
+            };
+            let reduce = |is_needed_folder: &dyn Fn(&Path) -> bool| {
+                let known = Known {
+                    macros: library.usual_macros,
+                    is_needed_folder,
+                    workdir: users.workdir,
+                };
+                let index = |flags: &[OsString]| name_index(&spec(flags), users.installed, context);
+                shared_flags::reduce(&pass.flags, &known, needs_names, index)
+            };
+            // The header may not preprocess without one of the project's folders.
+            let (flags, names) = reduce(&is_usual_folder).or_else(|_| reduce(&|_| true))?;
+            let spec = spec(&flags);
+            Ok((spec.compilation(context)?.1.digest(), (spec, pass.parts.to_vec()), names))
+        };
+        let reduced = error::all_or_first_error(passes.iter().map(reduce).collect());
+        let (keys, passes, names): (Vec<_>, _, Vec<_>) =
+            reduced.map_err(as_skip)?.into_iter().collect();
+        let key = Key::builder("prelude").digests("pass", keys).finish();
+        let this = Self { header: header.into(), passes, is_cuda, folder: folder.into(), key };
+        Ok((this, names.into_iter().flatten().collect()))
+    }
+
+    /// The prelude, if all its parts are in the cache and up to date, and it suits a source of `tier`.
+    /// `checked_from` is a moment from before anything was read to choose it.
+    pub fn look_up(
+        &self,
+        context: &BuildContext,
+        installed: &[PathBuf],
+        (tier, checked_from): (Tier, Moment),
+    ) -> Option<Prelude> {
+        let tiers = Tier::ALL.into_iter().rev().take_while(|it| *it >= tier);
+        let mut omissions = Vec::from_iter(tiers.map(|it| self.omitted_for(it)));
+        omissions.dedup();
+        omissions
+            .into_iter()
+            .find_map(|it| self.look_up_without(it, context, installed, checked_from))
+    }
+
+    fn omitted_for(&self, tier: Tier) -> &'static [&'static str] {
+        HeaderLibrary::of(&self.header).map_or(&[], |it| (it.unused_namespaces)(tier))
+    }
+
+    fn look_up_without(
+        &self,
+        omitted: &'static [&'static str],
+        context: &BuildContext,
+        installed: &[PathBuf],
+        checked_from: Moment,
+    ) -> Option<Prelude> {
         let _span = context.tools.env.span("look up the prelude");
-        let (checked_from, mut headers) = (Moment::mark(), Vec::new());
-        let (mut passes, mut header, mut support) = (Vec::new(), None, None);
+        let (mut headers, mut passes, mut header, mut support) =
+            (Vec::new(), Vec::new(), None, None);
         let mut checker = Checker::with_snapshots(context.store, installed);
         for (spec, parts) in &self.passes {
             let (compilation, key) = spec.compilation(context).ok()?;
             let look_up = |part: &Part| {
                 let hit = checker.look_up(
                     Index::Precompiled,
-                    part_key(key, *part),
+                    part_key(key, *part, omitted),
                     &[compilation.roots()],
                 );
                 hit.and_then(|hit| context.hold(hit)).ok()
@@ -120,30 +186,42 @@ impl PreludeSpec {
         Some(Prelude {
             header: Precompiled { file, headers, prelude, checked_from },
             support: support?,
+            omitted,
             passes,
             installed: installed.into(),
         })
     }
 
-    /// Makes the missing parts, and gives the paths of all. Call this while holding the lock for `key`.
-    pub fn make(&self, context: &BuildContext, is_background: bool) -> Result<Vec<PathBuf>, Error> {
+    /// Makes the missing parts for sources of `tier`, and gives the paths of all. Call this while
+    /// holding the lock for `key`.
+    pub fn make(
+        &self,
+        context: &BuildContext,
+        tier: Tier,
+        is_background: bool,
+    ) -> Result<Vec<PathBuf>, Error> {
         let mut parts = Vec::from_iter(
             self.passes
                 .iter()
                 .flat_map(|(spec, parts)| parts.iter().map(move |part| (spec, *part))),
         );
         parts.sort_by_key(|(_, part)| *part);
-        let library = Path::new(&self.library);
+        let (library, omitted) = (HeaderLibrary::of(&self.header), self.omitted_for(tier));
+        let in_folder = |names: &[&str]| {
+            Vec::from_iter(names.iter().map(|it| Path::new(&self.folder).join(it)))
+        };
+        let cut =
+            &in_folder(&library.map_or(Vec::new(), |it| [it.header_prefixes, it.bundled].concat()));
         context.budget.allow(context.budget.jobs);
         let made = schedule::run_all(&parts, context.budget.jobs, |&(spec, part)| {
             let (compilation, key) = spec.compilation(context)?;
-            let inlined = FRAMEWORK.inlined_headers.iter().filter(|_| compilation.is_optimised());
-            let inlined = &Vec::from_iter(inlined.map(|it| library.join(it)));
-            let recipe = PartRecipe { part, is_cuda: self.is_cuda, library, inlined };
+            let library = library.filter(|_| compilation.is_optimised());
+            let inlined = &in_folder(library.map_or(&[], |it| it.inlined_headers));
+            let recipe = PartRecipe { part, is_cuda: self.is_cuda, cut, inlined, omitted };
             spec.make(
                 context,
                 &compilation,
-                (part_key(key, part), Mode::MakingPart(&recipe)),
+                (part_key(key, part, omitted), Mode::MakingPart(&recipe)),
                 is_background,
             )
         });
@@ -151,25 +229,22 @@ impl PreludeSpec {
         match &made {
             Err(Error::Interrupted) => {}
             made => {
-                let failure =
-                    made.as_ref().err().map(|error| (SystemTime::now(), error.to_string()));
+                let failure = made.as_ref().err().map(|error| (SystemTime::now(), headline(error)));
                 context.store.set_note(self.failure_key(), &failure);
             }
         }
         made
     }
 
-    /// Notes a miss, and says whether the prelude should now be made. The cache's first prelude for
-    /// a language is made at its first miss. Any other waits for a second miss, since some callers
-    /// have new flags in every build.
-    pub fn is_due(&self, store: &Store) -> bool {
+    /// Whether this is the first prelude for its language that the cache has been asked for.
+    pub fn is_first(&self, store: &Store) -> bool {
         let first =
             Key::builder("first prelude").texts("cuda", self.is_cuda.then_some("")).finish();
         let is_first = store.note::<Key>(first).is_none_or(|key| key == self.key);
         if is_first {
             store.set_note(first, &self.key);
         }
-        self.last_failure(store).is_none() && (is_first || store.toggle_note(self.key))
+        is_first
     }
 
     /// Why the last try at making it failed, if that was recent.
@@ -183,10 +258,45 @@ impl PreludeSpec {
     }
 }
 
-fn part_key(pass: Key, part: Part) -> Key {
+/// The names in the header of `spec`. Indexing them takes about as long as preprocessing it.
+fn name_index(
+    spec: &PchSpec,
+    installed: &[PathBuf],
+    context: &BuildContext,
+) -> Result<NameIndex, Error> {
+    let (compilation, key) = spec.compilation(context)?;
+    let key = part_key(key, Part::Names, &[]);
+    let mut checker = Checker::with_snapshots(context.store, installed);
+    let hit = checker.look_up(Index::Precompiled, key, &[compilation.roots()]);
+    let path = match hit.and_then(|hit| context.hold(hit)) {
+        Ok(hit) => hit.path,
+        Err(_) => {
+            let _lock = context.lock(key)?;
+            let recipe = PartRecipe {
+                part: Part::Names,
+                is_cuda: false,
+                cut: &[],
+                inlined: &[],
+                omitted: &[],
+            };
+            spec.make(context, &compilation, (key, Mode::MakingPart(&recipe)), false)?
+        }
+    };
+    Ok(NameIndex(fs_err::read(path)?))
+}
+
+fn headline(error: &Error) -> String {
+    match error {
+        Error::Failed(failure) => failure.diagnostic.headline().into(),
+        error => error.to_string().lines().next().unwrap_or_default().into(),
+    }
+}
+
+fn part_key(pass: Key, part: Part, omitted: &[&str]) -> Key {
     Key::builder("prelude part")
         .text("format", FORMAT)
         .digest("pass", pass.digest())
         .text("part", part.file_name())
+        .texts("without", omitted.iter().filter(|_| part == Part::Support))
         .finish()
 }

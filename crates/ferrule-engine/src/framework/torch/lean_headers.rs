@@ -66,6 +66,12 @@ pub(crate) enum Tier {
 }
 
 impl Tier {
+    pub const ALL: [Self; 3] = [Self::Tensors, Self::Bindings, Self::Whole];
+
+    pub fn needed_by_all(texts: &[Vec<u8>]) -> Self {
+        texts.iter().map(|text| Self::needed_by(text)).max().unwrap_or(Self::Tensors)
+    }
+
     pub fn needed_by(text: &[u8]) -> Self {
         if mark_of_whole_headers(text).is_some() {
             Self::Whole

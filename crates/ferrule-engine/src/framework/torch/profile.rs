@@ -2,12 +2,58 @@
 
 use ferrule_cxx::KnownTypes;
 
+use crate::framework::header_library::HeaderLibrary;
 use crate::framework::profile::Profile;
+use crate::framework::torch::lean_headers::Tier;
 
 const MSVC_FLAGS: &[&str] = &[
     "/MD", "/wd4819", "/wd4251", "/wd4244", "/wd4267", "/wd4275", "/wd4018", "/wd4190", "/wd4624",
     "/wd4067", "/wd4068", "/EHsc",
 ];
+
+const HEADERS: HeaderLibrary = HeaderLibrary {
+    name: "torch",
+    heavy_headers: &[
+        "torch/extension.h",
+        "torch/torch.h",
+        "torch/all.h",
+        "torch/python.h",
+        "torch/script.h",
+        "torch/types.h",
+        "ATen/ATen.h",
+        "torch/library.h",
+    ],
+    wrappers: &[],
+    header_prefixes: &["torch/", "ATen/", "c10/"],
+    bundled: &["caffe2/", "pybind11/"],
+    usual_macros: &[
+        "TORCH_API_INCLUDE_EXTENSION_H",
+        "AT_PARALLEL_OPENMP",
+        "PYBIND11_COMPILER_TYPE",
+        "PYBIND11_STDLIB",
+        "PYBIND11_BUILD_ABI",
+    ],
+    inlined_headers: &[
+        "ATen/cpu",
+        "ATen/core/TensorAccessor.h",
+        "ATen/core/TensorBase.h",
+        "ATen/core/TensorBody.h",
+        "ATen/ops",
+        "ATen/NumericUtils.h",
+        "ATen/Parallel.h",
+        "ATen/Parallel-inl.h",
+        "ATen/ParallelOpenMP.h",
+        "c10/core/TensorImpl.h",
+        "c10/core/WrapDimMinimal.h",
+        "c10/core/impl/SizesAndStrides.h",
+        "c10/util",
+        "torch/headeronly",
+    ],
+    unused_namespaces: |tier| match tier {
+        Tier::Tensors | Tier::Bindings => &["torch::nn", "torch::optim", "torch::data"],
+        Tier::Whole => &[],
+    },
+};
 
 pub(crate) const FRAMEWORK: Profile = Profile {
     name: "torch",
@@ -17,28 +63,9 @@ pub(crate) const FRAMEWORK: Profile = Profile {
     nvcc_variable: "PYTORCH_NVCC",
     msvc_flags: MSVC_FLAGS,
 
-    main_header: "torch/extension.h",
+    main_header: HEADERS.main_header(),
     main_header_alias: ("torch/torch.h", "-DTORCH_API_INCLUDE_EXTENSION_H"),
-    heavy_headers: &[
-        "torch/extension.h",
-        "torch/torch.h",
-        "torch/all.h",
-        "torch/python.h",
-        "torch/script.h",
-        "torch/types.h",
-        "ATen/ATen.h",
-    ],
-    header_prefixes: &["torch/", "ATen/", "c10/"],
-    inlined_headers: &[
-        "ATen/cpu",
-        "ATen/core/TensorAccessor.h",
-        "ATen/NumericUtils.h",
-        "ATen/Parallel.h",
-        "ATen/Parallel-inl.h",
-        "ATen/ParallelOpenMP.h",
-        "c10/util",
-        "torch/headeronly",
-    ],
+    headers: HEADERS,
     umbrella_marks: &["extension.h>", "extension.h\"", "torch/torch.h", "torch/all.h"],
     lean_headers_blocker: "TORCH_INDUCTOR_CPP_WRAPPER",
     // torch also compiles these headers in its CPU-only builds, so they launch no kernel.

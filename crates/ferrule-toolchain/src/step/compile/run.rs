@@ -207,7 +207,8 @@ fn add_support(compiled: Compiled, prelude: &Prelude, object: &Path) -> Result<C
         return Ok(Compiled { is_users_mistake, ..compiled });
     }
     Ok(Compiled {
-        prelude_refusal: merge::merge(object, &prelude.support, None, object)?.err(),
+        prelude_refusal: merge::merge(object, (&prelude.support, prelude.omitted), None, object)?
+            .err(),
         ..compiled
     })
 }

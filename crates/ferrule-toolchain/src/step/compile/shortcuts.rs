@@ -1,6 +1,6 @@
 //! The ways in which a compile can be asked to save time.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ferrule_cache::Moment;
 use ferrule_sys::JobTokens;
@@ -73,6 +73,8 @@ pub enum Part {
     Macros,
     /// The preprocessed headers, from which device code takes the declarations that it reaches.
     Text,
+    /// An index of the names in the headers, which tells what could change them.
+    Names,
 }
 
 impl Part {
@@ -82,6 +84,7 @@ impl Part {
             Self::Header => "prelude.h.gch",
             Self::Macros => "macros.h.gch",
             Self::Text => "prelude.ii",
+            Self::Names => "names.txt",
         }
     }
 }
@@ -89,15 +92,19 @@ impl Part {
 pub struct PartRecipe<'a> {
     pub part: Part,
     pub is_cuda: bool,
-    /// The folder of the headers that lose their inline functions' bodies.
-    pub library: &'a Path,
-    /// The folders and files in it that keep them, so that they can be inlined.
+    /// The folders of the headers that lose their inline functions' bodies.
+    pub cut: &'a [PathBuf],
+    /// The folders and files in them that keep them, so that they can be inlined.
     pub inlined: &'a [PathBuf],
+    /// The namespaces whose bodies the support object leaves out.
+    pub omitted: &'a [&'a str],
 }
 
 pub struct Prelude {
     pub header: Precompiled,
     pub support: PathBuf,
+    /// The namespaces whose bodies `support` leaves out.
+    pub omitted: &'static [&'static str],
     /// For CUDA, the files of each pass.
     pub passes: Vec<PassFiles>,
     /// The folders in which an error is not the user's own.

@@ -10,7 +10,8 @@ use ferrule_sys::argv;
 use crate::family::interface::driver::Driver;
 
 /// Flags whose value is the next word, unless it is joined to the flag.
-const WITH_VALUE: &[&str] = &["-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include"];
+const WITH_VALUE: &[&str] =
+    &["-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include", "-B"];
 const ALONE: &[&str] = &[
     "-c",
     "-w",
@@ -53,6 +54,10 @@ const FEATURES: &[&str] = &[
     "signed-char",
     "unsigned-char",
     "stack-protector",
+    "stack-clash-protection",
+    "cf-protection",
+    "asynchronous-unwind-tables",
+    "message-length=",
     "inline",
     "function-sections",
     "data-sections",

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use bstr::ByteSlice;
+use ferrule_cxx::directives::with_system_headers;
 use ferrule_cxx::unit::device_code::{self, Instance, Unit};
 use ferrule_cxx::unit::{host_code, unpaired};
 use ferrule_sys::{Outcome, argv, schedule, streaming_io};
@@ -83,8 +84,13 @@ impl Split<'_> {
 
         let _span = progress.pipeline.toolbox.env.span("merge objects");
         let product = Path::new(value(&stages.host, "-o").ok_or(Stop::NotUnderstood)?);
-        merge::merge(&self.file("host.o"), &prelude.support, Some(&self.file("stubs.o")), product)?
-            .map_err(Stop::Refused)
+        merge::merge(
+            &self.file("host.o"),
+            (&prelude.support, prelude.omitted),
+            Some(&self.file("stubs.o")),
+            product,
+        )?
+        .map_err(Stop::Refused)
     }
 
     fn file(&self, name: &str) -> PathBuf {
@@ -102,7 +108,10 @@ impl Split<'_> {
         let mut command = Vec::from_iter(chain.preprocess.iter().map(header));
         command.extend(argv::list(&["-fpch-preprocess", "-Winvalid-pch"]));
         self.progress.preprocess(&command, index)?;
-        Ok(fs_err::read(chain.input().ok_or(Stop::NotUnderstood)?)?)
+        let text = fs_err::read(chain.input().ok_or(Stop::NotUnderstood)?)?;
+        let is_installed =
+            |file: &Path| self.prelude.installed.iter().any(|it| file.starts_with(it));
+        Ok(with_system_headers(&text, is_installed))
     }
 
     fn compile_host(&self) -> Result<(), Stop> {

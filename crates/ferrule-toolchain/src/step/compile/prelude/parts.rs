@@ -2,10 +2,12 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use ferrule_cxx::directives::with_system_headers;
 use ferrule_cxx::macros::Macros;
+use ferrule_cxx::macros::name_index::NameIndex;
 use ferrule_cxx::unit::{device_code, host_code, inline_bodies};
 use ferrule_sys::{Error, Runner, argv};
 
@@ -51,27 +53,30 @@ pub(crate) fn make(
 
     let mut more =
         [argv::list(&["-MD", "-MT", depfile::TARGET, "-MF"]), vec![list.clone().into()]].concat();
-    more.extend(is_precompiled.then(|| "-dD".into()));
+    more.extend(argv::list(match recipe.part {
+        Part::Header | Part::Macros => &["-dD"],
+        Part::Names => &["-dD", "-dI"],
+        Part::Support | Part::Text => &[],
+    }));
     let outcome = run(&["-x", "c++", "-E", "-fno-working-directory"], &source, &input, &more)?;
     if !outcome.status.success() {
         return Ok(Compiled::new(outcome, None));
     }
     let read = depfile::parse(&fs_err::read(list)?);
+    if recipe.part == Part::Names {
+        let texts = read.iter().flatten().map(|file| fs_err::read(runner.workdir.join(file)));
+        let texts = texts.collect::<io::Result<Vec<_>>>()?;
+        let is_file = |file| runner.workdir.join(file).is_file();
+        fs_err::write(&product, NameIndex::of(&fs_err::read(&input)?, &texts, is_file).0)?;
+        return Ok(Compiled::new(outcome, read));
+    }
     if recipe.part == Part::Text {
         fs_err::write(&product, rewritten(&fs_err::read(&input)?, recipe)?)?;
         return Ok(Compiled::new(outcome, read));
     }
     if !is_precompiled {
         fs_err::write(&input, rewritten(&fs_err::read(&input)?, recipe)?)?;
-        let flags = [
-            "-x",
-            "c++-cpp-output",
-            "-c",
-            "-g0",
-            "-fkeep-inline-functions",
-            "-ffunction-sections",
-            "-fdata-sections",
-        ];
+        let flags = ["-x", "c++-cpp-output", "-c", "-g0", "-ffunction-sections", "-fdata-sections"];
         return Ok(Compiled::new(run(&flags, &input, &product, &[])?, read));
     }
 
@@ -114,6 +119,9 @@ fn rewritten(preprocessed: &[u8], recipe: &PartRecipe) -> io::Result<Vec<u8>> {
     if recipe.part == Part::Macros {
         return Ok(Vec::new());
     }
+    // A `setup.py` names the library's folders with `-I`. The cuts would then take its code for the
+    // user's, and gcc would warn of each inline function that has no body.
+    let preprocessed = &with_system_headers(preprocessed, |_| true);
     if recipe.part == Part::Text {
         let (runtime, library) =
             preprocessed.split_at(preprocessed.find(LIBRARY_MARK).unwrap_or_default());
@@ -128,11 +136,13 @@ fn rewritten(preprocessed: &[u8], recipe: &PartRecipe) -> io::Result<Vec<u8>> {
         .concat(),
         false => preprocessed.to_vec(),
     };
-    if recipe.part == Part::Support {
-        return Ok(whole);
-    }
     let is_cut = |file: &Path| {
-        file.starts_with(recipe.library) && !recipe.inlined.iter().any(|it| file.starts_with(it))
+        let is_in = |paths: &[PathBuf]| paths.iter().any(|it| file.starts_with(it));
+        is_in(recipe.cut) && !is_in(recipe.inlined)
     };
-    inline_bodies::remove(&whole, is_cut).ok_or_else(unpaired)
+    let edited = match recipe.part {
+        Part::Support => inline_bodies::mark_used(&whole, is_cut, recipe.omitted),
+        _ => inline_bodies::remove(&whole, is_cut),
+    };
+    edited.ok_or_else(unpaired)
 }

@@ -32,33 +32,23 @@ impl Compilation {
         toolbox: &Toolbox,
         scratch: &Path,
     ) -> Result<Result<Vec<Pass>, String>, Error> {
-        let passes = if self.language() == Language::Cuda {
-            match self.passes_of_nvcc(toolbox, scratch)? {
-                Ok(passes) => passes,
-                refusal => return Ok(refusal),
-            }
-        } else {
-            let flags = self.render_flags(self.roots());
-            let ending = argv::list(&["source", "-o", "object"]);
-            let command =
-                [self.compiler.words(), &self.compiler.indirect.words, &flags, &ending].concat();
-            if let Some(flag) = host_flags::unknown_flag(&command) {
-                return Ok(Err(format!(
-                    "the flag `{flag}` is not known to be safe with a prelude"
-                )));
-            }
-            vec![Pass {
-                compiler: self.compiler.clone(),
-                flags,
-                parts: &[Part::Header, Part::Support],
-            }]
-        };
-        Ok(match passes.iter().find(|it| !it.compiler.features().takes_prelude) {
-            Some(pass) => Err(format!(
-                "it needs gcc on Linux, and the host compiler is {}",
-                pass.compiler.kind()
-            )),
-            None => Ok(passes),
+        if self.language() == Language::Cuda {
+            return self.passes_of_nvcc(toolbox, scratch);
+        }
+        let (compiler, flags) = (self.compiler.clone(), self.render_flags(self.roots()));
+        let pass = Pass { compiler, flags, parts: &[Part::Header, Part::Support] };
+        Ok(self.check_takes_prelude().map(|()| vec![pass]))
+    }
+
+    /// For C++, whether the compiler and the flags suit a prelude. The error says why not.
+    pub fn check_takes_prelude(&self) -> Result<(), String> {
+        check_compiler(&self.compiler)?;
+        let (flags, ending) =
+            (self.render_flags(self.roots()), argv::list(&["source", "-o", "object"]));
+        let command =
+            [self.compiler.words(), &self.compiler.indirect.words, &flags, &ending].concat();
+        host_flags::unknown_flag(&command).map_or(Ok(()), |flag| {
+            Err(format!("the flag `{flag}` is not known to be safe with a prelude"))
         })
     }
 
@@ -87,6 +77,9 @@ impl Compilation {
             env,
             toolbox.store,
         )?;
+        if let Err(refusal) = check_compiler(&compiler) {
+            return Ok(Err(refusal));
+        }
         let pass = |chain: &Chain| {
             let flags = preprocessor_flags(&chain.preprocess);
             let parts: &[_] = match chain.is_for_host() {
@@ -101,6 +94,11 @@ impl Compilation {
         };
         stages.chains.iter().map(pass).collect::<Result<_, Error>>().map(Ok)
     }
+}
+
+fn check_compiler(compiler: &Compiler) -> Result<(), String> {
+    let refusal = || format!("it needs gcc on Linux, and the host compiler is {}", compiler.kind());
+    compiler.features().takes_prelude.then_some(()).ok_or_else(refusal)
 }
 
 /// The flags in a command that ends in `SOURCE -o OUTPUT`, without those that say what to do.

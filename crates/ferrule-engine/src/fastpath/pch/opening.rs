@@ -1,0 +1,207 @@
+//! Decides from a source's first lines which precompiled header may stand before them.
+//!
+//! A precompiled header is read before the source's first line. That means the same as reading it
+//! at its `#include` if the earlier lines have no code, include only headers that are independent of
+//! order, change no macro that it mentions, and test no macro that it changes.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use ferrule_cache::{LARGEST_SOURCE, Moment, read_at_most};
+use ferrule_cxx::Lookup;
+use ferrule_cxx::includes::opening::{self, Action, Header, Line, Surroundings};
+use ferrule_cxx::macros::name_index::NameIndex;
+use ferrule_toolchain::{Setting, settings};
+
+use crate::framework::FRAMEWORK;
+use crate::framework::header_library::HeaderLibrary;
+use crate::plan::tool::Tool;
+use crate::report::data::Skip;
+
+/// The headers of C, POSIX, the compiler, Python and CUDA that mean the same in any order. The C++
+/// library's are recognised by their form.
+const INDEPENDENT_HEADERS: &str = "assert.h ctype.h errno.h fenv.h float.h inttypes.h limits.h \
+    locale.h math.h signal.h stdarg.h stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h time.h \
+    wchar.h dlfcn.h fcntl.h pthread.h unistd.h sys/mman.h sys/stat.h sys/time.h sys/types.h omp.h \
+    immintrin.h arm_neon.h Python.h cuda.h cuda_runtime.h cuda_runtime_api.h cuda_fp16.h \
+    cuda_bf16.h cuda_fp8.h cublas_v2.h cublasLt.h curand.h curand_kernel.h cusparse.h \
+    cooperative_groups.h device_launch_parameters.h mma.h";
+const INDEPENDENT_FOLDERS: &[&str] = &["cub", "cuda", "thrust"];
+/// Macros that are not defined wherever a prelude is used, unless a flag defines them.
+const FOREIGN_MACROS: &str =
+    "_WIN32 _WIN64 _MSC_VER __APPLE__ __HIPCC__ __HIP_PLATFORM_AMD__ __HIP_PLATFORM_HCC__ USE_ROCM";
+
+pub(crate) struct Opening {
+    lines: Vec<Line>,
+    /// Whether the flags make the framework's other main header the same as its first.
+    has_alias: bool,
+    /// A moment from before the files were read.
+    pub read_from: Moment,
+}
+
+/// A heavy header that a source opens with, and the lines before its `#include`.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate<'a> {
+    pub header: &'static str,
+    earlier: &'a [Line],
+}
+
+impl Opening {
+    /// Headers in the `installed` folders are not the project's own.
+    pub fn read(source: &Path, tool: &Tool, workdir: &Path, installed: &[PathBuf]) -> Self {
+        let read_from = Moment::mark();
+        let flags = Vec::from_iter(tool.flags.iter().chain(tool.compiler.other_options()).cloned());
+        let text = read_at_most(source, LARGEST_SOURCE).unwrap_or_default();
+        Self {
+            lines: opening::read(source, &text, &Command { flags: &flags, workdir, installed }),
+            has_alias: flags.iter().any(|flag| flag == FRAMEWORK.main_header_alias.1),
+            read_from,
+        }
+    }
+
+    /// The heavy headers that the source opens with, heaviest first.
+    pub fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
+        let headers = HeaderLibrary::ALL
+            .into_iter()
+            .flat_map(|library| library.heavy_headers.iter().map(move |it| (library, *it)));
+        headers.filter_map(|(library, header)| {
+            let alias = self.has_alias && header == FRAMEWORK.main_header;
+            let alias = alias.then_some(&FRAMEWORK.main_header_alias.0);
+            let wrappers = library.wrappers.iter().filter(|_| header == library.main_header());
+            let names = Vec::from_iter(wrappers.chain(alias).chain([&header]).map(Path::new));
+            let includes_it =
+                |line: &Line| matches!(&line.action, Action::Includes(it) if names.contains(&&**it));
+            Some(Candidate { header, earlier: &self.lines[..self.lines.iter().position(includes_it)?] })
+        })
+    }
+
+    /// Why there is no candidate, for a source that names a heavy header of `library`.
+    pub fn obstacle(&self, library: &HeaderLibrary) -> Skip {
+        let missing = format!("none of {}'s main headers is surely included", library.name);
+        let skip = Skip::because(match self.lines.last() {
+            Some(line @ Line { action: Action::Ends(what), .. }) => {
+                format!("{missing} before {}, which {what}", place(line))
+            }
+            _ => missing,
+        });
+        skip.advise(format!("include {}'s header first, outside any `#if`", library.name))
+    }
+}
+
+impl Candidate<'_> {
+    /// Whether only an index of the header's names can tell if it may be read first.
+    pub fn needs_names(&self) -> bool {
+        self.without_names().is_err()
+    }
+
+    /// The header, if it may be read first whatever names it has.
+    pub fn without_names(self) -> Result<&'static str, Skip> {
+        let mut others = self.earlier.iter().filter(|it| !matches!(it.action, Action::Includes(_)));
+        others.next().map_or(Ok(self.header), |line| {
+            let reason =
+                format!("{} changes or tests a macro before <{}>", place(line), self.header);
+            Err(Skip::because(reason).advise("move that line after the header"))
+        })
+    }
+
+    /// Whether the header, which has these `names`, may be read before the earlier lines.
+    pub fn check(&self, names: &NameIndex) -> Result<(), Skip> {
+        for line in self.earlier {
+            let (verb, name, effect) = match &line.action {
+                Action::Changes(name) if names.mentions(name) => ("changes", name, "uses"),
+                Action::Tests(name) if names.changes(name) => ("tests", name, "sets"),
+                _ => continue,
+            };
+            let (place, name, header) = (place(line), name.as_bstr(), self.header);
+            let skip = Skip::because(format!(
+                "{place} {verb} `{name}` before <{header}>, which {effect} it"
+            ));
+            return Err(
+                skip.advise("move that line after the header, or define the macro by a flag")
+            );
+        }
+        Ok(())
+    }
+}
+
+fn place(line: &Line) -> String {
+    format!("line {} of `{}`", line.number, line.file.file_name().unwrap_or_default().display())
+}
+
+/// What a compile's flags say of its headers and macros.
+struct Command<'a> {
+    flags: &'a [OsString],
+    workdir: &'a Path,
+    installed: &'a [PathBuf],
+}
+
+impl Command<'_> {
+    /// Whether a header in `folder` is the project's own. A copy of a library is not, wherever it is.
+    fn is_own(&self, folder: &Path, header: &Path) -> bool {
+        let is_copy = |it: &HeaderLibrary| it.has(header) && folder.join(it.main_header()).exists();
+        !self.installed.iter().any(|it| folder.starts_with(it))
+            && !HeaderLibrary::ALL.into_iter().any(is_copy)
+    }
+}
+
+impl Surroundings for Command<'_> {
+    fn find(&self, includer: &Path, Lookup { name, quoted, .. }: &Lookup) -> Header {
+        let own = |file: PathBuf| {
+            read_at_most(&file, LARGEST_SOURCE).map_or(Header::Other, |text| {
+                // Only the folder is resolved, since a link's own folder is where its includes are sought.
+                let folder = file.parent().and_then(|it| ferrule_cache::os::canonical(it).ok());
+                Header::Own(
+                    folder.zip(file.file_name()).map_or(file.clone(), |(it, name)| it.join(name)),
+                    text,
+                )
+            })
+        };
+        let beside = includer.with_file_name("").join(name);
+        if *quoted && beside.is_file() {
+            return own(beside);
+        }
+        let folders = settings(self.flags).filter_map(|(setting, _)| match setting {
+            Setting::Folder { path, is_only_for_quotes } if *quoted || !is_only_for_quotes => {
+                Some(self.workdir.join(path))
+            }
+            _ => None,
+        });
+        let mut folders = Vec::from_iter(folders.filter(|it| it.join(name).is_file()));
+        folders.sort();
+        folders.dedup();
+        match folders.as_slice() {
+            [folder] if self.is_own(folder, name) => own(folder.join(name)),
+            // Which of several files is found depends on the kinds of their flags.
+            all if all.iter().any(|it| self.is_own(it, name)) => Header::Other,
+            _ if is_independent(name) => Header::Independent,
+            _ => Header::Other,
+        }
+    }
+
+    fn is_defined(&self, name: &[u8]) -> Option<bool> {
+        // A flag that is not understood may pass the macro on, so count every flag that has its name.
+        let mentions = self.flags.iter().filter(|it| it.as_encoded_bytes().contains_str(name));
+        match (mentions.count(), self.values(name).len()) {
+            (0, _) if FOREIGN_MACROS.split(' ').any(|it| it.as_bytes() == name) => Some(false),
+            (1, 1) => Some(true),
+            _ => None,
+        }
+    }
+
+    fn values(&self, wanted: &[u8]) -> Vec<Vec<u8>> {
+        let value = |(setting, _)| match setting {
+            Setting::Macro { name, definition } if name == wanted => definition.map(Vec::from),
+            _ => None,
+        };
+        settings(self.flags).filter_map(value).collect()
+    }
+}
+
+fn is_independent(header: &Path) -> bool {
+    let name = header.as_os_str().as_encoded_bytes();
+    name.iter().all(|it| it.is_ascii_lowercase() || *it == b'_')
+        || INDEPENDENT_HEADERS.split(' ').any(|it| it.as_bytes() == name)
+        || INDEPENDENT_FOLDERS.iter().any(|it| header.starts_with(it))
+        || HeaderLibrary::ALL.iter().any(|it| it.has(header))
+}

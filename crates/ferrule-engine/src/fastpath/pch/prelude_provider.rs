@@ -1,0 +1,129 @@
+//! Provides preludes to the compiles of one build, and decides when and where a missing one is made.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use ferrule_cache::{Key, Moment};
+use ferrule_toolchain::{Language, Prelude, own_sources};
+
+use crate::context::build_context::BuildContext;
+use crate::fastpath::pch::opening::Opening;
+use crate::fastpath::pch::prelude_spec::{PreludeSpec, Users};
+use crate::fastpath::pch::provider::{NEXT_BUILD_MAKES_IT, Order, PchProvider};
+use crate::framework::Tier;
+use crate::report::data::Skip;
+
+/// How long a build with CUDA sources waits for a prelude that another process is making. Without
+/// it, the build would slow its maker down, and so delay every later build too. Two cores need up to
+/// two minutes.
+const WAIT_WITH_CUDA: Duration = Duration::from_secs(180);
+/// The same for any other build. It is about what the build loses by going on without the prelude.
+const WAIT_WITHOUT_CUDA: Duration = Duration::from_secs(15);
+const ACTIVITY: &str = "precompiling headers for this build";
+
+pub(crate) struct PreludeProvider<'a> {
+    context: &'a BuildContext<'a>,
+    background: &'a PchProvider<'a>,
+    /// The sources that are compiled in this build, or by the whole `setup.py` that asked for it.
+    sources: Vec<PathBuf>,
+    has_cuda: bool,
+    /// Each prelude that this build has missed, and whether it is being made. A build counts as one
+    /// miss, however many sources it has.
+    missed: Mutex<HashMap<Key, bool>>,
+}
+
+impl<'a> PreludeProvider<'a> {
+    pub fn new(
+        context: &'a BuildContext,
+        background: &'a PchProvider,
+        sources: Vec<PathBuf>,
+        has_cuda: bool,
+    ) -> Self {
+        Self { context, background, sources, has_cuda, missed: Mutex::default() }
+    }
+
+    /// Finds the prelude, makes it, or waits for the process that is making it. Failing that, it may
+    /// be ordered for later builds.
+    pub fn get(
+        &self,
+        spec: &PreludeSpec,
+        users: Users,
+        (tier, read_from): (Tier, Moment),
+    ) -> Result<Prelude, Skip> {
+        let context = self.context;
+        let look_up = || spec.look_up(context, users.installed, (tier, read_from));
+        let missed = || self.missed.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_failed = || spec.last_failure(context.store).is_some();
+        if let Some(prelude) = look_up() {
+            return Ok(prelude);
+        }
+        if !missed().contains_key(&spec.key) && !has_failed() {
+            let to_make = self.tier_to_make_now(spec, users).map(|it| it.max(tier));
+            let limit = match (to_make.is_some(), self.has_cuda) {
+                (true, _) => Duration::MAX,
+                (false, true) => WAIT_WITH_CUDA,
+                (false, false) => WAIT_WITHOUT_CUDA,
+            };
+            let lock = context.lock_within(spec.key, limit, ACTIVITY).ok().flatten();
+            let is_free = lock.is_some();
+            if let Some(tier) = to_make.filter(|_| is_free && !has_failed() && look_up().is_none())
+            {
+                // A failure is noted in the cache, and is reported below.
+                let _ = spec.make(context, tier, false);
+            }
+            drop(lock);
+            if let Some(prelude) = look_up() {
+                return Ok(prelude);
+            }
+            missed()
+                .entry(spec.key)
+                .or_insert_with(|| !is_free || !has_failed() && self.order(spec));
+        }
+        let missing = format!("the prelude for <{}> and these flags", spec.header);
+        let skip = |state: &str| Skip::because(format!("{missing} {state}"));
+        Err(match (missed().get(&spec.key), spec.last_failure(context.store)) {
+            (Some(true), _) => skip("is not ready yet; it is being made for later compiles"),
+            (_, Some(error)) => skip(&format!("could not be made: {error}"))
+                .advise("run `ferrule warm` with the same options to try again"),
+            _ if self.background.has_background() => {
+                skip("has not been made").advise(NEXT_BUILD_MAKES_IT)
+            }
+            _ => skip("has not been made, and too few sources would use it to repay that"),
+        })
+    }
+
+    /// The tier that this build's sources need, if so many would use the prelude that it is quicker
+    /// to make it first. They all wait for it, as long as for three C++ sources or one CUDA source.
+    fn tier_to_make_now(&self, spec: &PreludeSpec, users: Users) -> Option<Tier> {
+        let is_user = |source: &&PathBuf| {
+            let opening = || Opening::read(source, users.tool, users.workdir, users.installed);
+            Language::of(source).is_ok_and(|it| it == users.language)
+                && opening().candidates().next().is_some_and(|it| it.header == spec.header)
+        };
+        let cost = if users.language == Language::Cuda { 1 } else { 3 };
+        let (sources, folders) =
+            (Vec::from_iter(self.sources.iter().filter(is_user)), users.folders());
+        let tiers = sources
+            .iter()
+            .map(|it| Tier::needed_by_all(&own_sources(it, &folders, users.installed)));
+        (sources.len() > cost * self.context.budget.jobs).then(|| tiers.max())?
+    }
+
+    /// Has the prelude made in the background if that is due, and returns whether it was.
+    ///
+    /// Most preludes wait for a second miss, since some callers have new flags in every build. The
+    /// cache's first ones for CUDA start at once, since a harness may kill this build before its end.
+    fn order(&self, spec: &PreludeSpec) -> bool {
+        let (order, store) = (|| Order::Prelude(spec.clone()), self.context.store);
+        if !self.has_cuda || !self.background.has_background() {
+            return self.background.order_if_due(spec.key, order);
+        }
+        let is_due = spec.is_first(store) || store.toggle_note(spec.key);
+        if is_due {
+            self.background.launch(order());
+        }
+        is_due
+    }
+}

@@ -1,0 +1,253 @@
+"""C++ behind a prelude, mostly with a small library in the place of pybind11.
+
+A prelude for that library takes a second or two to make. test_fast_paths.py has the real torch.
+"""
+
+import ctypes
+import itertools
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import ferrule
+from reports import applied, fast_path, last_report
+from support import need_package, need_program, run, run_ferrule, run_python, wait_until, write
+
+NUMBERS = itertools.count()
+INCLUDE = "#include <pybind11/pybind11.h>\n"
+LIBRARY = """#pragma once
+#include <library_base.h>
+#if __has_include(<library_option.h>)
+#include <library_option.h>
+#endif
+#ifndef OFFSET
+#define OFFSET 0
+#endif
+#define LIBRARY_VERSION 3
+namespace lib {
+inline int get() { return BASE + OFFSET; }
+struct Pair { char a; int b; };
+}
+"""
+EXPORT = 'extern "C" __attribute__((visibility("default")))'
+VALUE = EXPORT + " int value() { return %s; }\n"
+
+
+def make_library(folder):
+    write(folder / "pybind11/pybind11.h", LIBRARY)
+    write(folder / "library_base.h", "#define BASE 1\n")
+    return folder
+
+
+def warm(*options):
+    done = run_ferrule("warm", *options)
+    assert done.returncode == 0 and "support.o" in done.stdout, done.stderr
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    return make_library(tmp_path_factory.mktemp("library")), tmp_path_factory.mktemp("warm")
+
+
+@pytest.fixture
+def library(tmp_path):
+    """A library that has no prelude yet."""
+    return make_library(tmp_path / "library")
+
+
+@pytest.fixture
+def build(shared, monkeypatch):
+    """Builds with the library's prelude made, and gives the value and the prelude's status."""
+    library, cache = shared
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(cache))
+    warm("--dep", "pybind11", "-I", library)
+    return lambda *arguments, **options: build_with(library, *arguments, **options)
+
+
+def build_with(library, opening, value="lib::get()", cflags=(), name=None):
+    source = write(Path("src/main.cpp"), opening + VALUE % value)
+    name = name or f"tiny_{next(NUMBERS)}"
+    options = {"deps": "pybind11", "cflags": [*cflags, f"-I{library}"]}
+    built = ferrule.build(name, source, **options)
+    return ctypes.CDLL(built.path).value(), fast_path(built.report, "prelude")
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        f"#include <vector>\n#include <math.h>\n#include <Python.h>\n{INCLUDE}",
+        '#include "own.h"\nint code;\n',
+        f"#define OWN 1\n#if OWN && __cplusplus\n#include <omp.h>\n#endif\n{INCLUDE}",
+        f"#ifdef _WIN32\n#include <windows.h>\n#define OFFSET 1\nint code;\n#endif\n{INCLUDE}",
+        f"\ufeff/* é */\r\n#pragma GCC diagnostic push\r\n{INCLUDE}",
+    ],
+    ids=["system headers", "own header", "own macros", "dead branch", "saved on Windows"],
+)
+def test_the_header_need_not_come_first(build, opening):
+    write(Path("src/own.h"), '#ifndef OWN_H\n#define OWN_H\n#include "my dir/inner.h"\n#endif\n')
+    write(Path("src/my dir/inner.h"), f"#pragma once\n#include <cstdint>\n{INCLUDE}")
+    assert build(opening) == (1, "applied")
+
+
+@pytest.mark.parametrize(
+    ("opening", "value", "expected", "reason"),
+    [
+        ("#define OFFSET 4\n", "lib::get()", 5, "line 1 of `main.cpp` changes `OFFSET` before"),
+        ('\n#include "own.h"\n', "lib::get()", 8, "line 2 of `own.h` changes `OFFSET` before"),
+        (
+            "#define IS_NEW LIBRARY_VERSION\n#if IS_NEW\n#define A 1\n#else\n#define A 2\n#endif\n",
+            "A",
+            2,
+            "line 2 of `main.cpp` tests `LIBRARY_VERSION` before",
+        ),
+        ("#pragma pack(1)\n", "sizeof(lib::Pair)", 5, "which has `#pragma pack(1)`"),
+        ("#include <elf.h>\n", "lib::get()", 1, "which includes `elf.h`"),
+        ("int code;\n", "lib::get()", 1, "before line 1 of `main.cpp`, which has code"),
+    ],
+    ids=["define", "own header", "condition", "pragma", "unknown header", "code"],
+)
+def test_earlier_lines_keep_their_effect(build, opening, value, expected, reason):
+    write(Path("src/own.h"), "#if 1\n#define OFFSET 7\n#endif\n")
+    result, status = build(opening + INCLUDE, value)
+    assert result == expected and status.startswith("skipped") and reason in status
+
+
+def test_a_header_that_may_not_be_included_is_not_forced_on_the_source(build):
+    opening = (
+        f"#if OWN\n{INCLUDE}#endif\n#ifndef LIBRARY_VERSION\n#define LIBRARY_VERSION 0\n#endif\n"
+    )
+    assert build(opening, "LIBRARY_VERSION")[0] == 0
+    opening = opening.replace("#if OWN", "#ifdef OWN")
+    assert build(opening, "LIBRARY_VERSION", ["-DOWN"]) == (3, "applied")
+
+
+def test_flags_that_the_header_cannot_see_share_its_prelude(build):
+    write(Path("include/own.h"), INCLUDE)
+    write(Path("include/pybind11/own.h"))
+    flags = ["-DOWN=5", "-UOTHER", "-Iinclude", "-Imissing", "-Wall", "-Wextra", "-Werror"]
+    assert build("#include <own.h>\n", "lib::get() + OWN", flags) == (6, "applied")
+
+
+@pytest.mark.parametrize(
+    ("flag", "file", "text"),
+    [
+        ("-DOFFSET=2", "unused.h", ""),
+        ("-Iinclude", "library_base.h", "#define BASE 3"),
+        ("-Iinclude", "library_option.h", "#define OFFSET 2"),
+    ],
+    ids=["macro", "shadowed", "tested"],
+)
+def test_flags_that_it_can_see_do_not(build, flag, file, text):
+    write(Path("include", file), text)
+    value, status = build(INCLUDE, cflags=[flag])
+    assert value == 3 and status.endswith("has not been made")
+
+
+def test_later_edits_that_change_the_header_are_seen(build):
+    write(Path("include/own.h"), INCLUDE)
+    options = {
+        "opening": "#include <own.h> // Edited.\n",
+        "cflags": ["-Iinclude"],
+        "name": "edited",
+    }
+    assert build(**options) == (1, "applied")
+    write(Path("include/own.h"), f"#define OFFSET 10\n{INCLUDE}")
+    assert build(**options)[0] == 11
+    write(Path("include/own.h"), INCLUDE)
+    write(Path("include/library_base.h"), "#define BASE 2")
+    assert build(**options)[0] == 2
+
+
+def test_the_second_build_orders_it(library, cache):
+    assert build_with(library, INCLUDE, "1")[1].endswith("has not been made")
+    assert build_with(library, INCLUDE, "2")[1].endswith("being made for later compiles")
+    wait_until(lambda: list(cache.rglob("support.o")))
+    assert build_with(library, INCLUDE) == (1, "applied")
+
+
+def test_gdb_steps_through_the_users_code(library):
+    gdb = need_program("gdb")
+    warm("--dep", "pybind11", "-I", library, "--cflags", "-O0 -g")
+    code = EXPORT + " int value() {\n  int first = lib::get();\n  return first + 1;\n}\n"
+    source = write(Path("main.cpp"), INCLUDE + code)
+    built = ferrule.build("tiny", source, deps="pybind11", cflags="-O0 -g", include_dirs=library)
+    assert applied(built.report) == {"main.cpp": {"prelude"}}
+    commands = "set breakpoint pending on", "break main.cpp:3", "run", "next", "print first"
+    call = f"import ctypes; ctypes.CDLL({str(built.path)!r}).value()"
+    options = "--nx", "--batch", *(f"--ex={it}" for it in commands)
+    printed = run(gdb, *options, "--args", sys.executable, "-c", call)
+    assert re.search(r"4\s+return first \+ 1;\n\$1 = 1\n", printed), printed
+
+
+def build_package(folder, library, count, link_flags=(), **variables):
+    """Builds `count` extensions of one source each, and gives their libraries."""
+    names = [f"{folder}_{number}" for number in range(count)]
+    write(Path(folder, "include/own.h"), f"#pragma once\n{INCLUDE}")
+    for name in names:
+        write(Path(folder, f"{name}.cpp"), '#include "own.h"\n' + VALUE % "lib::get()")
+    options = {
+        "include_dirs": ["include", str(library)],
+        "define_macros": [(f"WITH_{folder}", None)],
+        "extra_compile_args": ["-g", "-Wall", "-Werror"],
+        "extra_link_args": list(link_flags),
+    }
+    setup = f"""if True:
+        import setuptools, ferrule.wheels
+        setuptools.setup(
+            name="package",
+            ext_modules=[setuptools.Extension(it, [it + ".cpp"], **{options}) for it in {names}],
+            cmdclass={{"build_ext": ferrule.wheels.BuildExtension}},
+        )"""
+    write(Path(folder, "setup.py"), setup)
+    settings = [f"{name}={value}" for name, value in {"MAX_JOBS": 1, **variables}.items()]
+    run("env", *settings, sys.executable, "setup.py", "build_ext", "-b", "lib", cwd=folder)
+    return sorted(Path(folder, "lib").absolute().iterdir())
+
+
+def test_a_package_makes_one_for_all_its_extensions_and_the_next_starts_warm(library, tmp_path):
+    build_package("small", library, 3)
+    assert fast_path(last_report("small_0"), "prelude").endswith("would use it to repay that")
+    build_package("large", library, 4)
+    (fast,) = build_package("next", library, 1)
+    for name in "large_0", "large_3", "next_0":
+        assert applied(last_report(name)) == {f"{name}.cpp": {"prelude"}}
+    assert ctypes.CDLL(fast).value() == 1 and bytes(tmp_path) not in fast.read_bytes()
+
+    (plain,) = build_package("plain", library, 1, FERRULE_NO_FAST_PATHS=1)
+    symbols = [run("nm", "--dynamic", "--just-symbols", it) for it in (fast, plain)]
+    assert symbols[0] == symbols[1]
+
+
+def test_a_stripped_package_is_the_same_without_writing_debugging_information(library, cache):
+    def build(folder, **variables):
+        (library_file,) = build_package(
+            folder, library, 1, ["-s", "-Wl,--build-id=none"], **variables
+        )
+        objects = [it.read_bytes() for it in cache.rglob(f"{folder}_0.o")]
+        return library_file.read_bytes(), any(b".debug_info" in it for it in objects)
+
+    fast, plain = build("fast"), build("plain", FERRULE_NO_FAST_PATHS=1)
+    assert fast == (plain[0], False) and plain[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "header"), [("pybind11", "stl.h"), ("nanobind", "stl/vector.h")])
+def test_the_real_binding_libraries(name, header):
+    need_package(name)
+    warm("--dep", name, "--cflags=-O0")
+    source = f"""#include <stdexcept>
+        #include <{name}/{header}>
+        int last(std::vector<int> all) {{ return all.at(all.size() - 1); }}"""
+    code = f"""
+        import ferrule
+        module = ferrule.load_inline("bound", {source!r}, functions="last", deps={name!r}, cflags="-O0")
+        for argument in [1, 2], [], "wrong":
+            try:
+                print(module.last(argument))
+            except Exception as error:
+                print(type(error).__name__)
+    """
+    assert run_python(code).split() == ["2", "IndexError", "TypeError"]
+    assert "prelude" in applied(last_report("bound"))["main.cpp"]
