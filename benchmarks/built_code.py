@@ -16,7 +16,7 @@ from typing import Any
 
 import ferrule
 
-FLAGS = "-O3 -mavx2 -mfma -DCPU_CAPABILITY_AVX2 -DCPU_CAPABILITY=AVX2 -fopenmp -DAT_PARALLEL_OPENMP"
+FLAGS = "-O3 -mavx2 -mfma -mf16c -DCPU_CAPABILITY_AVX2 -fopenmp -DAT_PARALLEL_OPENMP"
 ROUNDS = 300
 ROUND_SECONDS = 0.002
 SOURCE = """
