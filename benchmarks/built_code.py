@@ -1,6 +1,6 @@
 """Times code that was built behind a prelude beside the same code from a plain compile.
 
-Both are built at -O3 and run on one thread. Their rounds alternate, and each side's quickest counts.
+Both are built at -O3 and run on one thread. Their rounds alternate, and the quickest counts.
 """
 
 from __future__ import annotations

@@ -229,7 +229,8 @@ def test_a_body_that_the_prelude_was_made_without_is_not_missed(header, monkeypa
     monkeypatch.setenv("MAX_JOBS", "1")
 
     def status_with(call):
-        code = f'{start}#define JOIN(a, b) a##b\nusing namespace torch;\nextern "C" int value(int) {{ return {call}; }}'
+        code = f"{start}#define JOIN(a, b) a##b\nusing namespace torch;\n"
+        code += f'extern "C" int value(int) {{ return {call}; }}'
         source = write(Path("main.cpp").absolute(), code)
         library = ask_ferrule("build", "tiny", source, *others, "--dep", "torch")["path"]
         assert value(library, 0) == [5]

@@ -242,7 +242,8 @@ def test_the_real_binding_libraries(name, header):
         int last(std::vector<int> all) {{ return all.at(all.size() - 1); }}"""
     code = f"""
         import ferrule
-        module = ferrule.load_inline("bound", {source!r}, functions="last", deps={name!r}, cflags="-O0")
+        options = dict(functions="last", deps={name!r}, cflags="-O0")
+        module = ferrule.load_inline("bound", {source!r}, **options)
         for argument in [1, 2], [], "wrong":
             try:
                 print(module.last(argument))
