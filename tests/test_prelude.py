@@ -130,6 +130,13 @@ def test_flags_that_the_header_cannot_see_share_its_prelude(build):
     assert build("#include <own.h>\n", "lib::get() + OWN", flags) == (6, "applied")
 
 
+def test_a_warning_flag_that_sets_a_macro_keeps_its_effect(build):
+    opening = f"{INCLUDE}#ifdef __DEPRECATED\n#define IS_SET 1\n#else\n#define IS_SET 0\n#endif\n"
+    assert build(opening, "IS_SET") == (1, "applied")
+    value, status = build(opening, "IS_SET", ["-Wno-deprecated"])
+    assert value == 0 and status.endswith("has not been made")
+
+
 @pytest.mark.parametrize(
     ("flag", "file", "text"),
     [

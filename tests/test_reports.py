@@ -123,9 +123,10 @@ def test_the_commands_output(project, messages, monkeypatch):
     messages.command("explain", "tiny", "--verbose")
     messages.command("explain", "tiny", "--json")
 
-    # Nothing here is included from pybind11, so its header is never parsed.
-    late = write(project.root / "late.cpp", f"#define EARLIER\n{module_text(1, 'late')}")
-    ferrule.build("late", late, deps="pybind11")
+    # An empty header takes the place of pybind11's, which takes seconds to parse.
+    write(project.root / "include/pybind11/pybind11.h")
+    late = write(project.root / "late.cpp", "int earlier;\n#include <pybind11/pybind11.h>\n")
+    ferrule.build("late", late, deps="pybind11", include_dirs=project.root / "include")
     messages.command("explain", "late")
 
     monkeypatch.setenv("MAX_JOBS", "1")

@@ -8,11 +8,15 @@ use ferrule_sys::argv;
 
 use crate::args::flags;
 
+/// Flags whose value is the next word, unless it is joined to the flag.
+pub(crate) const WITH_VALUE: &[&str] =
+    &["-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include", "-B"];
 const MACRO_FLAGS: &[&str] = &["-D", "-U"];
 const FOLDER_FLAGS: &[&str] = &["-I", "-isystem", "-iquote", "-idirafter"];
 /// The starts of the flags that change only the compiler's messages.
-const MESSAGE_FLAGS: &[&str] =
-    &["-W", "-pedantic", "-fdiagnostics-", "-fmax-errors=", "-fmessage-length="];
+const MESSAGE_FLAGS: &[&str] = &["-W", "-fdiagnostics-", "-fmax-errors=", "-fmessage-length="];
+/// Warnings that also change a predefined macro: `__DEPRECATED` and `__cpp_runtime_arrays`.
+const WARNINGS_WITH_MACROS: &[&str] = &["deprecated", "pedantic"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Setting<'a> {
@@ -35,7 +39,8 @@ pub fn settings(mut flags: &[OsString]) -> impl Iterator<Item = (Setting<'_>, &[
     std::iter::from_fn(move || {
         let first = flags.first()?;
         let is_pair = flags::forwards_next(first)
-            || MACRO_FLAGS.iter().chain(FOLDER_FLAGS).any(|it| first == *it);
+            || first == "-x"
+            || WITH_VALUE.iter().any(|it| first == *it);
         let words;
         (words, flags) = flags.split_at(flags.len().min(1 + usize::from(is_pair)));
         Some((setting(words), words))
@@ -53,6 +58,8 @@ fn setting(words: &[OsString]) -> Setting<'_> {
         Setting::Macro { name, definition: starts(&["-D"]).then_some(rest) }
     } else if let Some(path) = value_of(FOLDER_FLAGS).filter(|path| is_plain_folder(path)) {
         Setting::Folder { path: path.as_ref(), is_only_for_quotes: starts(&["-iquote"]) }
+    } else if WARNINGS_WITH_MACROS.iter().any(|it| words[0].as_encoded_bytes().ends_with_str(it)) {
+        Setting::Other
     } else if words[0] == "-w" || starts(MESSAGE_FLAGS) && !starts(&["-Wa,", "-Wp,", "-Wl,"]) {
         Setting::Messages
     } else if starts(&["-O"]) {
@@ -73,7 +80,7 @@ mod tests {
 
     #[test]
     fn a_value_may_be_joined_or_follow() {
-        let flags = "-D A=1 -DF(x)=x -UB -I a -iquoteb -I- -Wall -Wp,-DC -Xcompiler -DD -O2 -D";
+        let flags = "-D A=1 -DF(x)=x -UB -I a -iquoteb -I- -Wall -Wp,-DC -Xcompiler -DD -include -Ic -O2 -D";
         let flags = Vec::from_iter(flags.split(' ').map(OsString::from));
         let define = |name: &'static str, text: &'static str| Setting::Macro {
             name: name.as_bytes(),
@@ -90,6 +97,7 @@ mod tests {
                 (Setting::Other, 1),
                 (Setting::Messages, 1),
                 (Setting::Other, 1),
+                (Setting::Other, 2),
                 (Setting::Other, 2),
                 (Setting::Optimisation, 1),
                 (define("", ""), 1),

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::context::build_context::BuildContext;
 use crate::error::{self, Error};
-use crate::fastpath::pch::pch_spec::PchSpec;
+use crate::fastpath::pch::pch_spec::{self, PchSpec};
 use crate::fastpath::pch::shared_flags::{self, Known};
 use crate::framework::Tier;
 use crate::framework::header_library::HeaderLibrary;
@@ -78,6 +78,9 @@ impl Users<'_> {
         let (flags, env) = (self.tool.flags_without_name().cloned().collect(), context.tools.env);
         let compilation =
             Compilation::new(&self.tool.compiler, self.language, flags, &source, self.workdir, env);
+        if compilation.has_flag_before_source() {
+            return Ok(Err(pch_spec::flag_before_source().reason));
+        }
         Ok(compilation.passes(&context.tools, context.workspace.scratch()?.path())?)
     }
 }

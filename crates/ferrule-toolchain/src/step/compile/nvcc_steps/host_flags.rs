@@ -7,11 +7,9 @@ use std::path::Path;
 
 use ferrule_sys::argv;
 
+use crate::args::settings::WITH_VALUE;
 use crate::family::interface::driver::Driver;
 
-/// Flags whose value is the next word, unless it is joined to the flag.
-const WITH_VALUE: &[&str] =
-    &["-D", "-U", "-I", "-isystem", "-iquote", "-idirafter", "-include", "-B"];
 const ALONE: &[&str] = &[
     "-c",
     "-w",
