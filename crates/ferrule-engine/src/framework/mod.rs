@@ -6,12 +6,14 @@
 mod dependencies;
 pub(crate) mod header_library;
 pub(crate) mod inline;
+mod known_libraries;
 pub(crate) mod needs;
 pub(crate) mod profile;
 pub mod setuptools;
 pub mod torch;
 pub mod triton;
 
+pub(crate) use header_library::Tier;
 pub(crate) use torch::folders::default_build_folder;
-pub(crate) use torch::lean_headers::{Tier, mark_of_whole_headers};
+pub(crate) use torch::lean_headers::mark_of_whole_headers;
 pub(crate) use torch::profile::FRAMEWORK;

@@ -6,6 +6,7 @@ use bstr::ByteSlice;
 use ferrule_cxx::mentions;
 use ferrule_toolchain::Overlay;
 
+use crate::framework::header_library::Tier;
 use crate::request::host::Framework;
 
 const ALL: &str = "torch/all.h";
@@ -55,19 +56,7 @@ pub(crate) fn mark_of_whole_headers(text: &[u8]) -> Option<&'static str> {
     mentions::first_of(text, MARKS_OF_THE_REST).or_else(|| mentions::first_of(text, LEFT_OUT))
 }
 
-/// How much of torch's headers a source seems to need. This is only a guess from the words in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Tier {
-    Tensors,
-    /// Adds pybind11 and all of torch's casters. None is omitted, since a missing caster would fail
-    /// only when the function is called.
-    Bindings,
-    Whole,
-}
-
 impl Tier {
-    pub const ALL: [Self; 3] = [Self::Tensors, Self::Bindings, Self::Whole];
-
     pub fn needed_by_all(texts: &[Vec<u8>]) -> Self {
         texts.iter().map(|text| Self::needed_by(text)).max().unwrap_or(Self::Tensors)
     }

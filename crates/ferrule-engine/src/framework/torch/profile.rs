@@ -2,9 +2,8 @@
 
 use ferrule_cxx::KnownTypes;
 
-use crate::framework::header_library::HeaderLibrary;
+use crate::framework::header_library::{HeaderLibrary, Tier};
 use crate::framework::profile::Profile;
-use crate::framework::torch::lean_headers::Tier;
 
 const MSVC_FLAGS: &[&str] = &[
     "/MD", "/wd4819", "/wd4251", "/wd4244", "/wd4267", "/wd4275", "/wd4018", "/wd4190", "/wd4624",
