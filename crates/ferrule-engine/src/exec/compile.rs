@@ -62,7 +62,7 @@ pub(crate) fn compile_all(
         Some(call) => call.all_sources.iter().map(|it| request.env.absolute(it)).collect(),
         None => compilations().map(Compilation::source).collect(),
     };
-    let has_cuda = plan.compiles.iter().any(|it| it.compilation.language() == Language::Cuda);
+    let has_cuda = compilations().any(|it| it.language() == Language::Cuda);
     let providers = (pch_provider, &PreludeProvider::new(context, pch_provider, sources, has_cuda));
     let tasks: Vec<_> = missing
         .iter()

@@ -15,9 +15,9 @@ use crate::fastpath::pch::provider::{NEXT_BUILD_MAKES_IT, Order, PchProvider};
 use crate::framework::Tier;
 use crate::report::data::Skip;
 
-/// How long a build with CUDA sources waits for a prelude that another process is making. Without
-/// it, the build would slow its maker down, and so delay every later build too. Two cores need up to
-/// two minutes.
+/// How long a build that compiles CUDA waits for a prelude that another process is making. Without
+/// it, the build would slow its maker down, and so delay every later build too. Two cores need two
+/// or three minutes.
 const WAIT_WITH_CUDA: Duration = Duration::from_secs(180);
 /// The same for any other build. It is about what the build loses by going on without the prelude.
 const WAIT_WITHOUT_CUDA: Duration = Duration::from_secs(15);
@@ -28,6 +28,7 @@ pub(crate) struct PreludeProvider<'a> {
     background: &'a PchProvider<'a>,
     /// The sources that are compiled in this build, or by the whole `setup.py` that asked for it.
     sources: Vec<PathBuf>,
+    /// Whether this build compiles a CUDA source. One that is a hit does not count.
     has_cuda: bool,
     /// Each prelude that this build has missed, and whether it is being made. A build counts as one
     /// miss, however many sources it has.
