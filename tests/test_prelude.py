@@ -227,6 +227,27 @@ def test_a_package_makes_one_for_all_its_extensions_and_the_next_starts_warm(lib
     assert symbols[0] == symbols[1]
 
 
+# A compiler that holds the support object back until one of the package's sources is compiled.
+SLOW_SUPPORT = """#!/bin/sh
+case "$*" in
+*c++-cpp-output*)
+    timeout 60 sh -c 'until [ -e "$0" ]; do sleep 0.1; done' "$0.done" && %s g++ "$@" ;;
+*" -c "*early_*.cpp*) g++ "$@" && touch "$0.done" ;;
+*) exec g++ "$@" ;;
+esac
+"""
+
+
+@pytest.mark.parametrize(("launcher", "status"), [("exec", "applied"), ("false", "fell_back")])
+def test_sources_are_compiled_while_the_support_object_is_made(library, launcher, status, tmp_path):
+    compiler = write(tmp_path / "bin/slow-g++", SLOW_SUPPORT % launcher)
+    compiler.chmod(0o755)
+    files = build_package("early", library, 7, MAX_JOBS=2, CXX=compiler)
+    assert [ctypes.CDLL(it).value() for it in files] == [1] * 7
+    statuses = {fast_path(last_report(f"early_{it}"), "prelude").split(":")[0] for it in range(7)}
+    assert statuses - {"skipped"} == {status} and ("skipped" in statuses) == (launcher == "false")
+
+
 def test_a_stripped_package_is_the_same_without_writing_debugging_information(library, cache):
     def build(folder, **variables):
         (library_file,) = build_package(

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ferrule_cache::{Attempt, Store};
 use ferrule_sys::{Env, schedule};
@@ -121,7 +121,8 @@ pub fn run_background_job(job: &[u8], env: &Env) -> Result<(), Error> {
                 }
                 Order::Prelude(spec) => {
                     // A build holds the lock for a moment, to learn whether anyone else does.
-                    let Some(_lock) = context.lock_within(spec.key, Duration::from_secs(1), "")?
+                    let end = Instant::now() + Duration::from_secs(1);
+                    let Some(_lock) = context.lock_unless(spec.key, || Instant::now() > end, "")?
                     else {
                         return Ok(());
                     };

@@ -31,6 +31,7 @@ pub use family::interface::kind::Kind;
 pub use family::nvcc::{arch, device_lto, options as nvcc};
 pub use family::role::Role;
 pub use language::Language;
+pub use merge::Support;
 pub use step::compile::compilation::Compilation;
 pub use step::compile::launcher::{LAUNCHER, Launcher};
 pub use step::compile::overlay::Overlay;

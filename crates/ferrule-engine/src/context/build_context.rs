@@ -4,7 +4,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ferrule_cache::{
     Artifact, Attempt, Checker, Hit, Index, Inputs, Key, Lock, Manifest, Miss, Roots, Shelf, Store,
@@ -86,22 +86,22 @@ impl BuildContext<'_> {
     /// Waits for the key's lock. There is no time-out, since real builds can take hours.
     pub fn lock(&self, key: Key) -> Result<Lock, Error> {
         loop {
-            if let Some(lock) = self.lock_within(key, Duration::MAX, "building the same")? {
+            if let Some(lock) = self.lock_unless(key, || false, "building the same")? {
                 return Ok(lock);
             }
         }
     }
 
-    /// Waits for the key's lock for at most `limit`. `activity` is what its holder is doing.
-    pub fn lock_within(
+    /// Waits for the key's lock until `gives_up`. `activity` is what its holder is doing.
+    pub fn lock_unless(
         &self,
         key: Key,
-        limit: Duration,
+        mut gives_up: impl FnMut() -> bool,
         activity: &str,
     ) -> Result<Option<Lock>, Error> {
         let _span = self.tools.env.span("lock");
-        let (started, mut last_holder) = (Instant::now(), String::new());
-        while started.elapsed() < limit {
+        let mut last_holder = String::new();
+        while !gives_up() {
             match self.store.try_lock(key) {
                 Attempt::Acquired(lock) => return Ok(Some(lock)),
                 Attempt::HeldBy(holder) if holder != last_holder => {

@@ -15,7 +15,7 @@ use crate::plan::demand::Demand;
 use crate::retry::{Fault, Retries};
 
 /// A step that has to run. It waits for memory before its first run, and keeps that reservation
-/// until it is dropped.
+/// until it is released or dropped.
 pub(crate) struct Job<'a> {
     context: &'a BuildContext<'a>,
     /// What the step does, such as "compiling a.cpp".
@@ -96,6 +96,11 @@ impl<'a> Job<'a> {
     ) -> Result<Ran, Error> {
         self.start();
         tool(&self.scratch()?)
+    }
+
+    /// Lets another step have this one's job slot and memory. A later run waits for them again.
+    pub fn release(&mut self) {
+        self.permit = None;
     }
 
     /// The time since the first run began. It leaves out the initial wait for a job slot and

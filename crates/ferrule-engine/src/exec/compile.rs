@@ -12,7 +12,7 @@ use crate::context::job::Job;
 use crate::error::{self, Cause, Error, Failure};
 use crate::exec::execution::{self, Execution, Object};
 use crate::fastpath::paths::separate_bindings::check_headers;
-use crate::fastpath::paths::{self, lean_headers};
+use crate::fastpath::paths::{self, lean_headers, prelude};
 use crate::fastpath::pch::pch_spec::PchSpec;
 use crate::fastpath::pch::prelude_provider::PreludeProvider;
 use crate::fastpath::pch::provider::PchProvider;
@@ -199,7 +199,7 @@ fn run_attempt(step: &CompileStep, attempt: &CompileAttempt, job: &mut Job) -> R
             Ok(compilation.run(&context.tools, scratch, shortcuts, &[])?)
         });
     }
-    job.run(|scratch, earlier| {
+    let mut ran = job.run(|scratch, earlier| {
         if shortcuts.by_steps && step.request.spec.conventions.prints_commands {
             (context.emit)(Event::Output(argv::quote(&compile.compilation.plain_command())));
         }
@@ -212,7 +212,12 @@ fn run_attempt(step: &CompileStep, attempt: &CompileAttempt, job: &mut Job) -> R
             Shortcuts { job_tokens: Some(&job_tokens), ..shortcuts },
             earlier,
         )?)
-    })
+    })?;
+    if ran.succeeded() && attempt.prelude.as_ref().is_some_and(|it| it.support.is_none()) {
+        job.release();
+        ran.prelude_refusal = prelude::add_late_support(step, &ran.product)?;
+    }
+    Ok(ran)
 }
 
 fn keep(step: &CompileStep, attempt: &CompileAttempt, mut ran: Ran) -> Result<Object, Error> {

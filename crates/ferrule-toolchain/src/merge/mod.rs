@@ -10,7 +10,7 @@ pub(crate) mod placeholders;
 mod selection;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use ferrule_cxx::unit::host_code::{DEVICE_FUNCTION_MARK, KERNEL_MARK};
@@ -19,18 +19,33 @@ use ferrule_sys::streaming_io;
 use crate::merge::input::{Input, Role};
 use crate::merge::selection::Selection;
 
-/// Writes `object` to `product`, with the function bodies that it needs from `support`, which
-/// has none of the `omitted` namespaces. `stubs` is nvcc's object for the device code, if `object` has placeholders for that.
+/// The object that has the bodies which a prelude's header lacks.
+pub struct Support {
+    pub object: PathBuf,
+    /// The namespaces whose bodies it leaves out.
+    pub omitted: &'static [&'static str],
+}
+
+impl Support {
+    /// Completes a C++ source's `object` in place. The inner error says why that is not possible.
+    pub fn add_to(&self, object: &Path) -> io::Result<Result<(), String>> {
+        merge(object, self, None, object)
+    }
+}
+
+/// Writes `object` to `product`, with the function bodies that it needs from `support`. `stubs` is
+/// nvcc's object for the device code, if `object` has placeholders for that.
 ///
 /// The inner error says why the objects do not fit together.
 pub(crate) fn merge(
     object: &Path,
-    (support, omitted): (&Path, &[&str]),
+    support: &Support,
     stubs: Option<&Path>,
     product: &Path,
 ) -> io::Result<Result<(), String>> {
     // This is the order in which their static initialisers run.
-    let files = [(Role::Support, Some(support)), (Role::Stubs, stubs), (Role::Own, Some(object))];
+    let files =
+        [(Role::Support, Some(&*support.object)), (Role::Stubs, stubs), (Role::Own, Some(object))];
     let files = files.into_iter().filter_map(|(role, path)| Some((role, path?)));
     let files = files.map(|(role, path)| Ok((role, streaming_io::read(path)?)));
     let files = files.collect::<io::Result<Vec<_>>>()?;
@@ -42,7 +57,7 @@ pub(crate) fn merge(
         Err(name) => return Ok(Err(format!("the device code lacks `{name}`"))),
     };
     for name in selection.undefined() {
-        if let Some(namespace) = omitted.iter().find(|it| name.contains_str(mangled(it))) {
+        if let Some(namespace) = support.omitted.iter().find(|it| name.contains_str(mangled(it))) {
             return Ok(Err(format!(
                 "the code uses `{namespace}`, and the prelude was made without it"
             )));

@@ -1,6 +1,7 @@
 //! Compiles a source behind a prelude: a library's heavy header, precompiled without the bodies of
 //! its inline functions. A CUDA source is also split, so that nvcc sees only its device code.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use ferrule_toolchain::{Language, Ran};
@@ -10,6 +11,7 @@ use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::paths::nvcc_steps;
 use crate::fastpath::pch::opening::Candidate;
 use crate::fastpath::pch::pch_spec;
+use crate::fastpath::pch::prelude_provider::Need;
 use crate::fastpath::pch::prelude_spec::{PreludeSpec, Users};
 use crate::fastpath::steps::{CompileAttempt, CompileStep, PreludeSearch};
 use crate::fastpath::verify;
@@ -50,8 +52,9 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
     }
 
     fn prepare(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
+        let need = if self.0 == Language::Cuda { Need::Whole } else { Need::Header };
         // Search only before the first attempt. A later one holds a job, which a search may wait for.
-        let PreludeSearch { found, may_come } = step.prelude.get_or_init(|| search(step));
+        let PreludeSearch { found, may_come } = step.prelude.get_or_init(|| search(step, need));
         attempt.awaits_prelude = *may_come;
         attempt.prelude = Some(found.clone()?);
         Ok(())
@@ -70,8 +73,20 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
     }
 }
 
+/// Waits for the support object, and adds it to an `object` that was compiled before it was ready.
+/// Gives the reason if that is not possible. The caller must hold no job.
+pub(crate) fn add_late_support(step: &CompileStep, object: &Path) -> Result<Option<String>, Error> {
+    let found = search(step, Need::Whole).found;
+    step.context.tools.cancel.check()?;
+    Ok(match found.as_ref().map(|it| it.support.as_ref()) {
+        Ok(Some(support)) => support.add_to(object)?.err(),
+        Ok(None) => Some("the prelude has no support object".into()),
+        Err(skip) => Some(skip.reason.clone()),
+    })
+}
+
 /// Seeks the prelude of the heaviest header that may be read before the source's first line.
-fn search(step: &CompileStep) -> PreludeSearch {
+fn search(step: &CompileStep, need: Need) -> PreludeSearch {
     let (compilation, opening) = (&step.compile.compilation, step.opening());
     let users = Users {
         language: compilation.language(),
@@ -90,7 +105,10 @@ fn search(step: &CompileStep) -> PreludeSearch {
     let lighter = || opening.candidates().skip(1).find_map(|it| spec_for(it).ok());
     match step.heaviest_header().and_then(spec_for).or_else(|skip| lighter().ok_or(skip)) {
         Ok(spec) => PreludeSearch {
-            found: step.prelude_provider.get(&spec, users, (tier, opening.read_from)).map(Arc::new),
+            found: step
+                .prelude_provider
+                .get(&spec, users, (tier, opening.read_from), need)
+                .map(Arc::new),
             may_come: spec.last_failure(step.context.store).is_none(),
         },
         Err(skip) => PreludeSearch { found: Err(skip), may_come: false },

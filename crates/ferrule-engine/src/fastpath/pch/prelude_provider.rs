@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ferrule_cache::{Key, Moment};
 use ferrule_toolchain::{Language, Prelude, own_sources};
@@ -21,7 +21,17 @@ use crate::report::data::Skip;
 const WAIT_WITH_CUDA: Duration = Duration::from_secs(180);
 /// The same for any other build. It is about what the build loses by going on without the prelude.
 const WAIT_WITHOUT_CUDA: Duration = Duration::from_secs(15);
+/// How often a waiting compile looks whether the prelude's header is ready.
+const HEADER_POLL: Duration = Duration::from_millis(500);
 const ACTIVITY: &str = "precompiling headers for this build";
+
+/// How much of a prelude its user needs now.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    /// Enough to compile C++. The support object may be missing if this build is sure to get it.
+    Header,
+    Whole,
+}
 
 pub(crate) struct PreludeProvider<'a> {
     context: &'a BuildContext<'a>,
@@ -52,6 +62,7 @@ impl<'a> PreludeProvider<'a> {
         spec: &PreludeSpec,
         users: Users,
         (tier, read_from): (Tier, Moment),
+        need: Need,
     ) -> Result<Prelude, Skip> {
         let context = self.context;
         let look_up = || spec.look_up(context, users.installed, (tier, read_from));
@@ -67,7 +78,18 @@ impl<'a> PreludeProvider<'a> {
                 (false, true) => WAIT_WITH_CUDA,
                 (false, false) => WAIT_WITHOUT_CUDA,
             };
-            let lock = context.lock_within(spec.key, limit, ACTIVITY).ok().flatten();
+            let (started, mut polled, mut header) = (Instant::now(), Instant::now(), None);
+            let gives_up = || {
+                if need == Need::Header && to_make.is_some() && polled.elapsed() >= HEADER_POLL {
+                    header = spec.look_up_header(context, users.installed, read_from);
+                    polled = Instant::now();
+                }
+                header.is_some() || started.elapsed() >= limit
+            };
+            let lock = context.lock_unless(spec.key, gives_up, ACTIVITY).ok().flatten();
+            if let Some(header) = header {
+                return Ok(header);
+            }
             let is_free = lock.is_some();
             if let Some(tier) = to_make.filter(|_| is_free && !has_failed() && look_up().is_none())
             {
@@ -96,7 +118,7 @@ impl<'a> PreludeProvider<'a> {
     }
 
     /// The tier that this build's sources need, if so many would use the prelude that it is quicker
-    /// to make it first. They all wait for it, as long as for three C++ sources or one CUDA source.
+    /// to make it first. It takes as long as three C++ sources or one CUDA source.
     fn tier_to_make_now(&self, spec: &PreludeSpec, users: Users) -> Option<Tier> {
         let is_user = |source: &&PathBuf| {
             let opening = || Opening::read(source, users.tool, users.workdir, users.installed);

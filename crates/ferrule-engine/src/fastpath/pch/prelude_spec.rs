@@ -9,7 +9,7 @@ use ferrule_cxx::macros::name_index::NameIndex;
 use ferrule_sys::schedule;
 use ferrule_toolchain::{
     Compilation, Language, Mode, Part, PartRecipe, Pass, PassFiles, Precompiled, Prelude, Setting,
-    prelude_source, settings,
+    Support, prelude_source, settings,
 };
 use serde::{Deserialize, Serialize};
 
@@ -145,16 +145,27 @@ impl PreludeSpec {
         omissions.dedup();
         omissions
             .into_iter()
-            .find_map(|it| self.look_up_without(it, context, installed, checked_from))
+            .find_map(|it| self.look_up_parts(Some(it), context, installed, checked_from))
+    }
+
+    /// The prelude without its support object, which takes twice as long to make as the rest.
+    pub fn look_up_header(
+        &self,
+        context: &BuildContext,
+        installed: &[PathBuf],
+        checked_from: Moment,
+    ) -> Option<Prelude> {
+        self.look_up_parts(None, context, installed, checked_from)
     }
 
     fn omitted_for(&self, tier: Tier) -> &'static [&'static str] {
         HeaderLibrary::of(&self.header).map_or(&[], |it| (it.unused_namespaces)(tier))
     }
 
-    fn look_up_without(
+    /// `omitted` names the support object by what it leaves out. With `None`, none is sought.
+    fn look_up_parts(
         &self,
-        omitted: &'static [&'static str],
+        omitted: Option<&'static [&'static str]>,
         context: &BuildContext,
         installed: &[PathBuf],
         checked_from: Moment,
@@ -165,10 +176,12 @@ impl PreludeSpec {
         let mut checker = Checker::with_snapshots(context.store, installed);
         for (spec, parts) in &self.passes {
             let (compilation, key) = spec.compilation(context).ok()?;
+            let mut parts = parts.clone();
+            parts.retain(|it| *it != Part::Support || omitted.is_some());
             let look_up = |part: &Part| {
                 let hit = checker.look_up(
                     Index::Precompiled,
-                    part_key(key, *part, omitted),
+                    part_key(key, *part, omitted.unwrap_or_default()),
                     &[compilation.roots()],
                 );
                 hit.and_then(|hit| context.hold(hit)).ok()
@@ -188,8 +201,7 @@ impl PreludeSpec {
         let (file, prelude) = header?;
         Some(Prelude {
             header: Precompiled { file, headers, prelude, checked_from },
-            support: support?,
-            omitted,
+            support: support.zip(omitted).map(|(object, omitted)| Support { object, omitted }),
             passes,
             installed: installed.into(),
         })

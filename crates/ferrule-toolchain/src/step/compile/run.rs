@@ -12,7 +12,6 @@ use ferrule_sys::{Error, Runner, schedule};
 
 use crate::args::flags;
 use crate::family::interface::kind::Kind;
-use crate::merge;
 use crate::probe::question::Question;
 use crate::probe::search_path::Probe;
 use crate::step::aliases::Aliases;
@@ -206,9 +205,6 @@ fn add_support(compiled: Compiled, prelude: &Prelude, object: &Path) -> Result<C
         let is_users_mistake = blame::is_host_mistake(&compiled.outcome.output, &prelude.installed);
         return Ok(Compiled { is_users_mistake, ..compiled });
     }
-    Ok(Compiled {
-        prelude_refusal: merge::merge(object, (&prelude.support, prelude.omitted), None, object)?
-            .err(),
-        ..compiled
-    })
+    let added = prelude.support.as_ref().map(|it| it.add_to(object)).transpose()?;
+    Ok(Compiled { prelude_refusal: added.and_then(Result::err), ..compiled })
 }

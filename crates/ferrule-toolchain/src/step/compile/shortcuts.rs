@@ -6,6 +6,7 @@ use ferrule_cache::Moment;
 use ferrule_sys::JobTokens;
 use serde::{Deserialize, Serialize};
 
+use crate::merge::Support;
 use crate::step::compile::launcher::Launcher;
 use crate::step::compile::overlay::Overlay;
 
@@ -102,9 +103,9 @@ pub struct PartRecipe<'a> {
 
 pub struct Prelude {
     pub header: Precompiled,
-    pub support: PathBuf,
-    /// The namespaces whose bodies `support` leaves out.
-    pub omitted: &'static [&'static str],
+    /// `None` while it is still being made. A C++ source can be compiled even so, and the caller
+    /// then completes its object with [`Support::add_to`].
+    pub support: Option<Support>,
     /// For CUDA, the files of each pass.
     pub passes: Vec<PassFiles>,
     /// The folders in which an error is not the user's own.

@@ -86,7 +86,7 @@ impl Split<'_> {
         let product = Path::new(value(&stages.host, "-o").ok_or(Stop::NotUnderstood)?);
         merge::merge(
             &self.file("host.o"),
-            (&prelude.support, prelude.omitted),
+            prelude.support.as_ref().ok_or(Stop::NotUnderstood)?,
             Some(&self.file("stubs.o")),
             product,
         )?
