@@ -74,6 +74,14 @@ def cache(tmp_path, monkeypatch):
         (tmp_path / "cache").rename(tmp_path / "used cache")
 
 
+@pytest.fixture
+def shared_cache(cache, tmp_path_factory, monkeypatch):
+    """One cache for the whole run, not the test's own, since torch's preludes take minutes."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    monkeypatch.setenv("FERRULE_CACHE_DIR", str(folder / "warm"))
+
+
 @pytest.fixture(params=["gcc", "clang"])
 def compiler(request, monkeypatch):
     names = {

@@ -104,15 +104,9 @@ CASTER = """template <> struct pybind11::detail::type_caster<std::vector<short>>
 """
 
 
-@pytest.fixture(scope="module")
-def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("warm")
-
-
 @pytest.fixture
-def headers(shared_cache, monkeypatch):
-    """The precompiled headers for FLAGS. The tests share their cache, since they take a minute."""
-    monkeypatch.setenv("FERRULE_CACHE_DIR", str(shared_cache))
+def headers(shared_cache):
+    """The precompiled headers for FLAGS."""
     return run_ferrule("warm", "--cflags", *FLAGS).stdout.replace(".gch", "").split()
 
 

@@ -14,22 +14,15 @@ VISIBLE = os.environ.get("CUDA_VISIBLE_DEVICES")
 pytestmark = pytest.mark.gpu
 
 
-@pytest.fixture(scope="module")
-def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("warm")
-
-
 @pytest.fixture
 def torch(shared_cache, monkeypatch):
-    monkeypatch.setenv("FERRULE_CACHE_DIR", str(shared_cache))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     if VISIBLE is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", VISIBLE)
     torch = need_package("torch")
     assert torch.cuda.is_available(), "torch sees no GPU"
-    if not any(shared_cache.iterdir()):
-        done = run_ferrule("warm", "--dep", "cuda")
-        assert done.returncode == 0, done.stderr
+    done = run_ferrule("warm", "--dep", "cuda")
+    assert done.returncode == 0, done.stderr
     return torch
 
 

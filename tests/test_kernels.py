@@ -1,5 +1,6 @@
 """The corpus of kernels with real torch, against plain nvcc and a stand-in runtime."""
 
+import functools
 import os
 import re
 from pathlib import Path
@@ -26,21 +27,18 @@ DECLARATION = "torch::Tensor axpy(double a, torch::Tensor x, torch::Tensor y);"
 AXPY = (corpus.FOLDER / "axpy.cu").read_text()
 
 
-@pytest.fixture(scope="module")
-def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("warm")
+@functools.cache
+def warm():
+    done = run_ferrule("warm", "--dep", "cuda")
+    assert done.returncode == 0, done.stderr
+    assert 0 < sum(map(os.path.getsize, done.stdout.splitlines())) < 1.5e9
 
 
 @pytest.fixture(autouse=True)
 def preludes(shared_cache, monkeypatch):
-    """The tests share their cache, since the preludes take two minutes."""
     wheel_toolkit()
-    monkeypatch.setenv("FERRULE_CACHE_DIR", str(shared_cache))
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0+PTX")
-    if not any(shared_cache.iterdir()):
-        done = run_ferrule("warm", "--dep", "cuda")
-        assert done.returncode == 0, done.stderr
-        assert 0 < sum(map(os.path.getsize, done.stdout.split())) < 1.5e9
+    warm()
 
 
 def build_and_check(groups, flags=()):

@@ -5,13 +5,13 @@ import textwrap
 import pytest
 
 import ferrule
-from support import need_package, run_python, start_python
+from support import need_package, run_ferrule, run_python, start_python
 
 PREAMBLE = """
 import pytest, torch, ferrule, ferrule.torch
 
 def load(name, text, **options):
-    text = "#include <torch/library.h>\\n" + text
+    text = "#include <torch/extension.h>\\n" + text
     options = {"is_python_module": False, "no_implicit_headers": True, **options}
     return ferrule.torch.load_inline(name, text, **options)
 
@@ -20,9 +20,11 @@ def block(macro, namespace, operator, value):
 """
 
 
-def run_with_torch(code):
+@pytest.fixture
+def run_with_torch(shared_cache):
     need_package("torch")
-    return run_python(PREAMBLE + textwrap.dedent(code))
+    assert run_ferrule("warm").returncode == 0
+    return lambda code: run_python(PREAMBLE + textwrap.dedent(code))
 
 
 def test_an_exception_from_an_initialiser_keeps_its_message():
@@ -52,7 +54,7 @@ def test_a_pybind11_class():
 
 
 @pytest.mark.slow
-def test_operators_that_are_defined_twice_raise():
+def test_operators_that_are_defined_twice_raise(run_with_torch):
     code = """
         load("ops", block("TORCH_LIBRARY", "mine", "get", 1))
         for name, flags in ("ops", []), ("ops", []), ("ops", ["-s"]):
@@ -71,7 +73,7 @@ def test_operators_that_are_defined_twice_raise():
 
 
 @pytest.mark.slow
-def test_a_namespace_that_follows_the_name_gets_a_new_one_as_in_torch():
+def test_a_namespace_that_follows_the_name_gets_a_new_one_as_in_torch(run_with_torch):
     code = """
         def load_version(value):
             macro = "#define EXPAND(name, m) TORCH_LIBRARY(name, m)\\n"
@@ -87,7 +89,7 @@ def test_a_namespace_that_follows_the_name_gets_a_new_one_as_in_torch():
 
 
 @pytest.mark.slow
-def test_the_kernel_in_force_is_that_of_the_latest_load():
+def test_the_kernel_in_force_is_that_of_the_latest_load(run_with_torch):
     code = """
         schemas = torch.library.Library("kernels", "DEF")
         schemas.define("get() -> int")
