@@ -17,6 +17,9 @@ from typing import Any
 import ferrule
 
 FLAGS = "-O3 -mavx2 -mfma -mf16c -DCPU_CAPABILITY_AVX2 -fopenmp -DAT_PARALLEL_OPENMP"
+# Alignment is fixed, since the same instructions differ by a tenth in speed from one address to
+# another.
+FLAGS += " -falign-functions=64 -falign-loops=64"
 ROUNDS = 300
 ROUND_SECONDS = 0.002
 SOURCE = """

@@ -28,7 +28,7 @@ WORKLOADS = {"gcc": "C++, gcc", "clang": "C++, clang", "cuda": "CUDA"}
 DEFAULT_WORKLOADS = ["gcc", "clang"]
 # Ferrule's edits get quicker once its precompiled header is ready. The others' all cost the same.
 REVISIONS = {FERRULE: 8}
-SETTLED_EDITS = {FERRULE: 3}
+EARLY_EDITS = 4
 WARM_LOADS = 5
 
 CPP = """
@@ -123,7 +123,8 @@ def session(side: str, workload: str) -> dict[str, float]:
         print(workload, side, *(f"{it:.1f}" for it in builds), memory, file=sys.stderr)
         return {
             "First build": builds[0],
-            "Edit": statistics.median(builds[-SETTLED_EDITS.get(side, 1) :]),
+            "Early edit": statistics.median(builds[1 : 1 + EARLY_EDITS]),
+            "Edit": builds[-1],
             "New name": renamed,
             "Unchanged": statistics.median(it[0] for it in warm),
         }

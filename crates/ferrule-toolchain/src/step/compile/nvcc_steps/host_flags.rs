@@ -45,6 +45,7 @@ const FEATURES: &[&str] = &[
     "trapping-math",
     "fp-contract=",
     "unroll-",
+    "align-",
     "omit-frame-pointer",
     "exceptions",
     "rtti",
