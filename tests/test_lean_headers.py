@@ -47,10 +47,13 @@ def build(tmp_path, monkeypatch, capsys):
         host = describe(deps)
         return {**host, "torch": {**host["torch"], "root": str(root)}, "background_command": []}
 
-    def build(text, name="tiny", **options):
+    def build(text, name="tiny", cflags=()):
         source = f'#include <torch/extension.h>\n{text}\nextern "C" int value() {{ return VALUE; }}'
         path = write(tmp_path / "src/main.cpp", source)
-        built = ferrule.build(name, path, deps="torch", verbose=True, **options)
+        # A prelude, which would take the place of the lean headers, is not used with this flag.
+        built = ferrule.build(
+            name, path, deps="torch", verbose=True, cflags=[*cflags, "-fno-common"]
+        )
         compiles = [it for it in capsys.readouterr().err.splitlines() if " -c " in it]
         status = fast_path(built.report, "lean_headers").partition(":")[0]
         assert ("/overlay " in compiles[-1]) == (status == "applied")

@@ -214,8 +214,6 @@ def build_package(folder, library, count, link_flags=(), **variables):
 
 
 def test_a_package_makes_one_for_all_its_extensions_and_the_next_starts_warm(library, tmp_path):
-    build_package("small", library, 3)
-    assert fast_path(last_report("small_0"), "prelude").endswith("would use it to repay that")
     build_package("large", library, 4)
     (fast,) = build_package("next", library, 1)
     for name in "large_0", "large_3", "next_0":
@@ -225,6 +223,17 @@ def test_a_package_makes_one_for_all_its_extensions_and_the_next_starts_warm(lib
     (plain,) = build_package("plain", library, 1, FERRULE_NO_FAST_PATHS=1)
     symbols = [run("nm", "--dynamic", "--just-symbols", it) for it in (fast, plain)]
     assert symbols[0] == symbols[1]
+
+
+def test_small_packages_make_one_once_they_have_lost_the_time_that_it_takes(library, tmp_path):
+    def statuses(folder, library, count):
+        build_package(folder, library, count, MAX_JOBS=2 if count == 1 else 1)
+        return {fast_path(last_report(f"{folder}_{it}"), "prelude") for it in range(count)}
+
+    (status,) = statuses("first", library, 2) | statuses("second", library, 1)
+    assert status.endswith("too few sources have needed it to repay that")
+    assert statuses("isolated", make_library(tmp_path / "temporary"), 1) == {status}
+    assert statuses("third", library, 1) == {"applied"}
 
 
 # A compiler that holds the support object back until one of the package's sources is compiled.

@@ -15,6 +15,7 @@ use crate::fastpath::interface::{Step, Verdict};
 use crate::fastpath::pch::opening::{Candidate, Opening};
 use crate::fastpath::pch::pch_spec::PchSpec;
 use crate::fastpath::pch::prelude_provider::PreludeProvider;
+use crate::fastpath::pch::prelude_spec::PreludeSpec;
 use crate::fastpath::pch::provider::{Pch, PchProvider};
 use crate::fastpath::workers::Workers;
 use crate::framework::header_library::HeaderLibrary;
@@ -106,6 +107,8 @@ pub(crate) struct CompileStep<'a> {
 }
 
 pub(crate) struct PreludeSearch {
+    /// The prelude that was sought, if any suits the source.
+    pub spec: Option<PreludeSpec>,
     pub found: Result<Arc<Prelude>, Skip>,
     /// Whether a prelude serves the source, or will once it is made.
     pub may_come: bool,

@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ferrule_toolchain::{Language, Ran};
+use ferrule_toolchain::{Language, Prelude, Ran};
 
 use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection};
@@ -54,7 +54,7 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
     fn prepare(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
         let need = if self.0 == Language::Cuda { Need::Whole } else { Need::Header };
         // Search only before the first attempt. A later one holds a job, which a search may wait for.
-        let PreludeSearch { found, may_come } = step.prelude.get_or_init(|| search(step, need));
+        let PreludeSearch { found, may_come, .. } = step.prelude.get_or_init(|| search(step, need));
         attempt.awaits_prelude = *may_come;
         attempt.prelude = Some(found.clone()?);
         Ok(())
@@ -76,41 +76,47 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
 /// Waits for the support object, and adds it to an `object` that was compiled before it was ready.
 /// Gives the reason if that is not possible. The caller must hold no job.
 pub(crate) fn add_late_support(step: &CompileStep, object: &Path) -> Result<Option<String>, Error> {
-    let found = search(step, Need::Whole).found;
+    let spec = step.prelude.get().and_then(|it| it.spec.as_ref());
+    let found = spec.map(|it| get(step, it, Need::Whole).map(|it| it.support)).transpose();
     step.context.tools.cancel.check()?;
-    Ok(match found.as_ref().map(|it| it.support.as_ref()) {
+    Ok(match found.map(Option::flatten) {
         Ok(Some(support)) => support.add_to(object)?.err(),
         Ok(None) => Some("the prelude has no support object".into()),
-        Err(skip) => Some(skip.reason.clone()),
+        Err(skip) => Some(skip.reason),
     })
 }
 
 /// Seeks the prelude of the heaviest header that may be read before the source's first line.
 fn search(step: &CompileStep, need: Need) -> PreludeSearch {
-    let (compilation, opening) = (&step.compile.compilation, step.opening());
-    let users = Users {
+    let spec_for = |candidate: Candidate| {
+        let (spec, names) =
+            PreludeSpec::new(candidate.header, users(step), candidate.needs_names(), step.context)?;
+        names.iter().try_for_each(|it| candidate.check(it)).map(|()| spec)
+    };
+    let lighter = || step.opening().candidates().skip(1).find_map(|it| spec_for(it).ok());
+    match step.heaviest_header().and_then(spec_for).or_else(|skip| lighter().ok_or(skip)) {
+        Ok(spec) => PreludeSearch {
+            found: get(step, &spec, need).map(Arc::new),
+            may_come: spec.last_failure(step.context.store).is_none(),
+            spec: Some(spec),
+        },
+        Err(skip) => PreludeSearch { found: Err(skip), may_come: false, spec: None },
+    }
+}
+
+fn get(step: &CompileStep, spec: &PreludeSpec, need: Need) -> Result<Prelude, Skip> {
+    let tier = Tier::needed_by_all(step.own_texts());
+    step.prelude_provider.get(spec, users(step), (tier, step.opening().read_from), need)
+}
+
+fn users<'a>(step: &'a CompileStep) -> Users<'a> {
+    let compilation = &step.compile.compilation;
+    Users {
         language: compilation.language(),
         tool: &step.compile.tool,
         workdir: &compilation.roots().workdir,
         is_for_wheel: step.request.spec.is_for_a_wheel(),
         python_folders: &step.request.host.include_dirs,
         installed: &step.plan.installed,
-    };
-    let spec_for = |candidate: Candidate| {
-        let (spec, names) =
-            PreludeSpec::new(candidate.header, users, candidate.needs_names(), step.context)?;
-        names.iter().try_for_each(|it| candidate.check(it)).map(|()| spec)
-    };
-    let tier = Tier::needed_by_all(step.own_texts());
-    let lighter = || opening.candidates().skip(1).find_map(|it| spec_for(it).ok());
-    match step.heaviest_header().and_then(spec_for).or_else(|skip| lighter().ok_or(skip)) {
-        Ok(spec) => PreludeSearch {
-            found: step
-                .prelude_provider
-                .get(&spec, users, (tier, opening.read_from), need)
-                .map(Arc::new),
-            may_come: spec.last_failure(step.context.store).is_none(),
-        },
-        Err(skip) => PreludeSearch { found: Err(skip), may_come: false },
     }
 }

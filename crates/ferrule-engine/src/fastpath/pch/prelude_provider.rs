@@ -113,25 +113,36 @@ impl<'a> PreludeProvider<'a> {
             _ if self.background.has_background() => {
                 skip("has not been made").advise(NEXT_BUILD_MAKES_IT)
             }
-            _ => skip("has not been made, and too few sources would use it to repay that"),
+            _ => {
+                let side_by_side = self.sources_behind(spec, users).len().min(context.budget.jobs);
+                spec.add_rounds_without(context.store, 1.0 / side_by_side.max(1) as f32);
+                skip("has not been made, and too few sources have needed it to repay that")
+            }
         })
     }
 
-    /// The tier that this build's sources need, if so many would use the prelude that it is quicker
-    /// to make it first. It takes as long as three C++ sources or one CUDA source.
+    /// The tier that this build's sources need, if it pays to make the prelude first. That takes as
+    /// long as three rounds of C++ compiles, or one of CUDA. It pays if this build has more, or if
+    /// earlier builds have already spent as much without it.
     fn tier_to_make_now(&self, spec: &PreludeSpec, users: Users) -> Option<Tier> {
+        let cost: u8 = if users.language == Language::Cuda { 1 } else { 3 };
+        let (sources, folders) = (self.sources_behind(spec, users), users.folders());
+        let pays = sources.len() > usize::from(cost) * self.context.budget.jobs
+            || spec.rounds_without(self.context.store) >= f32::from(cost);
+        let tiers = sources
+            .iter()
+            .map(|it| Tier::needed_by_all(&own_sources(it, &folders, users.installed)));
+        pays.then(|| tiers.max())?
+    }
+
+    /// The sources that would use the prelude.
+    fn sources_behind(&self, spec: &PreludeSpec, users: Users) -> Vec<&PathBuf> {
         let is_user = |source: &&PathBuf| {
             let opening = || Opening::read(source, users.tool, users.workdir, users.installed);
             Language::of(source).is_ok_and(|it| it == users.language)
                 && opening().candidates().next().is_some_and(|it| it.header == spec.header)
         };
-        let cost = if users.language == Language::Cuda { 1 } else { 3 };
-        let (sources, folders) =
-            (Vec::from_iter(self.sources.iter().filter(is_user)), users.folders());
-        let tiers = sources
-            .iter()
-            .map(|it| Tier::needed_by_all(&own_sources(it, &folders, users.installed)));
-        (sources.len() > cost * self.context.budget.jobs).then(|| tiers.max())?
+        self.sources.iter().filter(is_user).collect()
     }
 
     /// Has the prelude made in the background if that is due, and returns whether it was.

@@ -246,6 +246,7 @@ impl PreludeSpec {
             made => {
                 let failure = made.as_ref().err().map(|error| (SystemTime::now(), headline(error)));
                 context.store.set_note(self.failure_key(), &failure);
+                context.store.set_note(self.rounds_key(), &0_f32);
             }
         }
         made
@@ -266,6 +267,24 @@ impl PreludeSpec {
     pub fn last_failure(&self, store: &Store) -> Option<String> {
         let (time, error) = store.note::<Option<(SystemTime, String)>>(self.failure_key())??;
         time.elapsed().is_ok_and(|age| age < PAUSE_AFTER_FAILURE).then_some(error)
+    }
+
+    /// How many rounds of parallel compiles have gone without it, in builds that cannot have it made
+    /// in the background.
+    pub fn rounds_without(&self, store: &Store) -> f32 {
+        store.note(self.rounds_key()).unwrap_or_default()
+    }
+
+    pub fn add_rounds_without(&self, store: &Store, rounds: f32) {
+        store.set_note(self.rounds_key(), &(self.rounds_without(store) + rounds));
+    }
+
+    /// Has the library's folder, since a prelude does not serve the next temporary environment.
+    fn rounds_key(&self) -> Key {
+        Key::builder("rounds without a prelude")
+            .digest("prelude", self.key.digest())
+            .bytes("folder", self.folder.as_encoded_bytes())
+            .finish()
     }
 
     fn failure_key(&self) -> Key {
