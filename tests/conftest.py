@@ -1,10 +1,11 @@
 import contextlib
+import functools
 import os
 from collections import Counter, defaultdict
 
 import pytest
 
-from support import Project, Spy, need_program
+from support import Project, Spy, need_program, run_ferrule
 
 INHERITED_SETTINGS = """
     CC CXX CPATH LIBRARY_PATH MAX_JOBS CUDA_HOME CUDA_PATH CUDNN_HOME CUDNN_PATH CONDA_PREFIX
@@ -74,12 +75,20 @@ def cache(tmp_path, monkeypatch):
         (tmp_path / "cache").rename(tmp_path / "used cache")
 
 
+@functools.cache
+def _warm(*options, compiler):
+    done = run_ferrule("warm", *options)
+    assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
+    return done.stdout.splitlines()
+
+
 @pytest.fixture
-def shared_cache(cache, tmp_path_factory, monkeypatch):
-    """One cache for the whole run, not the test's own, since torch's preludes take minutes."""
+def warm_shared_cache(cache, tmp_path_factory, monkeypatch):
+    """Gives `ferrule warm` for one cache that serves the whole run, since preludes take minutes."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
     monkeypatch.setenv("FERRULE_CACHE_DIR", str(folder / "warm"))
+    return lambda *options: _warm(*options, compiler=os.environ.get("CXX"))
 
 
 @pytest.fixture(params=["gcc", "clang"])

@@ -61,7 +61,9 @@ def test_numpy_headers_are_found():
     assert ferrule.load_inline("tiny", c_source=text, deps="numpy").value() == 8
 
 
-def test_an_edit_in_one_process_gives_the_new_code_and_keeps_the_old():
+def test_an_edit_in_one_process_gives_the_new_code_and_keeps_the_old(warm_shared_cache):
+    warm_shared_cache("--dep", "pybind11", "--cflags=-O0")
+
     def load(value):
         # The static is a unique symbol, which gcc would share between the two versions.
         source = f"""

@@ -34,10 +34,15 @@ def project(tmp_path, monkeypatch):
     "variable, options, expected",
     [
         ("8.0, 9.0;", {}, {"sm_80", "sm_90"}),
-        ("Hopper", {}, {"sm_90", "compute_90"}),
+        pytest.param("Hopper", {}, {"sm_90", "compute_90"}, marks=pytest.mark.exhaustive),
         ("9.0", {"cuda_archs": ["sm_86", "compute_75"]}, {"sm_86", "compute_75"}),
         ("9.0", {"cuda_flags": "-gencode arch=compute_89,code=sm_89"}, {"sm_89"}),
-        ("9.0", {"cuda_flags": "-Xcompiler -march=native -DSEARCH"}, {"sm_90"}),
+        pytest.param(
+            "9.0",
+            {"cuda_flags": "-Xcompiler -march=native -DSEARCH"},
+            {"sm_90"},
+            marks=pytest.mark.exhaustive,
+        ),
     ],
 )
 def test_only_the_architectures_asked_for(project, monkeypatch, variable, options, expected):

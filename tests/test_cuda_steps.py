@@ -87,7 +87,9 @@ def both_ways(monkeypatch, capsys, path, **options):
     return fast, plain
 
 
-@pytest.mark.parametrize("flags", ["", "-lineinfo -O0 -rdc=true"])
+@pytest.mark.parametrize(
+    "flags", ["", pytest.param("-lineinfo -O0 -rdc=true", marks=pytest.mark.exhaustive)]
+)
 def test_the_code_is_that_of_plain_nvcc(tmp_path, monkeypatch, capsys, flags):
     options = {**OPTIONS, "cuda_flags": f"{OPTIONS['cuda_flags']} {flags}"}
     path = write(tmp_path / "kernels.cu", source(5))

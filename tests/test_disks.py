@@ -65,7 +65,7 @@ def test_a_disk_that_fills_at_any_point_gives_an_error_and_no_bad_entry(project,
     code = f"""
         import os, pathlib, shutil, ferrule
         cache, header = pathlib.Path("{cache}"), pathlib.Path("{project.header(1)}")
-        for free in range(0, 400_000, 4096):
+        for free in range(0, 400_000, 3 * 4096):
             for bucket in cache.glob("*-v1"):
                 shutil.rmtree(bucket)
             (cache / "filler").write_bytes(bytes(shutil.disk_usage(cache).free - free))

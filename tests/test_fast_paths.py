@@ -7,7 +7,7 @@ import pytest
 
 import ferrule
 from reports import applied, fast_path, last_report, outcomes, steps
-from support import commands_in, need_package, need_program, run_ferrule, run_python, write
+from support import commands_in, need_package, need_program, run_python, write
 
 need_package("torch")
 
@@ -59,6 +59,20 @@ for how in 0, 1, 2, "wrong":
             print(type(error).__name__, str(error).splitlines()[0])
     print([str(it.message).partition(" (")[0] for it in caught])
 """
+TENSORS_PRINT = """tensors 7.0 2 mixed(\
+arg0: collections.abc.Sequence[typing.SupportsInt | typing.SupportsIndex], \
+arg1: torch.Tensor | None, arg2: tuple[bool, str], arg3: torch.dtype) -> dict[str, float]
+
+mixed
+
+[{'Half': 16.0, 'size': 2.5}, {'Half': 16.0, 'size': 5.0}]
+IndexError no such index
+['about to fail']
+RuntimeError no such argument
+['about to fail']
+['about to fail']
+TypeError fail(): incompatible function arguments. The following argument types are supported:
+[]"""
 
 # The macro hides that the source needs torch::nn, and changes what the headers mean.
 NETWORK = """#define STRIP_ERROR_MESSAGES
@@ -105,24 +119,14 @@ CASTER = """template <> struct pybind11::detail::type_caster<std::vector<short>>
 
 
 @pytest.fixture
-def headers(shared_cache):
+def headers(warm_shared_cache):
     """The precompiled headers for FLAGS."""
-    return run_ferrule("warm", "--cflags", *FLAGS).stdout.replace(".gch", "").split()
+    return [it.replace(".gch", "") for it in warm_shared_cache("--cflags", *FLAGS)]
 
 
 def output_of(source, code):
     start = "import torch, warnings\nfrom ferrule.torch import load_inline\n"
     return run_python(f"{start}FLAGS = {FLAGS}\nSOURCE = {source!r}\n{code}")
-
-
-def both_ways(source, code, name, monkeypatch):
-    """What the code prints, which must be the same both ways, and the report of the fast way."""
-    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
-    plain = output_of(source, code)
-    assert applied(last_report(name)) == {}
-    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "")
-    assert output_of(source, code) == plain
-    return plain, last_report(name)
 
 
 @pytest.mark.parametrize(
@@ -154,16 +158,35 @@ def test_the_edit_loop_after_warm(compiler, headers, capsys):
 
 
 @pytest.mark.parametrize("compiler", ["gcc"], indirect=True)
-def test_behaviour_is_the_same_with_and_without_them(compiler, headers, monkeypatch):
+def test_behaviour_is_that_of_a_plain_build(compiler, headers):
     need_program("ld.mold")
-    printed, report = both_ways(TENSORS, USE_TENSORS, "tensors", monkeypatch)
-    expected = "tensors 7.0 2", "'size': 2.5", "IndexError no such", "about to"
-    assert all(it in printed for it in expected), printed
-    assert applied(report) == {
+    assert output_of(TENSORS, USE_TENSORS) == TENSORS_PRINT
+    assert applied(last_report("tensors")) == {
         "main.cpp": {"separate_bindings", "prelude", "late_naming"},
         "bindings.cpp": {"prelude", "late_naming"},
         "tensors.so": {"fast_linker"},
     }
+
+
+@pytest.mark.exhaustive
+def test_a_plain_build_has_that_behaviour(monkeypatch):
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
+    assert output_of(TENSORS, USE_TENSORS) == TENSORS_PRINT
+    assert applied(last_report("tensors")) == {}
+
+
+@pytest.mark.parametrize("compiler", ["gcc"], indirect=True)
+def test_a_name_costs_a_link_and_an_edit_keeps_the_bindings(compiler, headers):
+    def load(name, body):
+        source = f"double size_of(torch::Tensor x) {{ return {body}; }}"
+        module = ferrule.load_inline(name, source, functions="size_of", deps="torch")
+        assert module.__name__ == name
+        built = [file for file, it in outcomes(last_report(name)).items() if it == "built"]
+        return module.size_of(need_package("torch").ones(2)), sorted(built)
+
+    assert load("short", "x.numel()") == (2, ["bindings.cpp", "main.cpp", "short.so"])
+    assert load("much_longer", "x.numel()") == (2, ["much_longer.so"])
+    assert load("short", "x.numel() + 1") == (3, ["main.cpp", "short.so"])
 
 
 @pytest.mark.parametrize("compiler", ["gcc"], indirect=True)
@@ -185,13 +208,15 @@ def test_no_caster_is_parted_from_its_bindings(compiler, headers, tmp_path):
 
 
 @pytest.mark.exhaustive
-def test_so_it_is_when_the_lean_headers_fall_back(monkeypatch):
-    printed, report = both_ways(NETWORK, USE_NETWORK, "network", monkeypatch)
-    assert printed == "3\nFalse"
-    assert fast_path(report, "lean_headers").startswith("fell_back: ")
+@pytest.mark.parametrize(("no_fast_paths", "status"), [("", "fell_back: "), ("1", "skipped: ")])
+def test_behaviour_is_kept_when_the_lean_headers_fall_back(no_fast_paths, status, monkeypatch):
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", no_fast_paths)
+    assert output_of(NETWORK, USE_NETWORK) == "3\nFalse"
+    assert fast_path(last_report("network"), "lean_headers").startswith(status)
 
 
-def test_bindings_are_compiled_once_and_a_name_costs_a_link(cache, capsys, monkeypatch):
+@pytest.mark.exhaustive
+def test_clang_compiles_bindings_once_and_a_name_costs_a_link(cache, capsys, monkeypatch):
     drop_in, torch = need_package("ferrule.torch"), need_package("torch")
     monkeypatch.setenv("CXX", need_program("clang++-19"))
     need_program("ld.mold")

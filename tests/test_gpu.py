@@ -6,7 +6,7 @@ import pytest
 
 import corpus
 from reports import applied, last_report
-from support import need_package, run_ferrule
+from support import need_package
 
 # conftest.py hides the GPUs from every other test.
 VISIBLE = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -15,14 +15,13 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture
-def torch(shared_cache, monkeypatch):
+def torch(warm_shared_cache, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     if VISIBLE is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", VISIBLE)
     torch = need_package("torch")
     assert torch.cuda.is_available(), "torch sees no GPU"
-    done = run_ferrule("warm", "--dep", "cuda")
-    assert done.returncode == 0, done.stderr
+    warm_shared_cache("--dep", "cuda")
     return torch
 
 

@@ -164,6 +164,7 @@ def test_a_sound_library_is_described_and_not_loaded(project, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.exhaustive
 def test_torchs_own_libraries_are_sound():
     torch = need_package("torch")
     assert ask_ferrule("inspect", torch._C.__file__)["libraries"][0]["modules"] == ["_C"]

@@ -1,6 +1,5 @@
 """The corpus of kernels with real torch, against plain nvcc and a stand-in runtime."""
 
-import functools
 import os
 import re
 from pathlib import Path
@@ -9,7 +8,7 @@ import pytest
 
 import corpus
 from reports import applied, last_report
-from support import REPOSITORY, device_code, need_package, run_ferrule, run_python, wheel_toolkit
+from support import REPOSITORY, device_code, need_package, run_python, wheel_toolkit
 
 need_package("torch")
 
@@ -27,50 +26,35 @@ DECLARATION = "torch::Tensor axpy(double a, torch::Tensor x, torch::Tensor y);"
 AXPY = (corpus.FOLDER / "axpy.cu").read_text()
 
 
-@functools.cache
-def warm():
-    done = run_ferrule("warm", "--dep", "cuda")
-    assert done.returncode == 0, done.stderr
-    assert 0 < sum(map(os.path.getsize, done.stdout.splitlines())) < 1.5e9
-
-
 @pytest.fixture(autouse=True)
-def preludes(shared_cache, monkeypatch):
+def preludes(warm_shared_cache, monkeypatch):
     wheel_toolkit()
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0+PTX")
-    warm()
+    assert 0 < sum(map(os.path.getsize, warm_shared_cache("--dep", "cuda"))) < 1.5e9
 
 
-def build_and_check(groups, flags=()):
-    """Builds each group of kernels as one source, and gives what the builds printed."""
-    return run_python(f"""{START}
+def build_and_check(names, *flags):
+    """Builds these kernels as one source, and gives what the build printed."""
+    printed = run_python(f"""{START}
 sys.stderr = sys.stdout
-for names in {groups}:
-    source = corpus.with_bindings(names, pathlib.Path(names[0]).absolute())
-    module = load(names[0], [str(source)], extra_cuda_cflags={list(flags)}, verbose=True)
-    for name in names:
-        runtime.check(name, module)
+source = corpus.with_bindings({names}, pathlib.Path.cwd())
+module = load({names[0]!r}, [str(source)], extra_cuda_cflags={list(flags)}, verbose=True)
+for name in {names}:
+    runtime.check(name, module)
 """)
+    assert "cuda_split" in applied(last_report(names[0]))["kernels.cu"]
+    return printed
 
 
-def test_each_kernel_is_split_and_launched_rightly():
-    printed = build_and_check([[name] for name in corpus.NAMES])
-    assert "warning" not in printed
-    assert [
-        name
-        for name in corpus.NAMES
-        if "cuda_split" not in applied(last_report(name)).get("kernels.cu", ())
-    ] == []
+def test_the_kernels_are_split_and_launched_rightly():
+    assert "warning" not in build_and_check(corpus.NAMES)
 
 
-@pytest.mark.parametrize(
-    "names",
-    [corpus.NAMES, *(pytest.param([it], marks=pytest.mark.exhaustive) for it in corpus.NAMES)],
-    ids="+".join,
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("names", [corpus.NAMES, *([it] for it in corpus.NAMES)], ids="+".join)
 def test_the_device_code_is_that_of_plain_nvcc(names, monkeypatch):
     monkeypatch.setenv("FERRULE_VERIFY", "1")
-    printed = build_and_check([names], ["-lineinfo"])
+    printed = build_and_check(names, "-lineinfo")
     count = re.search(r"has the device code of a plain compile, in all (\d+) functions", printed)
     assert int(count[1]) >= 2 * len(names)
 
@@ -102,9 +86,9 @@ for arguments in (1, torch.ones(1), torch.ones(2)), ("a", 1, 2), (1, *torch.ones
 @pytest.mark.parametrize(
     ("right", "wrong", "named"),
     [
-        ("threadIdx", "thredIdx", "thredIdx"),
+        pytest.param("threadIdx", "thredIdx", "thredIdx", marks=pytest.mark.exhaustive),
         ("empty_like", "emty_like", "emty_like"),
-        ("y[i]);", "y[i];", "is not closed"),
+        pytest.param("y[i]);", "y[i];", "is not closed", marks=pytest.mark.exhaustive),
     ],
 )
 def test_a_mistake_is_reported_without_a_plain_compile(right, wrong, named):

@@ -69,7 +69,9 @@ def git_url(tmp_path):
     return f"git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("form", ["wheel", "git_url", "sdist"])
+@pytest.mark.parametrize(
+    "form", ["wheel", "sdist", pytest.param("git_url", marks=pytest.mark.exhaustive)]
+)
 def test_the_readme_example_runs(form, tmp_path, request):
     package = request.getfixturevalue(form)
     programs = new_environment(sys.executable, tmp_path / "venv", package, "pybind11")
@@ -83,7 +85,9 @@ def test_the_readme_example_runs(form, tmp_path, request):
     assert run(programs / "ferrule", "--version").startswith("ferrule ")
 
 
-@pytest.mark.parametrize("version", ["3.9", "3.13", "3.14t"])
+@pytest.mark.parametrize(
+    "version", ["3.9", "3.13", pytest.param("3.14t", marks=pytest.mark.exhaustive)]
+)
 def test_other_pythons(version, wheel, tmp_path):
     python = need_tool(f"python-{version}/bin/python")
     if version.endswith("t"):

@@ -271,9 +271,9 @@ def test_a_stripped_package_is_the_same_without_writing_debugging_information(li
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "header"), [("pybind11", "stl.h"), ("nanobind", "stl/vector.h")])
-def test_the_real_binding_libraries(name, header):
+def test_the_real_binding_libraries(name, header, warm_shared_cache):
     need_package(name)
-    warm("--dep", name, "--cflags=-O0")
+    warm_shared_cache("--dep", name, "--cflags=-O0")
     source = f"""#include <stdexcept>
         #include <{name}/{header}>
         int last(std::vector<int> all) {{ return all.at(all.size() - 1); }}"""

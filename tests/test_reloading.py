@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 import ferrule
-from support import need_package, run_ferrule, run_python, start_python
+from support import need_package, run_python, start_python
 
 PREAMBLE = """
 import pytest, torch, ferrule, ferrule.torch
@@ -21,9 +21,9 @@ def block(macro, namespace, operator, value):
 
 
 @pytest.fixture
-def run_with_torch(shared_cache):
+def run_with_torch(warm_shared_cache):
     need_package("torch")
-    assert run_ferrule("warm").returncode == 0
+    warm_shared_cache()
     return lambda code: run_python(PREAMBLE + textwrap.dedent(code))
 
 
@@ -33,7 +33,9 @@ def test_an_exception_from_an_initialiser_keeps_its_message():
     assert "what():  the reason" in process.communicate()[1]
 
 
-def test_a_pybind11_class():
+def test_a_pybind11_class(warm_shared_cache):
+    warm_shared_cache("--dep", "pybind11", "--cflags=-O0")
+
     def load(value, *extras):
         source = f"""
             #include <pybind11/pybind11.h>

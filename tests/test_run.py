@@ -102,15 +102,16 @@ print(create_command("install").parse_args([])[0].build_isolation)"""
 
 
 @pytest.mark.slow
-def test_torchac(monkeypatch):
+def test_torchac(warm_shared_cache, monkeypatch):
     need_package("torch")
+    warm_shared_cache()
     monkeypatch.setenv("PYTHONPATH", str(need_tool("packages")), prepend=":")
     code = """import torch, torchac
 symbols = (torch.arange(64) * 7 % 16).to(torch.int16)
 cdf = torch.linspace(0, 1, 17).expand(64, 17)
 print(torchac.decode_float_cdf(cdf, torchac.encode_float_cdf(cdf, symbols)).tolist())"""
     assert python(code).splitlines()[-1] == str([number * 7 % 16 for number in range(64)])
-    assert [it["name"] for it in ask_ferrule("cache", "list")["extensions"]] == ["torchac_backend"]
+    assert "torchac_backend" in [it["name"] for it in ask_ferrule("cache", "list")["extensions"]]
 
 
 @pytest.mark.slow

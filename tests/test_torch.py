@@ -173,6 +173,7 @@ def test_a_short_library_in_the_build_folder_is_refused(tmp_path):
         drop_in._import_module_from_library("tiny", tmp_path, True)
 
 
+@pytest.mark.exhaustive
 def test_a_second_environment_with_the_same_torch_compiles_nothing(tmp_path):
     second = second_torch(tmp_path / "site") / "torch"
     prelude = "#include <c10/core/DeviceType.h>\n#define VALUE int(c10::kCUDA)"

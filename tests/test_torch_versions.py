@@ -62,7 +62,7 @@ print(json.dumps([torch.__version__, answers(ferrule.torch), answers(cpp_extensi
     "version, python",
     [
         pytest.param("2.4", "torch-2.4.1/bin/python", marks=pytest.mark.exhaustive),
-        ("2.6", "python-3.9/bin/python"),
+        pytest.param("2.6", "python-3.9/bin/python", marks=pytest.mark.exhaustive),
         pytest.param("2.8", "torch-2.8.0/bin/python", marks=pytest.mark.exhaustive),
         ("", None),
     ],

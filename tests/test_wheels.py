@@ -440,6 +440,7 @@ def test_metadata_needs_neither_torch_nor_nvcc(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_example_by_both_routes(server, tmp_path, monkeypatch):
     wheel_toolkit()
     monkeypatch.setenv("PYTHONPATH", str(need_tool("packages")), prepend=":")
