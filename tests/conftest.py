@@ -1,7 +1,9 @@
 import contextlib
 import functools
 import os
+import tempfile
 from collections import Counter, defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +14,7 @@ INHERITED_SETTINGS = """
     PYTORCH_NVCC TORCH_CUDA_ARCH_LIST NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS FERRULE_CACHE_MAX_SIZE
     ROCM_HOME ROCM_PATH PYTORCH_ROCM_ARCH MIOPEN_HOME TRITON_LIBCUDA_PATH NCCL_ROOT NCCL_HOME
     FERRULE_REMOTE_CACHE FERRULE_REMOTE_WRITE FERRULE_REMOTE_SECRET FERRULE_CACHE_LAYERS
-    FERRULE_VERIFY
+    FERRULE_VERIFY FERRULE_SIGNING_KEY FERRULE_TRUSTED_KEYS
     FERRULE_NO_BUILD FERRULE_NO_FAST_PATHS FERRULE_LAUNCHER NVIDIA_PYTORCH_VERSION PYTORCH_VERSION
     HIP_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HSA_OVERRIDE_GFX_VERSION
 """
@@ -105,6 +107,21 @@ def compiler(request, monkeypatch):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def elsewhere(tmp_path, monkeypatch):
+    """Each call moves to a new home, with an empty cache and a new copy of the project."""
+
+    def move():
+        home = Path(tempfile.mkdtemp(prefix="home-", dir=tmp_path))
+        monkeypatch.setenv("HOME", str(home))
+        monkeypatch.setenv("FERRULE_CACHE_DIR", str(home / "cache"))
+        project = Project(home / "project")
+        monkeypatch.chdir(project.root)
+        return project
+
+    return move
 
 
 @pytest.fixture

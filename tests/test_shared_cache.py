@@ -11,13 +11,15 @@ import pytest
 import daemons
 import ferrule
 from remotes import builds_with_one_warning
+from reports import last_report
 from server import Server, busy
 from support import (
-    Project,
+    ask_ferrule,
     commands_in,
     files_in,
     module_text,
     need_package,
+    run_ferrule,
     run_python,
     second_torch,
     wheel_toolkit,
@@ -73,21 +75,6 @@ def mock(tmp_path, monkeypatch):
         yield server
 
 
-@pytest.fixture
-def elsewhere(tmp_path, monkeypatch):
-    """Each call moves to a new home, with an empty cache and a new copy of the project."""
-
-    def move():
-        home = tmp_path / f"home-{next(NUMBERS)}"
-        monkeypatch.setenv("HOME", str(home))
-        monkeypatch.setenv("FERRULE_CACHE_DIR", str(home / "cache"))
-        project = Project(home / "project")
-        monkeypatch.chdir(project.root)
-        return project
-
-    return move
-
-
 @pytest.mark.parametrize("kind", ["http", "s3", "folder"])
 def test_a_build_serves_another_home_and_is_never_stale(kind, request, elsewhere, capsys):
     request.getfixturevalue(kind)
@@ -140,11 +127,73 @@ def test_a_cuda_build_is_shared_only_for_its_architectures(folder, elsewhere):
 def test_it_is_read_only_unless_asked_and_a_local_hit_asks_nothing(mock, project, monkeypatch):
     monkeypatch.delenv("FERRULE_REMOTE_WRITE")
     project.expect(1)
-    assert len(mock.requests) == 2 and not mock.uploads
+    assert len(mock.requests) == 3 and not mock.uploads
     monkeypatch.delenv("FERRULE_REMOTE_CACHE")
     project.header(2)
     project.expect(2)
-    assert len(mock.requests) == 2
+    assert len(mock.requests) == 3
+
+
+def test_earlier_builds_can_be_pushed(http, elsewhere, monkeypatch):
+    monkeypatch.delenv("FERRULE_REMOTE_WRITE")
+    first = elsewhere()
+    first.add_sources(1)
+    first.build()
+    assert not http.exists()
+    assert ask_ferrule("cache", "push") == {"extensions": 1, "objects": 2}
+    second = elsewhere()
+    second.add_sources(1)
+    assert second.build().cached
+    write(second.sources[1], "int edited;")
+    shutil.rmtree(os.environ["FERRULE_CACHE_DIR"])
+    assert [it["outcome"] for it in second.build().report["sources"]] == ["remote_hit", "built"]
+
+
+@pytest.mark.parametrize(
+    ("address", "status", "message"),
+    [("", 2, "set FERRULE_REMOTE_CACHE"), ("/dev/null/shared", 1, "cannot write to the shared")],
+)
+def test_a_push_that_cannot_work_says_why(address, status, message, project):
+    project.build()
+    done = run_ferrule("cache", "push", FERRULE_REMOTE_CACHE=address)
+    assert done.returncode == status and message in done.stderr
+
+
+def test_explain_tells_of_a_remote_hit_and_of_how_a_miss_differed(folder, elsewhere, monkeypatch):
+    elsewhere().build()
+    monkeypatch.delenv("FERRULE_REMOTE_WRITE")
+    assert elsewhere().build().cached
+    report = last_report("tiny")
+    assert (report["outcome"], report["sources"][0]["outcome"]) == ("fetched", "remote_hit")
+    assert run_ferrule("explain", "tiny").stdout.startswith("'tiny' was fetched from the shared")
+
+    start = "this cache had no earlier build of it; compared with the shared cache's build, "
+    elsewhere().build(cflags="-DMINE")
+    assert last_report("tiny")["reason"] == f"{start}the compile flags changed (added `-DMINE`)"
+    project = elsewhere()
+    header = project.header(2)
+    project.build()
+    assert last_report("tiny")["reason"] == f"{start}`{header}` changed"
+
+
+def test_the_doctor_tries_it(mock, tmp_path, monkeypatch):
+    # With no compilers, the doctor has no trial builds to wait for.
+    for name in "CC", "CXX", "PYTORCH_NVCC":
+        monkeypatch.setenv(name, "absent")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("PYTHONPATH", str(write(tmp_path / "site/torch.py", "1 / 0").parent))
+
+    def finding(**variables):
+        checks = ask_ferrule("doctor", status=1, **variables)["checks"]
+        (found,) = (it for it in checks if it["subject"] == "Shared cache")
+        return found["status"], found["detail"].partition("` ")[2]
+
+    assert finding() == ("ok", "can be read and written") and len(mock.uploads) == 1
+    assert finding(FERRULE_REMOTE_WRITE="") == ("ok", "can be read") and len(mock.uploads) == 1
+    assert finding(FERRULE_REMOTE_CACHE="absent") == ("problem", "does not exist")
+    assert not (tmp_path / "absent").exists()
+    status, detail = finding(FERRULE_REMOTE_CACHE=str(write(tmp_path / "file")))
+    assert status == "problem" and detail.startswith("cannot be read and written: ")
 
 
 def test_files_are_compressed(http, project):

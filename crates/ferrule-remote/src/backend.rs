@@ -25,6 +25,8 @@ pub(crate) struct Backend<'a> {
     cancel: &'a Cancel,
     /// How much longer than their allowances the requests have taken.
     overrun: Mutex<Duration>,
+    /// Whether to go on however slow the requests are, since no build waits for them.
+    pub is_patient: bool,
 }
 
 impl<'a> Backend<'a> {
@@ -47,7 +49,8 @@ impl<'a> Backend<'a> {
         let has_secret = bucket.is_some() || text.contains('?');
         let client = Client::new(timeouts, env, cancel).following_redirects(!has_secret);
         let retries = Retries::new(timeouts.wait, cancel);
-        Ok(Self { base, bucket, client, retries, timeouts, cancel, overrun: Mutex::default() })
+        let (overrun, is_patient) = Default::default();
+        Ok(Self { base, bucket, client, retries, timeouts, cancel, overrun, is_patient })
     }
 
     pub fn base(&self) -> &Address {
@@ -99,7 +102,7 @@ impl<'a> Backend<'a> {
         for_writing: bool,
         send: impl Fn(&Address) -> Result<(T, u64), Failure>,
     ) -> Result<T, Failure> {
-        if self.is_slow() {
+        if self.is_slow() && !self.is_patient {
             return Err(Failure::Unreachable("it answers too slowly".into()));
         }
         let timed = |address: &Address| {

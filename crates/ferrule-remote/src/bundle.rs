@@ -10,8 +10,13 @@ use ferrule_cache::{Blob, Index, Key, Manifest, Store, open_regular, os, record}
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
+use crate::Keys;
+
 /// The archive member that lists the manifests. A new format must get another name.
 const CONTENTS: &str = "ferrule-bundle-v1";
+/// The member with the signature of that list. It covers the blobs, which the list names by digest.
+const SIGNATURE: &str = "signature-v1";
+const LARGEST_SIGNATURE: u64 = 1 << 10;
 const LARGEST_CONTENTS: u64 = 256 << 20;
 
 /// A bundle's manifests, the oldest first.
@@ -22,6 +27,7 @@ type Contents = Vec<(Key, Manifest)>;
 pub fn export(
     store: &Store,
     file: &Path,
+    keys: &Keys,
     check_stop: &mut dyn FnMut() -> io::Result<()>,
 ) -> io::Result<usize> {
     let folder = file.parent().unwrap_or(file);
@@ -44,7 +50,12 @@ pub fn export(
         contents.push((key, manifest));
     }
     archive.start_file(CONTENTS, SimpleFileOptions::default())?;
-    archive.write_all(&record::encode(&contents)?.1)?;
+    let bytes = record::encode(&contents)?.1;
+    archive.write_all(&bytes)?;
+    if let Some(signature) = keys.sign(CONTENTS, &bytes) {
+        archive.start_file(SIGNATURE, SimpleFileOptions::default())?;
+        archive.write_all(&signature)?;
+    }
     let draft = archive.finish()?;
     if !contents.is_empty() {
         fs_err::rename(draft.into_temp_path().as_ref() as &Path, file)?;
@@ -57,6 +68,7 @@ pub fn export(
 pub fn import(
     store: &Store,
     file: &Path,
+    keys: &Keys,
     limit: u64,
     check_stop: &mut dyn FnMut() -> io::Result<()>,
 ) -> io::Result<usize> {
@@ -70,6 +82,11 @@ pub fn import(
         Err(_) if is_later => return Err(invalid("a later Ferrule wrote it: upgrade this one")),
         Err(_) => return Err(invalid("it is not a bundle")),
     };
+    let mut signature = Vec::new();
+    let member = archive.by_name(SIGNATURE).ok();
+    let length = member.map(|it| it.take(LARGEST_SIGNATURE).read_to_end(&mut signature));
+    keys.check(CONTENTS, &bytes, length.map(|_| &signature[..]))
+        .map_err(|problem| invalid(&format!("it is {problem}")))?;
     let (_, contents) =
         record::decode::<Contents>(&bytes).ok_or_else(|| invalid("it is damaged"))?;
 

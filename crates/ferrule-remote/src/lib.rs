@@ -11,9 +11,11 @@ mod http;
 mod retry;
 mod s3;
 mod shared;
+mod signing;
 
 pub use address::Address;
 pub use failure::{ErrorResponse, Failure};
 pub use http::{Client, Timeouts};
 pub use retry::Retries;
 pub use shared::{REMOTE_CACHE, SharedCache};
+pub use signing::Keys;

@@ -12,10 +12,12 @@ use ferrule_sys::{Cancel, Env, Error};
 use flate2::Compression;
 use flate2::bufread::ZlibDecoder;
 use flate2::write::ZlibEncoder;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::backend::Backend;
 use crate::entry::{Entry, LARGEST_RECORD, Secret};
-use crate::{Failure, Timeouts};
+use crate::{Address, Failure, Keys, Timeouts};
 
 pub const REMOTE_CACHE: &str = "FERRULE_REMOTE_CACHE";
 /// The first part of every remote file's name. A new format must get another.
@@ -25,9 +27,13 @@ const RESULTS_PER_KEY: usize = 8;
 const LARGEST_ARTIFACT: u64 = 5 << 30;
 const DEFAULT_TIMEOUTS: Timeouts = Timeouts { wait: Duration::from_secs(3), min_speed: 250_000.0 };
 
+/// The results for one key, the newest first. Each comes with the size of its artifact.
+type Results = Vec<(Manifest, u64)>;
+
 pub struct SharedCache<'a> {
     backend: Backend<'a>,
     secret: Option<Secret>,
+    keys: Keys,
     pub is_writable: bool,
     /// The blobs that this build has sent.
     sent: Mutex<HashSet<String>>,
@@ -45,9 +51,17 @@ impl<'a> SharedCache<'a> {
             secret: env
                 .get("FERRULE_REMOTE_SECRET")
                 .map(|it| Secret::new(it.as_encoded_bytes().trim_ascii())),
+            keys: Keys::from_env(env)?,
             is_writable: env.is_on("FERRULE_REMOTE_WRITE"),
             sent: Mutex::default(),
         }))
+    }
+
+    /// Makes it go on however slow the server is.
+    #[must_use]
+    pub fn patient(mut self) -> Self {
+        self.backend.is_patient = true;
+        self
     }
 
     pub fn is_slow(&self) -> bool {
@@ -91,18 +105,19 @@ impl<'a> SharedCache<'a> {
     }
 
     /// Uploads a result: first its blobs, and then the entry that names them. If two machines write
-    /// an entry at once, one result is lost, which only costs a compile.
+    /// an entry at once, one result is lost, which only costs a compile. Gives `false` if the
+    /// local store no longer has the blobs.
     pub fn share(
         &self,
         (index, key): (Index, Key),
         manifest: &Manifest,
         workspace: &Workspace,
-    ) -> Result<(), Failure> {
+    ) -> Result<bool, Failure> {
         let scratch = workspace.scratch().map_err(Failure::Local)?;
         let draft = || tempfile::tempfile_in(scratch.path());
         let sent = || self.sent.lock().unwrap_or_else(PoisonError::into_inner);
         for blob in manifest.blobs().iter().filter(|blob| !sent().contains(&blob.name())) {
-            let Some(path) = workspace.store.find_blob(blob) else { return Ok(()) };
+            let Some(path) = workspace.store.find_blob(blob) else { return Ok(false) };
             let pack = || {
                 let mut encoder = ZlibEncoder::new(draft()?, Compression::new(3));
                 io::copy(&mut open_regular(&path)?, &mut encoder).and_then(|_| encoder.finish())
@@ -119,28 +134,76 @@ impl<'a> SharedCache<'a> {
         };
         results.retain(|(other, _)| other.inputs != manifest.inputs);
         results.truncate(RESULTS_PER_KEY - 1);
-        let write = || {
-            let size = fs_err::metadata(workspace.store.path(&manifest.artifact))?.len();
-            results.insert(0, (manifest.clone(), size));
-            let mut file = draft()?;
-            file.write_all(&Entry { key, results }.encode(self.secret.as_ref())?).map(|()| file)
-        };
-        self.backend.put(&entry_name(index, key), &write().map_err(Failure::Local)?)
+        let file = fs_err::metadata(workspace.store.path(&manifest.artifact));
+        results.insert(0, (manifest.clone(), file.map_err(Failure::Local)?.len()));
+        self.put_entry(&entry_name(index, key), key, &results, workspace).map(|()| true)
     }
 
-    fn results(
+    /// Reads a note: a record that only explains results, so that none depends on it.
+    pub fn note<T: DeserializeOwned>(
         &self,
-        index: Index,
         key: Key,
         workspace: &Workspace,
-    ) -> Result<Vec<(Manifest, u64)>, Failure> {
+    ) -> Result<Option<T>, Failure> {
+        self.get_entry(&note_name(key), key, workspace)
+    }
+
+    pub fn set_note(
+        &self,
+        key: Key,
+        note: &impl Serialize,
+        workspace: &Workspace,
+    ) -> Result<(), Failure> {
+        self.put_entry(&note_name(key), key, note, workspace)
+    }
+
+    /// Tries a read, and also a write if this machine may write.
+    pub fn check(&self, workspace: &Workspace) -> Result<(), Failure> {
+        self.results(Index::Extensions, Key::builder("never stored").finish(), workspace)?;
+        if matches!(self.backend.base(), Address::Local(folder) if !folder.is_dir()) {
+            return Err(Failure::Absent);
+        }
+        if !self.is_writable {
+            return Ok(());
+        }
+        let key = Key::builder("write test").finish();
+        self.set_note(key, &(), workspace)?;
+        self.note(key, workspace)?.ok_or(Failure::Wrong("it did not keep what was written".into()))
+    }
+
+    fn results(&self, index: Index, key: Key, workspace: &Workspace) -> Result<Results, Failure> {
+        let results: Option<Results> = self.get_entry(&entry_name(index, key), key, workspace)?;
+        Ok(results.into_iter().flatten().take(RESULTS_PER_KEY).collect())
+    }
+
+    fn get_entry<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        key: Key,
+        workspace: &Workspace,
+    ) -> Result<Option<T>, Failure> {
         let scratch = workspace.scratch().map_err(Failure::Local)?;
-        let found = self.backend.get(&entry_name(index, key), LARGEST_RECORD, scratch.path())?;
-        let (Some(mut file), mut bytes) = (found, Vec::new()) else { return Ok(Vec::new()) };
+        let found = self.backend.get(name, LARGEST_RECORD, scratch.path())?;
+        let (Some(mut file), mut bytes) = (found, Vec::new()) else { return Ok(None) };
         file.read_to_end(&mut bytes).map_err(Failure::Local)?;
-        let entry = Entry::decode(&bytes, key, self.secret.as_ref());
-        let results = entry.map_err(|problem| Failure::Wrong(problem.into()))?.results;
-        Ok(results.into_iter().take(RESULTS_PER_KEY).collect())
+        let entry = Entry::decode(&bytes, key, self.secret.as_ref(), &self.keys);
+        Ok(Some(entry.map_err(Failure::Wrong)?.value))
+    }
+
+    fn put_entry(
+        &self,
+        name: &str,
+        key: Key,
+        value: &impl Serialize,
+        workspace: &Workspace,
+    ) -> Result<(), Failure> {
+        let scratch = workspace.scratch().map_err(Failure::Local)?;
+        let write = || {
+            let mut file = tempfile::tempfile_in(scratch.path())?;
+            let bytes = Entry { key, value }.encode(self.secret.as_ref(), &self.keys)?;
+            file.write_all(&bytes).map(|()| file)
+        };
+        self.backend.put(name, &write().map_err(Failure::Local)?)
     }
 
     /// Downloads a blob unless the local store has it. Gives `false` if the remote cache lacks it.
@@ -175,4 +238,8 @@ impl fmt::Display for SharedCache<'_> {
 
 fn entry_name(index: Index, key: Key) -> String {
     format!("{VERSION}/{}/{key}", if index == Index::Objects { "objects" } else { "extensions" })
+}
+
+fn note_name(key: Key) -> String {
+    format!("{VERSION}/notes/{key}")
 }

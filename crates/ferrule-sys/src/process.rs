@@ -112,6 +112,7 @@ impl Runner<'_> {
                 // A tool might print the remote cache's address and secret, or send them on.
                 .env_remove("FERRULE_REMOTE_CACHE")
                 .env_remove("FERRULE_REMOTE_SECRET")
+                .env_remove("FERRULE_SIGNING_KEY")
                 .env_remove("DEPENDENCIES_OUTPUT")
                 .env_remove("SUNPRO_DEPENDENCIES")
                 .envs(self.variables.iter().cloned())

@@ -10,7 +10,8 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use ferrule_cache::{Index, Removal, Store};
 use ferrule_engine::{Env, Error, parse_size};
-use ferrule_remote::bundle;
+use ferrule_remote::{Keys, REMOTE_CACHE, SharedCache, bundle};
+use ferrule_sys::Cancel;
 use serde_json::{Value, json};
 
 use crate::answer::{Answer, ago, count, timestamp};
@@ -44,6 +45,8 @@ enum Action {
     },
     /// Remove everything that Ferrule has stored, except what running builds need
     Clean,
+    /// Upload the extensions and object files to the shared cache
+    Push,
     /// Write the extensions to one file, for another machine
     Export { file: PathBuf },
     /// Add the extensions in such a file. They then load even with no compiler
@@ -76,13 +79,16 @@ pub(crate) fn run(
             removed(store.prune(size, *older_than))?
         }
         Action::Clean => removed(store.clean())?,
+        Action::Push => push(&store, env, terminal)?,
         Action::Export { file } => {
-            let file = env.absolute(file);
-            carry("export", &file, terminal, |stop| bundle::export(&store, &file, stop))?
+            let (file, keys) = (env.absolute(file), &Keys::from_env(env)?);
+            carry("export", &file, terminal, |stop| bundle::export(&store, &file, keys, stop))?
         }
         Action::Import { file, max_size } => {
-            let file = env.absolute(file);
-            carry("import", &file, terminal, |stop| bundle::import(&store, &file, *max_size, stop))?
+            let (file, keys) = (env.absolute(file), &Keys::from_env(env)?);
+            carry("import", &file, terminal, |stop| {
+                bundle::import(&store, &file, keys, *max_size, stop)
+            })?
         }
     };
     Ok(Answer::choose(arguments.json, text, &value).with_success(is_success))
@@ -170,6 +176,34 @@ fn verify(store: &Store, terminal: &mut Terminal) -> Result<Told, Error> {
         ),
     });
     Ok((lines.join("\n"), json!({"checked": checked, "damaged": damaged}), damaged.is_empty()))
+}
+
+fn push(store: &Store, env: &Env, terminal: &mut Terminal) -> Result<Told, Error> {
+    let cancel = Cancel::default();
+    let unset = || Error::Invalid(format!("set {REMOTE_CACHE} to the shared cache to upload to"));
+    let cache = SharedCache::from_env(env, &cancel)?.ok_or_else(unset)?.patient();
+    let workspace = store.workspace()?;
+    let mut upload = |index| {
+        let mut uploaded = 0;
+        for (key, manifest) in store.manifests(index) {
+            if terminal.interpreter.is_interrupted() {
+                return Err(Error::Interrupted);
+            }
+            let shared = cache.share((index, key), &manifest, &workspace);
+            uploaded += usize::from(shared.map_err(|failure| Error::Setup {
+                problem: format!("cannot write to the shared cache `{cache}`: {failure}"),
+                hint: "check its address, and that this machine may write to it".into(),
+            })?);
+        }
+        Ok(uploaded)
+    };
+    let (extensions, objects) = (upload(Index::Extensions)?, upload(Index::Objects)?);
+    let text = format!(
+        "Uploaded {} and {} to `{cache}`.",
+        count(extensions, "extension", "extensions"),
+        count(objects, "object file", "object files")
+    );
+    Ok((text, json!({"extensions": extensions, "objects": objects}), true))
 }
 
 /// Runs `work`, and passes it a function that fails once the user has pressed Ctrl-C.

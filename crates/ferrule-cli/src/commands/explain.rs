@@ -27,17 +27,19 @@ pub(crate) fn run(
     })?;
     let (outcome, ending) = match &build.outcome {
         Outcome::Built => ("built", String::new()),
+        Outcome::Fetched => ("fetched", String::new()),
         Outcome::Unfinished => ("unfinished", " That build has not finished.".into()),
         Outcome::Failed => ("failed", " That build failed.".into()),
         Outcome::NotCached(uncacheable) => {
             ("not_cached", format!(" The result was not cached: {uncacheable}."))
         }
     };
-    let mut text = format!(
-        "'{name}' was last built {}, because {}.{ending}",
-        ago(build.started),
-        build.reason
-    );
+    let verb = match build.outcome {
+        Outcome::Fetched => "fetched from the shared cache",
+        _ => "last built",
+    };
+    let mut text =
+        format!("'{name}' was {verb} {}, because {}.{ending}", ago(build.started), build.reason);
     let mut value =
         json!({"name": name, "reason": build.reason, "seconds": null, "sources": [], "links": []});
     if let Some(report) = &report {
@@ -70,6 +72,7 @@ fn describe(report: &Report, is_verbose: bool) -> String {
 fn describe_step(step: &StepReport, verb: &str) -> String {
     let what = match step.outcome {
         StepOutcome::Hit => "hit".into(),
+        StepOutcome::RemoteHit if step.seconds == 0.0 => "fetched from the shared cache".into(),
         StepOutcome::RemoteHit => format!("fetched from the shared cache in {:.2} s", step.seconds),
         StepOutcome::Built => format!("{verb} in {:.2} s", step.seconds),
         StepOutcome::Failed => format!("failed after {:.2} s", step.seconds),

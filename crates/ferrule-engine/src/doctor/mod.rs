@@ -5,6 +5,7 @@ pub mod checks;
 mod compilers;
 mod gpus;
 mod python;
+mod shared_cache;
 mod trial;
 
 use ferrule_cache::Store;
@@ -30,6 +31,7 @@ pub fn examine(env: &Env, interpreter: &mut dyn Interpreter) -> Result<Vec<Check
     };
     doctor.python();
     doctor.cache(env);
+    doctor.shared_cache(env)?;
     doctor.framework()?;
     doctor.compilers()?;
     doctor.cuda()?;

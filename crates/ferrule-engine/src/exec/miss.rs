@@ -1,6 +1,6 @@
 //! Builds and publishes a library after a cache miss.
 
-use ferrule_cache::{Artifact, Checker, Index, Manifest, Miss, Uncacheable};
+use ferrule_cache::{Artifact, Checker, Index, Manifest, Uncacheable};
 use ferrule_sys::schedule;
 use ferrule_toolchain::Prepared;
 
@@ -15,7 +15,7 @@ use crate::lookup::portable::Portable;
 use crate::lookup::suspect::{self, Suspect};
 use crate::observer::Event;
 use crate::plan::steps::Plan;
-use crate::report::history::Outcome;
+use crate::report::history::{LastBuild, Outcome};
 use crate::report::reasons;
 use crate::report::reporter::Reporter;
 use crate::request::Request;
@@ -49,9 +49,8 @@ impl Missed<'_> {
                 store.add_text(name, text)?;
             }
         }
-        let previous = reporter.previous(store);
         let reason = match (self.look_up_again(context, sharing), suspect) {
-            (Err(miss), _) => reasons::for_extension(&miss, plan, previous),
+            (Err(reason), _) => reason,
             (Ok(hit), Some(it))
                 if hit.artifact.digest == it.digest
                     && suspect::is_worth_rebuilding(store, it.digest) =>
@@ -107,14 +106,24 @@ impl Missed<'_> {
 
     /// Looks in the cache again, and then in the shared cache. Another process, here or on another
     /// machine, may have built the extension while this one waited for the lock.
-    fn look_up_again(&self, context: &BuildContext, sharing: &Sharing) -> Result<Manifest, Miss> {
-        let (key, roots) = (self.plan.key, self.plan.roots());
-        let found = Checker::repairing(context.store).look_up(Index::Extensions, key, &roots);
-        found.map(|hit| hit.manifest).or_else(|miss| {
-            let fetched =
-                sharing.fetch(Index::Extensions, key, &roots).inspect(|_| self.reporter.fetched());
-            fetched.map_err(|remote| if miss == Miss::Unknown { remote } else { miss })
-        })
+    /// A miss gives its reason.
+    fn look_up_again(&self, context: &BuildContext, sharing: &Sharing) -> Result<Manifest, String> {
+        let (plan, reporter, store) = (self.plan, self.reporter, context.store);
+        let (previous, roots) = (reporter.previous(store), plan.roots());
+        let reason = match Checker::repairing(store).look_up(Index::Extensions, plan.key, &roots) {
+            Ok(hit) => return Ok(hit.manifest),
+            Err(miss) => reasons::for_extension(&miss, plan, previous),
+        };
+        match sharing.fetch(Index::Extensions, plan.key, &roots) {
+            Ok(manifest) => {
+                reporter.fetched(reason, plan, store);
+                Ok(manifest)
+            }
+            Err(miss) => match reasons::for_shared_cache(&miss, plan, || sharing.last_build()) {
+                Some(remote) => Err(format!("{reason}; {remote}")),
+                None => Err(reason),
+            },
+        }
     }
 }
 
@@ -156,5 +165,6 @@ fn publish(execution: &Execution, manifest: Manifest) -> Result<(), Error> {
     let manifest = manifest.with_portable(portable);
     context.store.publish(Index::Extensions, plan.key, &manifest)?;
     sharing.share(Index::Extensions, plan.key, &manifest);
+    sharing.share_last_build(|| LastBuild::begin(String::new(), plan));
     Ok(())
 }

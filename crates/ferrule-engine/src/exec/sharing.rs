@@ -11,6 +11,7 @@ use ferrule_remote::{Failure, SharedCache};
 use crate::context::build_context::BuildContext;
 use crate::error::Error;
 use crate::observer::Event;
+use crate::report::history::LastBuild;
 
 /// The limit on parallel transfers. They wait on the network, so they are not counted as jobs.
 pub(crate) const TRANSFERS_AT_ONCE: usize = 8;
@@ -72,6 +73,21 @@ impl<'a> Sharing<'a> {
         let Some(cache) = self.cache.as_ref().filter(|_| self.can_share()) else { return };
         let _span = self.context.tools.env.span("share");
         if let Err(failure) = cache.share((index, key), manifest, &self.context.workspace) {
+            self.fail("write to", cache, failure);
+        }
+    }
+
+    /// The last build that was uploaded under this build's name. It only explains a miss, so a
+    /// failure is not worth a warning.
+    pub fn last_build(&self) -> Option<LastBuild> {
+        let cache = self.cache.as_ref().filter(|_| self.can_fetch())?;
+        cache.note(LastBuild::key_for(self.context.name), &self.context.workspace).ok()?
+    }
+
+    pub fn share_last_build(&self, build: impl FnOnce() -> LastBuild) {
+        let Some(cache) = self.cache.as_ref().filter(|_| self.can_share()) else { return };
+        let key = LastBuild::key_for(self.context.name);
+        if let Err(failure) = cache.set_note(key, &build(), &self.context.workspace) {
             self.fail("write to", cache, failure);
         }
     }

@@ -26,6 +26,7 @@ pub struct LastBuild {
     pub(crate) link: KeyBuilder,
 }
 
+/// Variants are stored by position, so add new ones only at the end.
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
     /// Still running, interrupted or killed.
@@ -33,6 +34,8 @@ pub enum Outcome {
     Built,
     NotCached(String),
     Failed,
+    /// The whole extension came from the shared cache.
+    Fetched,
 }
 
 /// Each source's file name and key. The folder is left out, so that sources still match in a moved
@@ -54,11 +57,16 @@ impl LastBuild {
     }
 
     pub(crate) fn load(name: &str, store: &Store) -> Option<Self> {
-        store.note(key("last build", name))
+        store.note(Self::key_for(name))
+    }
+
+    /// The record's key, in the cache and in a shared cache.
+    pub(crate) fn key_for(name: &str) -> Key {
+        key("last build", name)
     }
 
     pub(crate) fn save(&self, name: &str, store: &Store) {
-        store.set_note(key("last build", name), self);
+        store.set_note(Self::key_for(name), self);
     }
 
     /// Saves the report with the build's start time, so that it is never shown for another build.

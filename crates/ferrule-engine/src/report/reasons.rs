@@ -38,6 +38,22 @@ pub(crate) fn for_extension(miss: &Miss, plan: &Plan, last: Option<&LastBuild>) 
     })
 }
 
+/// How the shared cache's build differs from this one. `last` gives the last build that was uploaded
+/// under the extension's name.
+pub(crate) fn for_shared_cache(
+    miss: &Miss,
+    plan: &Plan,
+    last: impl FnOnce() -> Option<LastBuild>,
+) -> Option<String> {
+    let by_request = || last().filter(|it| it.key != plan.key).map(|it| difference(&it, plan));
+    match miss {
+        Miss::Removed => Some("the shared cache has lost its files".into()),
+        _ => describe(miss)
+            .or_else(by_request)
+            .map(|it| format!("compared with the shared cache's build, {it}")),
+    }
+}
+
 pub(crate) fn for_source(miss: &Miss, compile: &Compile, last: Option<&LastBuild>) -> String {
     describe(miss).unwrap_or_else(|| {
         let Some(last) = last else { return NO_EARLIER_BUILD.into() };
@@ -75,7 +91,7 @@ pub(crate) fn for_link(
 fn for_the_same_request(last: &LastBuild) -> String {
     match &last.outcome {
         Outcome::Unfinished => "the build before it did not finish".into(),
-        Outcome::Built => REMOVED.into(),
+        Outcome::Built | Outcome::Fetched => REMOVED.into(),
         Outcome::NotCached(why) => format!("the build before it was not cached: {why}"),
         Outcome::Failed => "the build before it failed".into(),
     }

@@ -49,9 +49,12 @@ impl Reporter {
         report.links.clear();
     }
 
-    /// Marks the whole extension as fetched from the shared cache.
-    pub fn fetched(&self) {
+    /// Records that the whole extension was fetched from the shared cache. `reason` is why the
+    /// local one missed.
+    pub fn fetched(&self, reason: String, plan: &Plan, store: &Store) {
         lock(&self.report).sources.iter_mut().for_each(|it| it.outcome = StepOutcome::RemoteHit);
+        *lock(&self.current) = Some(LastBuild::begin(reason, plan));
+        self.end(Outcome::Fetched, store);
     }
 
     /// Records that steps are about to run, so that a killed build is known to be unfinished.
