@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BENCHMARKS ?= kernels edit_loop package built_code shared_cache triton_builds scaling
+BENCHMARKS ?= kernels edit_loop package launcher built_code shared_cache triton_builds scaling
 FUZZ_SECONDS ?= 180
 # The cargo profile of the extension in .venv, and of the wheel that the tests install.
 export RUST_PROFILE ?= release
@@ -9,6 +9,8 @@ VENV := $(CURDIR)/.venv
 
 export VIRTUAL_ENV := $(VENV)
 export PATH := $(VENV)/bin:$(PATH)
+# pyproject.toml names a backend that wraps maturin's.
+export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 export UV_PYTHON_DOWNLOADS := never
 
 .PHONY: demo test test-gpu lint bench fuzz lock develop
@@ -50,6 +52,7 @@ lock: .venv/bin/uv
 	done
 
 develop: .venv/demo.installed
+	python tools/build_backend.py --profile $(RUST_PROFILE)
 	maturin develop --profile $(RUST_PROFILE) --locked --uv --quiet
 	python -m compileall -q python
 

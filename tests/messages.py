@@ -28,7 +28,7 @@ VARYING = {
     r"\d{4}-\d\d-\d\dT[\d:.]+Z": "<timestamp>",
     r"\b\d+ (second|minute)s? ago( +(?= ))?": "<age>",
     r"\b\d+\.\d+ m?s\b": "<duration>",
-    r'(?<="seconds": )[\d.e-]+': "<seconds>",
+    r'("seconds(_saved)?": )[\d.e-]+': r"\1<seconds>",
     r"\b(\d+\.\d [KM]iB|[1-9]\d* B)\b": "<size>",
     r" +<size>(?=  <age>)": "  <size>",
     r'("(size|freed|files|records)": )[1-9]\d*': r"\1<size>",

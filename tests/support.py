@@ -84,7 +84,8 @@ def need_package(name):
 def need_tool(path):
     """One that `.ci/tools` installs."""
     found = REPOSITORY / ".tools" / path
-    command = ".ci/tools --exhaustive" if path.startswith("torch-") else ".ci/tools"
+    is_extra = path.startswith(("torch-", "python-3.1", "sdists", "jit-builders"))
+    command = ".ci/tools --exhaustive" if is_extra else ".ci/tools"
     return found if found.exists() else missing(f".tools/{path}", f"run `{command}`")
 
 
@@ -153,6 +154,17 @@ def ask_ferrule(*arguments, status=0, **variables):
     done = run_ferrule(*arguments, "--json", **variables)
     assert done.returncode == status, done.stdout + done.stderr
     return json.loads(done.stdout)
+
+
+def launcher():
+    return ferrule._host.launcher() or missing("ferrule-cc", "run `make develop`")
+
+
+def counts():
+    """The cache's hits and builds so far, and why compiles were passed through."""
+    found = ask_ferrule("cache", "stats")["counts"]
+    hits = found["local_hits"] + found["remote_hits"]
+    return hits, sum(found["builds"].values()), found["passed_through"]
 
 
 def files_in(folder):

@@ -103,7 +103,7 @@ def test_help(command, messages):
 
 def test_run(messages):
     script(Path("pip"), 'echo "out: $*"; echo "err: $*" >&2; exit 3')
-    for line in "./pip list", "./pip install .", "no-such-program", "./tmp":
+    for line in "./pip list", "no-such-program", "./tmp":
         messages.process(run_ferrule("run", *line.split()))
 
 

@@ -16,6 +16,7 @@ from reports import applied, fast_path, last_report
 from support import (
     ask_ferrule,
     device_code,
+    launcher,
     need_tool,
     run,
     run_ferrule,
@@ -105,7 +106,8 @@ def warmed(shared, monkeypatch):
     site, cache = shared
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     monkeypatch.setenv("FERRULE_CACHE_DIR", str(cache))
-    warm()
+    if not any(cache.iterdir()):
+        warm()
 
 
 @pytest.fixture
@@ -187,7 +189,12 @@ def test_host_code_has_cudas_own_mathematics(warmed):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-lineinfo", "--use_fast_math -Xptxas -O1", "-DTILE=4 -I. -Xcompiler -Wall"]
+    "flags",
+    [
+        "-lineinfo",
+        pytest.param("--use_fast_math -Xptxas -O1", marks=pytest.mark.exhaustive),
+        "-DTILE=4 -I. -Xcompiler -Wall",
+    ],
 )
 def test_flags_that_the_headers_cannot_see_need_no_other_prelude(warmed, flags):
     build(KERNEL, "--cuda-flags", flags, FERRULE_VERIFY="1")
@@ -243,6 +250,27 @@ def test_a_body_that_the_prelude_was_made_without_is_not_missed(header, monkeypa
     assert status_with("0 + nn::width()") == "applied"
 
 
+def test_the_launcher_splits_a_source_too(header, monkeypatch):
+    monkeypatch.setenv("MAX_JOBS", "1")
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    nvcc, library = wheel_toolkit() / "bin/nvcc", str(Path("tiny.so").absolute())
+    flags = "-arch=sm_90", "-Xcompiler=-fPIC", f"-I{header.parents[1]}", "-c", "src/kernel.cu"
+    for number in 1, 2:
+        write(Path("src/kernel.cu"), KERNEL.replace("checked(a)", f"checked(a + {number})"))
+        run(launcher(), nvcc, *flags)
+    assert applied(last_report("kernel.cu")) == {"kernel.cu": {"cuda_split"}}
+    run(
+        "c++",
+        "-shared",
+        "kernel.o",
+        next(wheel_toolkit().glob("lib/libcudart.so.*")),
+        "-o",
+        library,
+    )
+    assert value(library, 1, -5) == [4, -1]
+
+
+@pytest.mark.exhaustive
 def test_nvcc_12(tmp_path, monkeypatch):
     monkeypatch.setenv(
         "PYTHONPATH", str(make_library(tmp_path / "site", "12.4")), prepend=os.pathsep
@@ -255,11 +283,12 @@ def test_nvcc_12(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("addition", "flags", "reason"),
     [
-        (
+        pytest.param(
             "template <class F> __global__ void apply(F f) { f(); }\n"
             "void go() { apply<<<1, 1>>>([] __device__ {}); }",
             "",
             "fell_back: line 10 of `kernel.cu` has device code inside host code",
+            marks=pytest.mark.exhaustive,
         ),
         (
             "__managed__ int shared;",
@@ -267,7 +296,9 @@ def test_nvcc_12(tmp_path, monkeypatch):
             "fell_back: line 9 of `kernel.cu` has a `__managed__` variable",
         ),
         ("", "-rdc=true", r"skipped: relocatable device code \(`-rdc`\)"),
-        ("", "-G", "skipped: `-G` describes every declaration"),
+        pytest.param(
+            "", "-G", "skipped: `-G` describes every declaration", marks=pytest.mark.exhaustive
+        ),
     ],
     ids=["lambda", "managed", "rdc", "debug"],
 )
@@ -310,7 +341,11 @@ def test_a_sure_mistake_is_reported_from_the_split(warmed, right, wrong, message
             "calling a __device__ function",
         ),
         ("__global__ void k() { lib::count(); }", "calling a __host__ function"),
-        ("void f() { __syncthreads(); }", "calling a __device__ function"),
+        pytest.param(
+            "void f() { __syncthreads(); }",
+            "calling a __device__ function",
+            marks=pytest.mark.exhaustive,
+        ),
     ],
     ids=["unconfigured", "device from host", "host from device", "intrinsic from host"],
 )
@@ -341,6 +376,7 @@ def test_an_edit_to_the_library_is_seen_and_the_prelude_is_made_anew(header):
     assert value(build(f"{KERNEL}\n"), 1) == [11] and status() == "applied"
 
 
+@pytest.mark.exhaustive
 def test_flags_that_are_used_once_get_no_prelude(header):
     def ordered(*more):
         return "in the background" in run_ferrule(*command(KERNEL, "--verbose", *more)).stderr

@@ -374,7 +374,7 @@ class TestNothingNeedless:
         compile_command, _ = commands_in(capsys.readouterr().err)
         assert str(other) in compile_command
 
-    def test_a_hit_starts_no_process_and_writes_nothing(
+    def test_a_hit_starts_no_process_and_writes_only_its_count(
         self, project, cache, tmp_path, monkeypatch
     ):
         calls = tmp_path / "calls"
@@ -383,7 +383,9 @@ class TestNothingNeedless:
         project.expect(1)
 
         def state():
-            files = [path for path in cache.rglob("*") if "stamps-v1" not in path.parts]
+            files = [
+                path for path in cache.rglob("*") if not {"stamps-v1", "counts"} & {*path.parts}
+            ]
             return calls.read_text(), {path: path.stat().st_mtime_ns for path in files}
 
         before = state()

@@ -43,8 +43,11 @@ def new_environment(python, folder, *packages):
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
     """It has the profile of `make develop`, so cargo has it compiled already."""
-    options = "--locked", "--profile", os.environ.get("RUST_PROFILE", "release")
-    archive = maturin("build", *options, into=tmp_path_factory.mktemp("wheel"))
+    folder, profile = tmp_path_factory.mktemp("wheel"), os.environ.get("RUST_PROFILE", "release")
+    options = "--no-build-isolation", "--no-deps", "--wheel-dir", folder
+    variables = {**os.environ, "MATURIN_PEP517_ARGS": f"--locked --profile {profile}"}
+    run(sys.executable, "-m", "pip", "wheel", *options, REPOSITORY, env=variables)
+    (archive,) = folder.iterdir()
     assert "-cp39-abi3-" in archive.name
     return archive
 
@@ -52,6 +55,12 @@ def wheel(tmp_path_factory):
 @pytest.fixture
 def sdist(tmp_path):
     return maturin("sdist", into=tmp_path / "package")
+
+
+def test_the_source_archive_has_the_backend_and_no_built_program(sdist):
+    names = {it.partition("/")[2] for it in run("tar", "--list", "--file", sdist).splitlines()}
+    assert {"tools/build_backend.py", "crates/ferrule-cli/src/bin/ferrule-cc.rs"} <= names
+    assert not [it for it in names if it.endswith("/ferrule-cc")]
 
 
 @pytest.fixture
@@ -70,7 +79,8 @@ def git_url(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "form", ["wheel", "sdist", pytest.param("git_url", marks=pytest.mark.exhaustive)]
+    "form",
+    ["wheel", *(pytest.param(it, marks=pytest.mark.exhaustive) for it in ("sdist", "git_url"))],
 )
 def test_the_readme_example_runs(form, tmp_path, request):
     package = request.getfixturevalue(form)
@@ -83,10 +93,12 @@ def test_the_readme_example_runs(form, tmp_path, request):
     assert f"# {printed}\n" in example
     assert location.startswith(str(programs.parent))
     assert run(programs / "ferrule", "--version").startswith("ferrule ")
+    assert run(programs / "ferrule-cc", "--version").startswith("ferrule-cc ")
 
 
 @pytest.mark.parametrize(
-    "version", ["3.9", "3.13", pytest.param("3.14t", marks=pytest.mark.exhaustive)]
+    "version",
+    ["3.9", *(pytest.param(it, marks=pytest.mark.exhaustive) for it in ("3.13", "3.14t"))],
 )
 def test_other_pythons(version, wheel, tmp_path):
     python = need_tool(f"python-{version}/bin/python")
@@ -128,6 +140,7 @@ def test_torch_2_6_with_cuda_12_from_wheels_and_condas_nvcc(wheel, tmp_path, mon
     assert library.startswith(str(tmp_path / "cache")) and device_code(library) == {"sm_90"}
 
 
+@pytest.mark.exhaustive
 def test_the_demo():
     cold, cached = run(sys.executable, REPOSITORY / "examples/pybind11/run.py").splitlines()
     assert re.fullmatch(r"cold: +[\d.]+ s +78498 primes below a million", cold)

@@ -1,6 +1,7 @@
 """`ferrule run`."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ from support import (
     need_tool,
     run,
     run_ferrule,
-    script,
+    wait_until,
     wheel_toolkit,
     write,
 )
@@ -62,6 +63,7 @@ def test_the_status_and_signals_pass():
     assert run_ferrule("run", "sh", "-c", "kill -PIPE $$").returncode == -signal.SIGPIPE
 
 
+@pytest.mark.exhaustive
 def test_a_grandchild_in_an_environment_without_ferrule(tmp_path, cache, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     write(tmp_path / "main.cpp", module_text(3))
@@ -73,32 +75,50 @@ def test_a_grandchild_in_an_environment_without_ferrule(tmp_path, cache, monkeyp
     assert python(f"import os; os.system('{other} job.py')").startswith(str(cache))
 
 
-def test_build_isolation_is_pointed_out():
-    def note(*more):
-        return run_ferrule("run", *PIP, "install", "--no-index", *more, "./nothing").stderr
+def on_a_terminal(*command, then=lambda process, terminal: None):
+    """Gives the exit status of `ferrule run`, and what it wrote to its terminal."""
+    terminal, other_end = os.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], other_end)
+    with subprocess.Popen(["setsid", "--ctty", *FERRULE_RUN, *command], **streams) as process:
+        os.close(other_end)
+        then(process, terminal)
+    with open(terminal, "rb", buffering=0) as stream:
+        return process.returncode, stream.read(4096).decode().strip()
 
-    assert "Add --no-build-isolation" in note()
-    assert "Add --no-build-isolation" not in note("--no-build-isolation")
+
+def test_it_ends_with_a_summary_on_a_terminal(project):
+    write(Path("a.c"), "int main() {}")
+    load = f"import ferrule; {project.load_code()}"
+    command = "sh", "-c", 'cc -c a.c; cc -c a.c; cc a.o; cc a.c; "$0" -c "$1"; exit 7'
+    for expected in "1 hit, 2 builds", "3 hits, 0 builds":
+        status, printed = on_a_terminal(*command, sys.executable, load)
+        assert status == 7
+        assert re.fullmatch(
+            rf"ferrule: {expected}, [\d.]+ s saved, 1 compile passed through", printed
+        )
+    assert on_a_terminal("true") == (
+        0,
+        "ferrule: the command started no build that Ferrule reaches",
+    )
+    assert run_ferrule("run", "true").stderr == ""
 
 
-@pytest.mark.parametrize(
-    "variable, config, is_isolated",
-    [
-        ("1", "", True),
-        ("yes", "[global]\nno-build-isolation = 0", True),
-        ("False", "", False),
-        ("", "[global]\nno_build_isolation = 1\n[install]\nno-build-isolation = off", False),
-        ("", "[wheel]\nno-build-isolation = 0", True),
-    ],
-)
-def test_the_note_reads_settings_as_pip_does(tmp_path, monkeypatch, variable, config, is_isolated):
-    monkeypatch.setenv("PIP_NO_BUILD_ISOLATION", variable)
-    monkeypatch.setenv("PIP_CONFIG_FILE", str(write(tmp_path / "pip.conf", config)))
-    code = """from pip._internal.commands import create_command
-print(create_command("install").parse_args([])[0].build_isolation)"""
-    assert run(sys.executable, "-c", code).strip() in (str(is_isolated), str(int(is_isolated)))
-    note = run_ferrule("run", script(tmp_path / "bin/pip3", ""), "install", ".").stderr
-    assert ("Add --no-build-isolation" in note) == is_isolated
+@pytest.mark.parametrize("key", [True, False], ids=["Ctrl-C", "kill"])
+def test_on_a_terminal_a_signal_reaches_the_command_once(key):
+    code = """if True:
+        import signal, sys
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        open("ready", "w").close()
+        signal.sigwait([signal.SIGINT])
+        sys.exit(4 if signal.sigtimedwait([signal.SIGINT], 0.3) else 3)"""
+
+    def interrupt(process, terminal):
+        wait_until(Path("ready").exists)
+        os.write(terminal, b"\x03") if key else process.send_signal(signal.SIGINT)
+
+    status, printed = on_a_terminal(sys.executable, "-c", code, then=interrupt)
+    assert status == 3 and "KeyboardInterrupt" not in printed
+    assert on_a_terminal("sh", "-c", "kill -TERM $$")[0] == -signal.SIGTERM
 
 
 @pytest.mark.slow

@@ -62,7 +62,8 @@ def test_list_and_stats(cache):
 def test_verify_finds_damage_in_every_kind_of_entry(project, cache):
     project.build()
     assert ask_ferrule("cache", "verify")["damaged"] == []
-    entries = [path for path in files_in(cache) if path.name not in ("CACHEDIR.TAG", "ledger")]
+    without_digest = "CACHEDIR.TAG", "ledger", "counts"
+    entries = [path for path in files_in(cache) if path.name not in without_digest]
     for path in entries:
         path.write_bytes(path.read_bytes() + b"!")
     assert sorted(ask_ferrule("cache", "verify", status=1)["damaged"]) == sorted(map(str, entries))

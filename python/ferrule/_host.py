@@ -48,6 +48,20 @@ def describe(deps: Sequence[str]) -> Host:
     }
 
 
+def launcher() -> str | None:
+    """The path of `ferrule-cc`: in a `--target` folder, the environment, or the user's folder."""
+    site = os.path.dirname(os.path.dirname(__file__))
+    folders = [
+        os.path.join(site, "bin"),
+        # Under `ferrule run`, this Python may belong to another environment.
+        os.path.normpath(os.path.join(site, "../../../bin")),
+        sysconfig.get_path("scripts"),
+        sysconfig.get_path("scripts", f"{os.name}_user"),
+        os.path.join(sys.base_prefix, "bin"),
+    ]
+    return next(filter(os.path.isfile, (os.path.join(it, "ferrule-cc") for it in folders)), None)
+
+
 @functools.cache
 def _python_tag() -> str:
     # Windows has no `abiflags`.

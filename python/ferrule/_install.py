@@ -1,4 +1,4 @@
-"""Makes an unmodified torch and Triton build with Ferrule."""
+"""Makes an unmodified torch, Triton, tvm-ffi and flashinfer build with Ferrule."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _TRITON_NAMES = (
 
 
 def install() -> None:
-    """Make torch's and Triton's own loaders use Ferrule, whether they are imported yet or not."""
+    """Make torch, Triton, tvm-ffi and flashinfer build with Ferrule, imported yet or not."""
     _ferrule_hook.add(_ferrule_hook.FerruleFinder())
     replacements = {}
     for name in _ferrule_hook.TARGETS:
@@ -52,8 +52,12 @@ def install() -> None:
 
 def patch(module: ModuleType) -> dict[int, object]:
     """Puts Ferrule's functions into `module`, and gives them by the `id` of what they replaced."""
+    from ferrule._support import ninja_builders
     from ferrule._torch import original as _torch_original
 
+    if module.__name__ in ninja_builders.PATCHES:
+        ninja_builders.PATCHES[module.__name__](module)
+        return {}
     is_torch = module.__name__ == _torch_original.NAME
     ours = importlib.import_module("ferrule.torch" if is_torch else "ferrule.triton")
     replacements = {}

@@ -53,6 +53,16 @@ pub fn write_atomically_from(path: &Path, source: impl Read) -> io::Result<()> {
     fs_err::rename(draft(folder, source)?.into_temp_path().as_ref() as &Path, path)
 }
 
+/// Like [`write_atomically`], for a file that may be run.
+pub fn write_program(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs_err::create_dir_all(folder)?;
+    let draft = draft(folder, bytes)?.into_temp_path();
+    #[cfg(unix)]
+    fs_err::set_permissions(&draft, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    fs_err::rename(&draft, path)
+}
+
 /// The paths in a folder, or none if it cannot be read.
 pub(crate) fn entries(folder: &Path) -> Vec<PathBuf> {
     fs_err::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()

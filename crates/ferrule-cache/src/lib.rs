@@ -21,7 +21,9 @@ pub use facts::files::{Files, LARGEST_SOURCE};
 pub use facts::inputs::{Fact, Inputs, State};
 pub use facts::recorder::{Found, Recorder, Uncacheable};
 pub use facts::roots::{Location, Root, Roots};
-pub use file_io::{open_regular, read_at_most, write_atomically, write_atomically_from};
+pub use file_io::{
+    open_regular, read_at_most, write_atomically, write_atomically_from, write_program,
+};
 pub use lookup::checker::{Checker, Miss};
 pub use lookup::hit::Hit;
 pub use os::moment::Moment;
@@ -34,6 +36,7 @@ pub use store::lock::{Attempt, Lock};
 pub use store::manifest::Manifest;
 pub use store::transfer::{Blob, PortableManifest};
 pub use store::workspace::Workspace;
+pub use upkeep::counts::Counts;
 pub use upkeep::gc::Removal;
 pub use upkeep::inventory::Item;
 

@@ -11,6 +11,9 @@ pub trait Interpreter {
     /// The folder of the `sitecustomize` that installs Ferrule.
     fn startup_folder(&self) -> PathBuf;
 
+    /// The path of `ferrule-cc`, if it was installed with this Ferrule.
+    fn launcher(&self) -> Option<PathBuf>;
+
     /// Imports a module, and calls its `value`.
     fn call(&mut self, name: &str, library: &Path, dll_folders: &[PathBuf]) -> Result<i64, String>;
 

@@ -6,6 +6,7 @@ mod interpreter;
 mod options;
 mod progress;
 mod terminal;
+mod totals;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -13,9 +14,10 @@ use std::io::Write;
 use clap::{Parser, Subcommand};
 use ferrule_engine::{Env, Error};
 
-use crate::commands::{build, cache, doctor, explain, inspect, run, warm, wheels};
+use crate::commands::{build, cache, cc, doctor, explain, inspect, run, warm, wheels};
 use crate::terminal::{Terminal, tell};
 
+pub use commands::cc::launcher_main;
 pub use interpreter::Interpreter;
 pub use progress::Progress;
 
@@ -38,8 +40,10 @@ struct Arguments {
 enum Command {
     /// Build an extension, or find it in the cache, and print its path
     Build(Box<build::Arguments>),
-    /// Run a command, with torch and Triton building through Ferrule in every Python under it
+    /// Run a command, with the builds that it starts going through Ferrule
     Run(run::Arguments),
+    /// Run a compiler's command through the cache. The program ferrule-cc starts sooner
+    Cc(cc::Arguments),
     /// Precompile headers ahead of the first build, as for an image
     Warm(warm::Arguments),
     /// Check the compilers and toolkits, and say how to fix what is wrong
@@ -73,7 +77,10 @@ pub fn main(argv: Vec<OsString>, env: &Env, interpreter: &mut dyn Interpreter) -
         Terminal { interpreter, progress: Progress::new(name), verbose: arguments.verbose };
     let result = match &arguments.command {
         Command::Build(build) => build::run(build, env, &mut terminal),
-        Command::Run(run) => return run::run(run, terminal.interpreter.startup_folder(), env),
+        Command::Run(run) => return run::run(run, terminal.interpreter, env),
+        Command::Cc(cc) => {
+            return cc::run(&cc.command, env, &mut || terminal.interpreter.is_interrupted());
+        }
         Command::Wheels(action) => wheels::run(action, env),
         Command::Warm(warm) => warm::run(warm, env, &mut terminal),
         Command::Doctor(doctor) => doctor::run(doctor, env, &mut terminal),

@@ -1,6 +1,7 @@
 //! Shows the engine's events on standard error while a command runs, and passes on Ctrl-C.
 
-use std::io::Write;
+use std::ffi::OsStr;
+use std::io::{self, Write};
 
 use ferrule_engine::{Event, Observer};
 
@@ -10,6 +11,12 @@ use crate::progress::Progress;
 /// Prints a line on standard error. Unlike `eprintln!`, this does not panic on a closed pipe.
 pub(crate) fn tell(message: &str) {
     let _ = writeln!(std::io::stderr(), "{message}");
+}
+
+/// Says why a program did not start, and gives the exit status that a shell would.
+pub(crate) fn cannot_run(program: &OsStr, error: &io::Error) -> i32 {
+    tell(&format!("error: cannot run `{}`: {error}", program.display()));
+    if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
 }
 
 pub(crate) struct Terminal<'a> {

@@ -19,6 +19,7 @@ use crate::lookup::suspect::Suspect;
 use crate::observer::{Event, Observer, supervise};
 use crate::plan::discovery::Discovery;
 use crate::plan::steps::Plan;
+use crate::report::counts::Counted;
 use crate::report::data::Report;
 use crate::report::reporter::Reporter;
 use crate::request::host::Host;
@@ -73,6 +74,9 @@ pub(crate) fn build_unless(
             build.use_imported(obstacle)?
         }
         Err(Error::Failed(failure)) => {
+            if let Ok(root) = env.cache_dir() {
+                Counted::Failure.record(&Store::open(root), env);
+            }
             let output = failure.transcript.of_failures.trim_end();
             if !output.is_empty() {
                 observer.event(Event::Output(output.into()));
@@ -83,6 +87,9 @@ pub(crate) fn build_unless(
     };
     let BuiltLibrary { stored: Stored { path, digest, store }, was_cached: cached, dll_folders } =
         library;
+    let (miss, counts) =
+        ((!cached).then(|| build.reporter.kind_of_miss()), Store::open(store.clone()));
+    Counted::of_extension(digest, miss, &report, &counts).record(&counts, env);
     let path = fallback_store::runnable(path, env)?;
     let verb = if cached { "is cached" } else { "is built" };
     observer.event(Event::Detail(format!("extension '{}' {verb}: {}", spec.name, path.display())));

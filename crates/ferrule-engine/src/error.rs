@@ -41,6 +41,9 @@ pub struct Failure {
     pub hint: Option<String>,
     pub command: String,
     pub output: String,
+    /// The tool's exit status and its exact output, if it failed in this process.
+    #[serde(skip)]
+    pub(crate) ending: Option<(i32, Vec<u8>)>,
     pub(crate) transcript: Transcript,
     pub(crate) cause: Cause,
     pub log: Option<PathBuf>,
@@ -78,6 +81,7 @@ impl Failure {
             hint,
             command,
             output,
+            ending: None,
             transcript,
             log,
             source,

@@ -2,7 +2,7 @@
 //! it.
 //!
 //! Each folder uses only those before it: `request`, `framework`, `plan`, `report`, `lookup`,
-//! `context`, `fastpath`, `exec`, and after `build`, `load` and `doctor`.
+//! `context`, `fastpath`, `exec`, and after `build`, `load`, `doctor` and `launcher`.
 
 mod build;
 mod compile_commands;
@@ -14,6 +14,7 @@ mod fallback_store;
 mod fastpath;
 pub mod framework;
 mod hints;
+mod launcher;
 mod load;
 mod lookup;
 mod observer;
@@ -33,8 +34,11 @@ pub use error::{Error, Failure};
 pub use fallback_store::keep_copy;
 pub use ferrule_inspect::Registrations;
 pub use ferrule_sys::{Env, Platform, argv, become_command, parse_size};
-pub use ferrule_toolchain::cuda_driver;
+pub use ferrule_toolchain::{Language, cuda_driver};
 pub use framework::inline::{Function, Inline};
+pub use launcher::launch::{Launched, launch};
+pub use launcher::ninja::{ninja_launcher, routed_ninja};
+pub use launcher::routing::{is_routing_on, routed};
 pub use load::diagnosis::{explain, library_for, surroundings};
 pub use load::loading::{Loading, Offer};
 pub use load::process::Process;
@@ -44,6 +48,7 @@ pub use plan::gpu::cuda::{arch_flags, cuda_home, cuda_include_dir, cuda_version}
 pub use plan::gpu::hip::rocm_home;
 pub use plan::gpu::toolkit::wanted_gpus;
 pub use plan::recipe::search_paths;
+pub use report::counts::{RUN_COUNTS, Totals};
 pub use report::data::{FastPathReport, FastPathStatus, Report, StepOutcome, StepReport};
 pub use report::history::{LastBuild, Outcome, last_build};
 pub use request::build_folder::{place_copy, show_sources};

@@ -146,6 +146,11 @@ impl Interpreter for Console<'_> {
         file.ok().and_then(|file| Some(file.parent()?.into())).unwrap_or_default()
     }
 
+    fn launcher(&self) -> Option<PathBuf> {
+        let host = self.describe.py().import("ferrule._host").ok()?;
+        host.call_method0("launcher").ok()?.extract().ok()?
+    }
+
     fn call(&mut self, name: &str, library: &Path, dll_folders: &[PathBuf]) -> Result<i64, String> {
         let call = || {
             let loader = self.describe.py().import("ferrule._loader")?;

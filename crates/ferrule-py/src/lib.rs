@@ -3,6 +3,7 @@
 mod caller;
 mod convert;
 mod errors;
+mod launcher;
 mod loading;
 mod packages;
 mod questions;
@@ -58,6 +59,9 @@ mod _native {
         has_sycl_arguments, judge_compiler, keep_copy, place_copy, rocm_home, search_paths,
         show_sources,
     };
+
+    #[pymodule_export]
+    use super::launcher::{ninja_launcher, routed_ninja};
 
     #[pymodule_export]
     use super::loading::{Loading, explain, library_for, registrations};

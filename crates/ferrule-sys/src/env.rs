@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 
 use crate::error::Error;
+use crate::processes::wrappers;
 use crate::trace::{Span, Trace};
 
 /// The default size limit. It fits the precompiled headers' quota and thousands of extensions.
@@ -30,7 +31,8 @@ impl Env {
     pub fn capture() -> Self {
         // A deleted working folder must not stop a build that names absolute paths.
         let cwd = std::env::current_dir().unwrap_or_else(|_| "/".into());
-        let variables = std::env::vars_os().map(|(name, value)| (as_stored(&name).into(), value));
+        let variables = std::env::vars_os()
+            .map(|(name, value)| (as_stored(&name).into(), wrappers::without(&name, value)));
         let this = Self { variables: variables.collect(), cwd, trace: None };
         match this.path("FERRULE_TRACE") {
             Some(file) => this.tracing_to(file),
@@ -121,6 +123,12 @@ impl Env {
         let usual = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
         let named = self.get(variable).map(PathBuf::from).filter(|path| path.is_absolute());
         named.or_else(|| Some(self.path("HOME").or_else(std::env::home_dir)?.join(usual)))
+    }
+
+    /// The user's folder for files that must outlast any cache.
+    pub fn user_data(&self) -> Option<PathBuf> {
+        let named = self.get("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        named.or_else(|| Some(self.path("HOME").or_else(std::env::home_dir)?.join(".local/share")))
     }
 
     pub fn cache_dir(&self) -> Result<PathBuf, Error> {

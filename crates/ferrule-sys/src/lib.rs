@@ -17,9 +17,9 @@ pub use cancel::Cancel;
 pub use env::{Env, parse_size};
 pub use error::Error;
 pub use platform::{Platform, machine_name};
-pub use process::{Outcome, Runner, become_command};
-pub use processes::memory;
+pub use process::{Outcome, Runner, become_command, run_to_the_end};
 pub use processes::status::{Usage, figure};
+pub use processes::{jobserver, memory, wrappers};
 pub use programs::{find_program, is_binary, is_elf, starts_with_magic};
 pub use schedule::JobTokens;
 

@@ -195,6 +195,46 @@ pub fn become_command(argv: &[OsString], env: &Env) -> io::Result<i32> {
     Ok(command(env, argv, None)?.status()?.code().unwrap_or(1))
 }
 
+/// Runs a command as [`become_command`] does, but calls `at_end` once it has ended. This process
+/// then ends in the same way.
+#[cfg(target_os = "linux")]
+pub fn run_to_the_end(argv: &[OsString], env: &Env, at_end: impl FnOnce()) -> io::Result<i32> {
+    use std::os::unix::process::ExitStatusExt;
+
+    use rustix::process::{Pid, Signal, kill_process};
+    use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    use signal_hook::iterator::SignalsInfo;
+    use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+
+    let watched = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
+    let mut signals = SignalsInfo::<WithRawSiginfo>::new(watched)?;
+    let mut child = command(env, argv, None)?.spawn()?;
+    let status = loop {
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        for info in signals.wait() {
+            // The terminal sends its keys' signals to the command too. Those have a positive code.
+            let is_from_keys = [SIGINT, SIGQUIT].contains(&info.si_signo) && info.si_code > 0;
+            let signal = Signal::from_named_raw(info.si_signo);
+            if let Some(signal) = signal.filter(|_| !is_from_keys && info.si_signo != SIGCHLD) {
+                let _ = kill_process(Pid::from_child(&child), signal);
+            }
+        }
+    };
+    at_end();
+    let signal = status.signal();
+    signal.map(signal_hook::low_level::emulate_default_handler).transpose()?;
+    // Exit here, since Python would otherwise raise the Ctrl-C that the command has dealt with.
+    std::process::exit(status.code().unwrap_or(128 + signal.unwrap_or_default()))
+}
+
+/// Outside Linux, signals are not passed on to a child, so there is no `at_end`.
+#[cfg(not(target_os = "linux"))]
+pub fn run_to_the_end(argv: &[OsString], env: &Env, _: impl FnOnce()) -> io::Result<i32> {
+    become_command(argv, env)
+}
+
 fn file_in_memory() -> io::Result<std::fs::File> {
     #[cfg(target_os = "linux")]
     return Ok(rustix::fs::memfd_create("output", rustix::fs::MemfdFlags::CLOEXEC)?.into());

@@ -16,6 +16,8 @@ TARGETS = (
     "triton.runtime.build",
     "triton.common.build",
     "triton.backends.nvidia.driver",
+    "flashinfer.jit.cpp_ext",
+    "tvm_ffi.cpp.extension",
 )
 
 

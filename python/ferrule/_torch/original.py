@@ -88,7 +88,8 @@ def is_own(function: object) -> bool:
 
     This goes by the file of its code, since wrappers copy the name.
     """
-    return _is_defined_in(function, NAME) or _is_defined_in(function, "ferrule.torch")
+    homes = NAME, "ferrule.torch", "ferrule._support.ninja_builders"
+    return any(_is_defined_in(function, home) for home in homes)
 
 
 def _is_defined_in(function: object, module_name: str) -> bool:
@@ -117,6 +118,15 @@ def assigned_cuda_home() -> str | None:
     return None if home in (beside_nvcc, "/usr/local/cuda") else home
 
 
+def _route_compiles() -> None:
+    """Sends the compiles of the builds that torch takes over through the launcher."""
+    from ferrule._support import ninja_builders
+
+    run_ninja = getattr(module(), "_run_ninja_build", None)
+    if run_ninja and replaced_hooks() and _is_defined_in(run_ninja, NAME):
+        vars(module())["_run_ninja_build"] = ninja_builders.routing(run_ninja)
+
+
 def hand_over(
     reason: str, entry: str, arguments: Mapping[str, Any], assigned: Mapping[str, Any]
 ) -> Any:
@@ -128,7 +138,8 @@ def hand_over(
             f"Error building extension '{name}': {reason}, so torch must build it, but torch's "
             f"`{entry}` has been replaced by Ferrule's"
         )
-    _messages.warn(f"{reason}, so torch builds '{name}' itself, without this cache")
+    _messages.warn(f"{reason}, so torch builds '{name}' itself")
+    _route_compiles()
     # Older versions lack some arguments, which is harmless while they are unused.
     known = build.__code__.co_varnames
     given = {key: value for key, value in arguments.items() if key in known or value}
@@ -144,7 +155,8 @@ def hand_over(
 
 def hand_over_package(reason: str, command: Any) -> None:
     """Lets torch's `BuildExtension` go on from where Ferrule's is."""
-    _messages.warn(f"{reason}, so torch builds this package itself, without this cache")
+    _messages.warn(f"{reason}, so torch builds this package itself")
+    _route_compiles()
     own = function("BuildExtension")(command.distribution, use_ninja=command.use_ninja)
     vars(own).update(vars(command), use_ninja=own.use_ninja)
     own.get_ext_filename = command.get_ext_filename

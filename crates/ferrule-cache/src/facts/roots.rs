@@ -31,6 +31,10 @@ impl Location {
         Self { root, path }
     }
 
+    pub fn workdir() -> Self {
+        Self::literal("")
+    }
+
     pub fn anchor(index: u32) -> Self {
         Self { root: Root::Anchor(index), path: PathBuf::new() }
     }

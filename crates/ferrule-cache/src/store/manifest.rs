@@ -19,14 +19,14 @@ pub struct Manifest {
     /// One entry for each piece of work behind the artifact, each with roots of its own.
     pub inputs: Vec<Inputs>,
     pub artifact: Artifact,
-    /// An extension's encoded [`crate::PortableManifest`], or empty. It is decoded only on demand,
-    /// since a hit does not need it.
-    pub(crate) portable: Vec<u8>,
+    /// An extension's encoded [`crate::PortableManifest`], what an object's compiler printed, or
+    /// nothing. It is decoded only on demand, since few hits need it.
+    pub attachment: Vec<u8>,
 }
 
 impl Manifest {
     pub fn new(inputs: Vec<Inputs>, artifact: Artifact) -> Self {
-        Self { inputs, artifact, portable: Vec::new() }
+        Self { inputs, artifact, attachment: Vec::new() }
     }
 }
 
@@ -42,7 +42,7 @@ impl Store {
             // Remove any older manifest for the same inputs, so that a result that was rebuilt
             // cannot be served again.
             let is_replaced = |(found, old): (_, Manifest)| {
-                let is_alike = index != Index::Imported || old.portable == manifest.portable;
+                let is_alike = index != Index::Imported || old.attachment == manifest.attachment;
                 found != digest && old.inputs == manifest.inputs && is_alike
             };
             if rank >= MANIFESTS_PER_KEY || record::read(file).is_ok_and(is_replaced) {

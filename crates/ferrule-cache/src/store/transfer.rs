@@ -54,13 +54,13 @@ impl Manifest {
     }
 
     pub fn portable(&self) -> Option<PortableManifest> {
-        postcard::from_bytes(&self.portable).ok()
+        postcard::from_bytes(&self.attachment).ok()
     }
 
     #[must_use]
     pub fn with_portable(self, portable: Option<PortableManifest>) -> Self {
-        let portable = portable.and_then(|it| postcard::to_stdvec(&it).ok()).unwrap_or_default();
-        Self { portable, ..self }
+        let attachment = portable.and_then(|it| postcard::to_stdvec(&it).ok()).unwrap_or_default();
+        Self { attachment, ..self }
     }
 }
 

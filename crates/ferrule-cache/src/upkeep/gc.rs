@@ -95,6 +95,7 @@ impl Store {
     pub fn clean(&self) -> Removal {
         let removal = self.prune(0, Some(Duration::ZERO));
         let _ = fs_err::remove_file(self.ledger());
+        self.remove_counts();
         for bucket in Bucket::ALL {
             for lengths in [&[2, 62][..], &[2], &[]] {
                 for folder in self.hexadecimal(bucket, lengths) {

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use crate::answer::{Answer, ago, count, timestamp};
 use crate::terminal::Terminal;
+use crate::totals;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -30,7 +31,7 @@ pub(crate) struct Arguments {
 enum Action {
     /// List the extensions, the most recently used first
     List,
-    /// Show where the cache is, and what takes its space
+    /// Show where the cache is, what takes its space, and its hits and misses
     Stats,
     /// Check every file against its digest, and set the damaged ones aside
     Verify,
@@ -145,6 +146,8 @@ fn stats(store: &Store, limit: Option<u64>) -> Told {
             .iter()
             .map(|(kind, size)| format!("  {}: {}", kind.replace('_', " "), ByteSize(*size))),
     );
+    let counts = store.counts().into();
+    lines.extend(totals::lines(&counts));
     let value = json!({
         "folder": store.root().to_string_lossy(),
         "extensions": extensions,
@@ -152,6 +155,7 @@ fn stats(store: &Store, limit: Option<u64>) -> Told {
         "limit": limit,
         "size": size,
         "sizes": sizes,
+        "counts": totals::to_json(&counts),
     });
     (lines.join("\n"), value, true)
 }

@@ -19,6 +19,8 @@ use crate::hints;
 use crate::observer::{Emit, Event};
 use crate::request::policy::Policy;
 
+/// The words by which the warning about an uncacheable result is recognised.
+pub(crate) const NOT_CACHED: &str = "is not cached";
 const LOCK_RETRY: Duration = Duration::from_millis(20);
 
 pub(crate) struct BuildContext<'a> {
@@ -37,6 +39,15 @@ pub(crate) struct Made {
     pub artifact: Artifact,
     /// What the product depends on, or why it must not be cached.
     pub inputs: Result<Inputs, Uncacheable>,
+    pub attachment: Vec<u8>,
+}
+
+impl Made {
+    /// `None` if the product must not be cached.
+    pub fn manifest(&self) -> Option<Manifest> {
+        let (artifact, attachment) = (self.artifact.clone(), self.attachment.clone());
+        Some(Manifest { inputs: vec![self.inputs.clone().ok()?], artifact, attachment })
+    }
 }
 
 impl From<Hit> for Made {
@@ -46,8 +57,8 @@ impl From<Hit> for Made {
 }
 
 impl From<Manifest> for Made {
-    fn from(mut manifest: Manifest) -> Self {
-        Self { inputs: Ok(manifest.inputs.pop().unwrap_or_default()), artifact: manifest.artifact }
+    fn from(Manifest { mut inputs, artifact, attachment }: Manifest) -> Self {
+        Self { inputs: Ok(inputs.pop().unwrap_or_default()), artifact, attachment }
     }
 }
 
@@ -127,6 +138,17 @@ impl BuildContext<'_> {
         key: Key,
         command: &[OsString],
     ) -> Result<Made, Error> {
+        self.keep_with(ran, (index, key), command, Vec::new())
+    }
+
+    /// Like [`Self::keep`], with an attachment for the manifest.
+    pub fn keep_with(
+        &self,
+        ran: Ran,
+        (index, key): (Index, Key),
+        command: &[OsString],
+        attachment: Vec<u8>,
+    ) -> Result<Made, Error> {
         let _span = self.tools.env.span("store");
         let output = String::from_utf8_lossy(&ran.outcome.output);
         self.transcript().all += &output;
@@ -141,19 +163,19 @@ impl BuildContext<'_> {
             if matches!(index, Index::Precompiled) { Shelf::Precompiled } else { Shelf::Main };
         let artifact = self.workspace.add_file(shelf, &ran.product)?;
         let inputs = match ran.facts {
-            Ok(facts) => self.store.save_inputs(facts)?,
+            Ok(facts) => Ok(self.store.save_inputs(facts)?),
             Err(uncacheable) => {
-                let warning = format!(
-                    "{} of extension '{}' is not cached: {uncacheable}",
+                (self.emit)(Event::Warning(format!(
+                    "{} of extension '{}' {NOT_CACHED}: {uncacheable}",
                     artifact.name.display(),
                     self.name
-                );
-                (self.emit)(Event::Warning(warning));
-                return Ok(Made { artifact, inputs: Err(uncacheable) });
+                )));
+                Err(uncacheable)
             }
         };
-        self.store.publish(index, key, &Manifest::new(vec![inputs.clone()], artifact.clone()))?;
-        Ok(Made { artifact, inputs: Ok(inputs) })
+        let made = Made { artifact, inputs, attachment };
+        made.manifest().map(|it| self.store.publish(index, key, &it)).transpose()?;
+        Ok(made)
     }
 
     pub fn transcript(&self) -> MutexGuard<'_, Transcript> {
@@ -186,6 +208,7 @@ impl BuildContext<'_> {
             diagnostic,
             command: argv::quote(command),
             output: String::from_utf8_lossy(output).into(),
+            ending: status.code().filter(|code| *code != 0).map(|code| (code, output.clone())),
             transcript: Transcript::default(),
             log: self.store.save_log(self.name, &log).ok(),
             source: None,

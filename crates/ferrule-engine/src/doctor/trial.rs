@@ -5,6 +5,7 @@ use std::time::Instant;
 use ferrule_toolchain::Language;
 
 use crate::build;
+use crate::context::build_context::NOT_CACHED;
 use crate::doctor::checks::{Doctor, Status};
 use crate::error::Error;
 use crate::framework::FRAMEWORK;
@@ -32,7 +33,7 @@ struct Listener<'a>(&'a mut dyn Observer, Vec<String>);
 impl Observer for Listener<'_> {
     fn event(&mut self, event: Event) {
         match event {
-            Event::Warning(text) => self.1.extend(text.contains("not cached").then_some(text)),
+            Event::Warning(text) => self.1.extend(text.contains(NOT_CACHED).then_some(text)),
             _ => self.0.event(event),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use bstr::ByteSlice;
-use ferrule_cache::Index;
+use ferrule_cache::{Fact, Index, State};
 use ferrule_sys::{argv, schedule};
 use ferrule_toolchain::{Compilation, Language, Mode, Ran, Shortcuts};
 
@@ -22,6 +22,7 @@ use crate::fastpath::workers::Workers;
 use crate::framework::FRAMEWORK;
 use crate::observer::Event;
 use crate::report::data::{FastPathReport, Skip};
+use crate::report::replay::Replay;
 use crate::request::Request;
 use crate::request::host::Framework;
 
@@ -44,13 +45,13 @@ pub(crate) fn compile_all(
     execution: &Execution,
     missing: &[usize],
 ) -> Result<Vec<(usize, Object)>, Error> {
-    let Execution { request, plan, context, .. } = *execution;
-    (context.emit)(Event::Planned { steps: missing.len() + plan.device_link.iter().len() + 1 });
+    let Execution { request, compiles, links, context, .. } = *execution;
+    (context.emit)(Event::Planned { steps: missing.len() + links });
     let mut missing = missing.to_vec();
     missing.sort_by_cached_key(|&index| {
-        std::cmp::Reverse(plan.compiles[index].demand.expected_time(context.store))
+        std::cmp::Reverse(compiles[index].demand.expected_time(context.store))
     });
-    let compilations = || missing.iter().map(|&index| &plan.compiles[index].compilation);
+    let compilations = || missing.iter().map(|&index| &compiles[index].compilation);
     if let Some(compilation) = compilations().find(|it| it.language().is_for_gpus()) {
         compilation.check_toolchain(&context.tools, context.workspace.scratch()?.path())?;
     }
@@ -60,6 +61,10 @@ pub(crate) fn compile_all(
     let pch_provider = &PchProvider::new(context, request, missing.len() < limit);
     let sources = match &request.spec.package {
         Some(call) => call.all_sources.iter().map(|it| request.env.absolute(it)).collect(),
+        // Another build system is taken to be running a compile like this one on every processor.
+        None if request.spec.conventions.is_launcher => {
+            compilations().flat_map(|it| vec![it.source(); limit]).collect()
+        }
         None => compilations().map(Compilation::source).collect(),
     };
     let has_cuda = compilations().any(|it| it.language() == Language::Cuda);
@@ -113,11 +118,11 @@ impl<'a> Task<'a> {
         (pch_provider, prelude_provider): (&'a PchProvider, &'a PreludeProvider),
         workers: Option<&'a Workers>,
     ) -> Self {
-        let Execution { request, sources, plan, context, .. } = *execution;
+        let Execution { request, sources, compiles, installed, context, .. } = *execution;
         let step = CompileStep {
             request,
-            plan,
-            compile: &plan.compiles[index],
+            installed,
+            compile: &compiles[index],
             context,
             pch_provider,
             prelude_provider,
@@ -146,7 +151,7 @@ impl<'a> Task<'a> {
             step.compile.demand,
         );
         let is_separate_code = step.is_half && self.index == 0 && execution.may_reuse;
-        let mut fast_paths = Vec::new();
+        let (workdir, mut fast_paths) = (&step.compile.compilation.roots().workdir, Vec::new());
         let object = self
             .runner
             .run(|attempt, so_far| {
@@ -157,12 +162,12 @@ impl<'a> Task<'a> {
                     return Err(unsplittable(&lacks_lean_headers(so_far)));
                 }
                 let ran = run_attempt(step, attempt, &mut job)?;
-                let checked = attempt.prelude.as_ref().map(|it| check_headers(&ran, it));
+                let checked = attempt.prelude.as_ref().map(|it| check_headers(&ran, it, workdir));
                 checked.transpose().map(|_| ran).map_err(|why| unsplittable(&why))
             })
             .and_then(|finished| {
                 fast_paths = finished.fast_paths;
-                keep(step, &finished.attempt, finished.outcome)
+                keep(step, &finished.attempt, finished.outcome, job.seconds())
             });
         execution.reporter.update_source(self.index, |report| {
             (report.outcome, report.seconds, report.fast_paths) =
@@ -220,7 +225,12 @@ fn run_attempt(step: &CompileStep, attempt: &CompileAttempt, job: &mut Job) -> R
     Ok(ran)
 }
 
-fn keep(step: &CompileStep, attempt: &CompileAttempt, mut ran: Ran) -> Result<Object, Error> {
+fn keep(
+    step: &CompileStep,
+    attempt: &CompileAttempt,
+    mut ran: Ran,
+    seconds: f64,
+) -> Result<Object, Error> {
     let (Request { env, policy, .. }, compile) = (step.request, step.compile);
     let unit = &compile.unit;
     if unit.is_inline {
@@ -231,8 +241,21 @@ fn keep(step: &CompileStep, attempt: &CompileAttempt, mut ran: Ran) -> Result<Ob
         .unnamed
         .as_ref()
         .map_or_else(|| compile.key.finish(), |it| compile.key_of(it, env, policy).finish());
-    let made = step.context.keep(ran, Index::Objects, key, &compile.compilation.plain_command())?;
-    Ok(Object { made, key, is_named_late: attempt.unnamed.is_some() })
+    if let Ok(facts) = &mut ran.facts
+        && unit.digest_of_code.is_some()
+    {
+        let roots = compile.compilation.roots();
+        let is_source = |it: &Fact| {
+            it.state == State::Content(unit.digest) && roots.path(&it.location) == unit.path
+        };
+        facts.retain(|it| !is_source(it));
+    }
+    let replay = Replay::new(&ran.outcome.output, seconds, compile.compilation.roots());
+    let untracked_inputs =
+        if ran.facts.is_ok() { Vec::new() } else { std::mem::take(&mut ran.files_read) };
+    let command = compile.compilation.plain_command();
+    let made = step.context.keep_with(ran, (Index::Objects, key), &command, replay.encode())?;
+    Ok(Object { untracked_inputs, ..Object::new(made, key, attempt.unnamed.is_some()) })
 }
 
 /// Code without its bindings needs the lean headers or a prelude, whose checks prove that it defines

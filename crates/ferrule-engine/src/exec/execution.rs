@@ -1,5 +1,7 @@
 //! What the stages of a running build are given.
 
+use std::path::PathBuf;
+
 use ferrule_cache::Key;
 
 use crate::context::build_context::{BuildContext, Made};
@@ -7,7 +9,7 @@ use crate::error::Error;
 use crate::exec::sharing::Sharing;
 use crate::fastpath::runner;
 use crate::fastpath::steps::SourcesAttempt;
-use crate::plan::steps::Plan;
+use crate::plan::steps::Compile;
 use crate::report::data::{Skip, StepOutcome};
 use crate::report::history::LastBuild;
 use crate::report::reporter::Reporter;
@@ -16,7 +18,11 @@ use crate::request::Request;
 pub(crate) struct Execution<'a> {
     pub request: Request<'a>,
     pub sources: &'a SourcesAttempt,
-    pub plan: &'a Plan,
+    pub compiles: &'a [Compile],
+    /// The folders of headers that only a package manager changes.
+    pub installed: &'a [PathBuf],
+    /// How many links follow the compiles.
+    pub links: usize,
     pub context: &'a BuildContext<'a>,
     pub sharing: &'a Sharing<'a>,
     pub reporter: &'a Reporter,
@@ -48,6 +54,14 @@ pub(crate) struct Object {
     pub key: Key,
     /// Whether the object has a placeholder for the extension's name.
     pub is_named_late: bool,
+    /// The files that its compile read, if that has just run and cannot be cached.
+    pub untracked_inputs: Vec<PathBuf>,
+}
+
+impl Object {
+    pub fn new(made: Made, key: Key, is_named_late: bool) -> Self {
+        Self { made, key, is_named_late, untracked_inputs: Vec::new() }
+    }
 }
 
 /// How a step that had to run ended.

@@ -14,12 +14,12 @@ use crate::fastpath::paths::{self, late_naming};
 use crate::fastpath::runner::Runner;
 use crate::fastpath::steps::LinkStep;
 use crate::plan::demand::Demand;
-use crate::plan::steps::Revision;
+use crate::plan::steps::{Plan, Revision};
 use crate::report::data::{StepOutcome, StepReport};
 use crate::report::reasons;
 
-pub(crate) fn runner<'a>(execution: &Execution<'a>) -> Runner<'a, LinkStep<'a>> {
-    let step = LinkStep { request: execution.request, plan: execution.plan };
+pub(crate) fn runner<'a>(execution: &Execution<'a>, plan: &'a Plan) -> Runner<'a, LinkStep<'a>> {
+    let step = LinkStep { request: execution.request, plan };
     Runner::new(step, paths::for_links(), execution.switch(), execution.context.store)
 }
 
@@ -39,7 +39,7 @@ pub(crate) fn link(
     objects: &[Object],
     were_cached: bool,
 ) -> Result<(Made, bool), Error> {
-    let Execution { plan, context, request, .. } = *execution;
+    let (context, LinkStep { request, plan }) = (execution.context, &runner.step);
     let key = plan
         .link_key
         .clone()
@@ -62,7 +62,7 @@ pub(crate) fn link(
         Ok(link.run(&context.tools, &prepared, scratch, &named, earlier)?)
     };
     let file = plan.link.product_name();
-    hit_or_run(execution, (file, key, plan.link.roots()), were_cached, |report| {
+    hit_or_run(execution, plan, (file, key, plan.link.roots()), were_cached, |report| {
         let mut job =
             Job::new(context, format!("linking {file}"), Demand::of_link(plan.link_key.finish()));
         let finished = runner.run(|attempt, _| {
@@ -79,13 +79,13 @@ pub(crate) fn link(
 /// hit.
 pub(crate) fn link_device_code(
     execution: &Execution,
+    plan: &Plan,
     link: &DeviceLink,
     objects: &[Object],
     were_cached: bool,
 ) -> Result<(Object, bool), Error> {
     let context = execution.context;
-    let kernels = execution
-        .plan
+    let kernels = plan
         .compiles
         .iter()
         .zip(objects)
@@ -96,36 +96,37 @@ pub(crate) fn link_device_code(
     let paths: Vec<_> = kernels.iter().map(|object| context.store.path(object)).collect();
     let file = link.object_name().display().to_string();
     let (made, is_hit) =
-        hit_or_run(execution, (&file, key, link.roots()), were_cached, |report| {
+        hit_or_run(execution, plan, (&file, key, link.roots()), were_cached, |report| {
             let mut job =
                 Job::new(context, "linking device code".into(), Demand::of_link(subject.finish()));
             let ran = job.run(|scratch, _| Ok(link.run(&context.tools, scratch, &paths)?))?;
             report.seconds = job.seconds();
             context.keep(ran, Index::Links, key, &link.plain_command(&paths))
         })?;
-    Ok((Object { made, key, is_named_late: false }, is_hit))
+    Ok((Object::new(made, key, false), is_hit))
 }
 
 /// Looks a link up in the cache, and calls `run` on a miss. Either way, adds the link to the
 /// report.
 fn hit_or_run(
     execution: &Execution,
+    plan: &Plan,
     (file, key, roots): (&str, Key, &Roots),
     were_cached: bool,
     run: impl FnOnce(&mut StepReport) -> Result<Made, Error>,
 ) -> Result<(Made, bool), Error> {
     let mut report = StepReport { file: file.into(), ..StepReport::default() };
-    let reason =
-        match execution.may_reuse.then(|| execution.context.look_up(Index::Links, key, roots)) {
-            Some(Ok(hit)) => {
-                execution.reporter.add_link(StepReport { outcome: StepOutcome::Hit, ..report });
-                return Ok((hit.into(), true));
-            }
-            Some(Err(miss)) => {
-                reasons::for_link(&miss, !were_cached, execution.plan, execution.previous_build())
-            }
-            None => CLEAN_REBUILD.into(),
-        };
+    let reason = match execution
+        .may_reuse
+        .then(|| execution.context.look_up(Index::Links, key, roots))
+    {
+        Some(Ok(hit)) => {
+            execution.reporter.add_link(StepReport { outcome: StepOutcome::Hit, ..report });
+            return Ok((hit.into(), true));
+        }
+        Some(Err(miss)) => reasons::for_link(&miss, !were_cached, plan, execution.previous_build()),
+        None => CLEAN_REBUILD.into(),
+    };
     let made = run(&mut report);
     execution.reporter.add_link(StepReport {
         outcome: execution::outcome_of(&made),

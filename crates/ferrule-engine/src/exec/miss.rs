@@ -75,16 +75,21 @@ impl Missed<'_> {
         plan.warnings.iter().for_each(|warning| emit(Event::Warning(warning.clone())));
         store.sweep();
 
-        reporter.begin(reason, plan, store);
-        let mut result = run_steps(&Execution {
-            request,
-            sources,
+        reporter.begin(reason, plan.into(), store);
+        let mut result = run_steps(
             plan,
-            context,
-            sharing,
-            reporter,
-            may_reuse: suspect.is_none(),
-        });
+            &Execution {
+                request,
+                sources,
+                compiles: &plan.compiles,
+                installed: &plan.installed,
+                links: plan.device_link.iter().len() + 1,
+                context,
+                sharing,
+                reporter,
+                may_reuse: suspect.is_none(),
+            },
+        );
         if let Err(Error::Failed(failure)) = &mut result {
             failure.transcript = context.transcript().clone();
             failure.hint = hint::for_request(failure, request, plan).or(failure.hint.take());
@@ -112,7 +117,10 @@ impl Missed<'_> {
         let (previous, roots) = (reporter.previous(store), plan.roots());
         let reason = match Checker::repairing(store).look_up(Index::Extensions, plan.key, &roots) {
             Ok(hit) => return Ok(hit.manifest),
-            Err(miss) => reasons::for_extension(&miss, plan, previous),
+            Err(miss) => {
+                reporter.missed(&miss);
+                reasons::for_extension(&miss, plan, previous)
+            }
         };
         match sharing.fetch(Index::Extensions, plan.key, &roots) {
             Ok(manifest) => {
@@ -127,37 +135,38 @@ impl Missed<'_> {
     }
 }
 
-fn run_steps(execution: &Execution) -> Result<Linked, Error> {
-    let linker = link::runner(execution);
-    let first_choice = linker.preview().unwrap_or_else(|| execution.plan.link.clone());
+fn run_steps(plan: &Plan, execution: &Execution) -> Result<Linked, Error> {
+    let linker = link::runner(execution, plan);
+    let first_choice = linker.preview().unwrap_or_else(|| plan.link.clone());
     let (objects, prepared) = schedule::beside(
         || objects::get_all(execution),
         || link::prepare(execution, &first_choice),
     );
     let (mut objects, mut was_cached) = objects?;
-    if let Some(device_link) = &execution.plan.device_link {
+    if let Some(device_link) = &plan.device_link {
         let (object, is_hit) =
-            link::link_device_code(execution, device_link, &objects, was_cached)?;
+            link::link_device_code(execution, plan, device_link, &objects, was_cached)?;
         objects.push(object);
         was_cached &= is_hit;
     }
     // Drop a failed linker probe, so that the link repeats it. It ran beside the compiles, and may
     // have been killed for lack of memory.
     let prepared = prepared.ok().filter(Prepared::knows_linker);
-    let (Made { artifact, inputs }, is_hit) =
+    let (Made { artifact, inputs, .. }, is_hit) =
         link::link(execution, &linker, prepared, &objects, was_cached)?;
     let inputs: Result<Vec<_>, _> =
         objects.into_iter().map(|object| object.made.inputs).chain([inputs]).collect();
     let uncacheable = match inputs {
-        Ok(inputs) => publish(execution, Manifest::new(inputs, artifact.clone())).map(|()| None)?,
+        Ok(inputs) => {
+            publish(plan, execution, Manifest::new(inputs, artifact.clone())).map(|()| None)?
+        }
         Err(uncacheable) => Some(uncacheable),
     };
     Ok(Linked { artifact, was_cached: was_cached && is_hit, uncacheable })
 }
 
-fn publish(execution: &Execution, manifest: Manifest) -> Result<(), Error> {
-    let Execution { request: Request { spec, host, env, .. }, plan, context, sharing, .. } =
-        *execution;
+fn publish(plan: &Plan, execution: &Execution, manifest: Manifest) -> Result<(), Error> {
+    let Execution { request: Request { spec, host, env, .. }, context, sharing, .. } = *execution;
     // A package's extension needs no portable manifest, since it ships in a wheel and not in a
     // bundle.
     let portable = spec.package.is_none().then(|| Portable::of(spec, host, env).ok()).flatten();
@@ -165,6 +174,6 @@ fn publish(execution: &Execution, manifest: Manifest) -> Result<(), Error> {
     let manifest = manifest.with_portable(portable);
     context.store.publish(Index::Extensions, plan.key, &manifest)?;
     sharing.share(Index::Extensions, plan.key, &manifest);
-    sharing.share_last_build(|| LastBuild::begin(String::new(), plan));
+    sharing.share_last_build(|| LastBuild::begin(String::new(), plan.into()));
     Ok(())
 }

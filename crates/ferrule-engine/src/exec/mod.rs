@@ -1,10 +1,10 @@
 //! A build that missed the cache: lock, look up again, compile, link and publish.
 
 mod compile;
-mod execution;
+pub mod execution;
 mod hint;
 mod link;
 pub mod miss;
-mod objects;
-mod sharing;
+pub mod objects;
+pub mod sharing;
 mod single_flight;

@@ -35,9 +35,9 @@ pub(crate) fn get_all(execution: &Execution) -> Result<(Vec<Object>, bool), Erro
 }
 
 fn look_up_all(execution: &Execution) -> Result<Vec<Option<Object>>, Error> {
-    let Execution { plan, context, reporter, .. } = *execution;
+    let Execution { compiles, context, reporter, .. } = *execution;
     let (mut checker, mut objects) = (Checker::repairing(context.store), Vec::new());
-    for (index, compile) in plan.compiles.iter().enumerate() {
+    for (index, compile) in compiles.iter().enumerate() {
         context.tools.cancel.check()?;
         let look_up = |key| {
             Ok(context
@@ -60,7 +60,7 @@ fn fetch_all(
     missing: &[usize],
 ) -> Result<Vec<(usize, Option<Object>)>, Error> {
     error::all_or_first_error(schedule::run_all(missing, TRANSFERS_AT_ONCE, |&index| {
-        let roots = execution.plan.compiles[index].compilation.roots();
+        let roots = execution.compiles[index].compilation.roots();
         let fetch = |key| execution.sharing.fetch(Index::Objects, key, &[roots]);
         Ok((index, find(execution, index, StepOutcome::RemoteHit, fetch).ok()))
     }))
@@ -71,12 +71,8 @@ fn share_all(execution: &Execution, compiled: &[(usize, Object)]) -> Result<Vec<
         compiled,
         TRANSFERS_AT_ONCE,
         |(_, Object { made, key, .. })| {
-            if let Ok(inputs) = &made.inputs {
-                execution.sharing.share(
-                    Index::Objects,
-                    *key,
-                    &Manifest::new(vec![inputs.clone()], made.artifact.clone()),
-                );
+            if let Some(manifest) = made.manifest() {
+                execution.sharing.share(Index::Objects, *key, &manifest);
             }
             Ok(execution.context.tools.cancel.check()?)
         },
@@ -92,7 +88,7 @@ fn find(
     mut look_up: impl FnMut(Key) -> Result<Manifest, Miss>,
 ) -> Result<Object, Miss> {
     let (Request { spec, env, policy, .. }, compile) =
-        (execution.request, &execution.plan.compiles[index]);
+        (execution.request, &execution.compiles[index]);
     let unnamed = late_naming::unnamed(compile, spec).ok().filter(|_| policy.has_fast_paths);
     let unnamed = unnamed.map(|it| (compile.key_of(&it, env, policy).finish(), true));
     let (started, mut miss) = (Instant::now(), Miss::Unknown);
@@ -106,7 +102,7 @@ fn find(
                         status: FastPathStatus::Applied,
                     }));
                 });
-                return Ok(Object { made: manifest.into(), key, is_named_late });
+                return Ok(Object::new(manifest.into(), key, is_named_late));
             }
             Err(other) if miss == Miss::Unknown => miss = other,
             Err(_) => {}

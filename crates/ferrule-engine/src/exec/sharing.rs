@@ -11,6 +11,7 @@ use ferrule_remote::{Failure, SharedCache};
 use crate::context::build_context::BuildContext;
 use crate::error::Error;
 use crate::observer::Event;
+use crate::report::counts::Counted;
 use crate::report::history::LastBuild;
 
 /// The limit on parallel transfers. They wait on the network, so they are not counted as jobs.
@@ -106,6 +107,7 @@ impl<'a> Sharing<'a> {
             _ => "",
         };
         if !self.has_failed.swap(true, Relaxed) {
+            Counted::RemoteFailure.record(self.context.store, self.context.tools.env);
             let warning = format!("cannot {verb} the shared cache `{cache}`: {failure}{hint}");
             (self.context.emit)(Event::Warning(warning));
         }

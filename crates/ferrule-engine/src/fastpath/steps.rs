@@ -92,7 +92,8 @@ impl Step for SourcesStep<'_> {
 /// The compile of one source.
 pub(crate) struct CompileStep<'a> {
     pub request: Request<'a>,
-    pub plan: &'a Plan,
+    /// The folders of headers that only a package manager changes.
+    pub installed: &'a [PathBuf],
     pub compile: &'a Compile,
     pub context: &'a BuildContext<'a>,
     pub pch_provider: &'a PchProvider<'a>,
@@ -152,14 +153,14 @@ impl CompileStep<'_> {
     pub fn own_texts(&self) -> &[Vec<u8>] {
         let compilation = &self.compile.compilation;
         self.own_texts.get_or_init(|| {
-            own_sources(&compilation.source(), &compilation.roots().anchors, &self.plan.installed)
+            own_sources(&compilation.source(), &compilation.folders(), self.installed)
         })
     }
 
     pub fn opening(&self) -> &Opening {
         let Compile { compilation, tool, .. } = self.compile;
         let (source, workdir) = (compilation.source(), &compilation.roots().workdir);
-        self.opening.get_or_init(|| Opening::read(&source, tool, workdir, &self.plan.installed))
+        self.opening.get_or_init(|| Opening::read(&source, tool, workdir, self.installed))
     }
 
     /// The heaviest of the headers worth precompiling that the source opens with.

@@ -1,8 +1,9 @@
-//! All that Ferrule knows of other projects: torch, Triton, setuptools and the binding libraries.
+//! All that Ferrule knows of other projects: torch, Triton, setuptools, Cython and the binding libraries.
 //!
 //! The rest of the engine sees torch only as [`FRAMEWORK`], and as the methods of an installed
 //! `Framework`.
 
+pub(crate) mod cython;
 mod dependencies;
 pub(crate) mod header_library;
 pub(crate) mod inline;

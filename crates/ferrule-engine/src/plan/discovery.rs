@@ -173,6 +173,7 @@ pub(crate) mod tests {
                 path: path.clone(),
                 language: Language::of(path).unwrap(),
                 digest: Digest::of(text.as_bytes()),
+                digest_of_code: None,
                 heavy_header: None,
                 is_inline: false,
                 names_own_path: false,

@@ -11,6 +11,7 @@ use ferrule_sys::{Env, text};
 use ferrule_toolchain::Language;
 
 use crate::error::Error;
+use crate::framework::cython;
 use crate::framework::header_library::HeaderLibrary;
 use crate::plan::gpu::toolkit;
 use crate::request::host::Host;
@@ -21,6 +22,8 @@ pub(crate) struct Unit {
     pub path: PathBuf,
     pub language: Language,
     pub digest: Digest,
+    /// A digest that stands for the source in its key and in its facts, and ignores a comment.
+    pub digest_of_code: Option<Digest>,
     /// The header that the source includes first, if it is a heavy one. It bears on the memory that
     /// the compile needs.
     pub heavy_header: Option<&'static str>,
@@ -77,10 +80,12 @@ impl Unit {
             true => sought_beside(&text, &spec.workdir(env)),
             false => Some(Vec::new()),
         };
+        let code = spec.conventions.is_launcher.then(|| cython::without_metadata(&text)).flatten();
         Ok(Self {
             path,
             language,
             digest,
+            digest_of_code: code.map(|it| Digest::of(&it)),
             heavy_header: heavy_header(&text),
             is_inline,
             names_own_path: !is_inline && !spec.is_for_a_wheel() && text.contains_str("__FILE__"),

@@ -18,6 +18,7 @@ use crate::plan::source::Unit;
 use crate::plan::tool::Tool;
 use crate::request::dependency::Dependency;
 use crate::request::policy::{NO_FAST_PATHS, Policy, VERIFY};
+use crate::request::spec::Spec;
 
 /// A part of each key. When a release finds that earlier ones built some requests wrongly, it gives
 /// those requests a new revision. The others keep theirs, and so their cached results.
@@ -91,6 +92,17 @@ impl Compile {
         )
         .naming_own_path(unit.names_own_path)
         .for_wheel(spec.is_for_a_wheel());
+        Self::of(compilation, unit, tool, spec, env, policy)
+    }
+
+    pub fn of(
+        compilation: Compilation,
+        unit: Unit,
+        tool: Arc<Tool>,
+        spec: &Spec,
+        env: &Env,
+        policy: &Policy,
+    ) -> Self {
         // Leave out the extension's name and the text: generated extensions differ in both, yet
         // need much the same memory.
         let subject = Key::builder("source")
@@ -116,7 +128,7 @@ impl Compile {
     /// The key of this source's object under `compilation`, which a fast path may have changed.
     pub fn key_of(&self, compilation: &Compilation, env: &Env, policy: &Policy) -> KeyBuilder {
         revised(compilation.key(env), self.revision, policy)
-            .digest("source", self.unit.digest)
+            .digest("source", self.unit.digest_of_code.unwrap_or(self.unit.digest))
             .text("gpus", &self.tool.native_gpus)
             // A result that was never verified must not serve someone who asks for that.
             .texts(

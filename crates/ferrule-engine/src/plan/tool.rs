@@ -49,6 +49,12 @@ impl Tool {
         }
     }
 
+    /// A compiler with the flags that another build system gave it.
+    pub fn as_given(compiler: Compiler, flags: Vec<OsString>) -> Self {
+        let (architectures, native_gpus, warnings, name_macro) = Default::default();
+        Self { compiler, flags, architectures, native_gpus, warnings, name_macro }
+    }
+
     pub fn flags_without_name(&self) -> impl Iterator<Item = &OsString> {
         self.flags.iter().filter(|flag| Some(*flag) != self.name_macro.as_ref())
     }

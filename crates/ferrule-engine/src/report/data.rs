@@ -82,6 +82,10 @@ impl Skip {
 }
 
 impl Report {
+    pub(crate) fn has_remote_hit(&self) -> bool {
+        self.sources.iter().any(|it| it.outcome == StepOutcome::RemoteHit)
+    }
+
     /// The public form, which docs/reports.md describes.
     pub fn to_json(&self) -> Value {
         let [sources, links] = [&self.sources, &self.links]

@@ -7,7 +7,7 @@ use ferrule_sys::Env;
 use serde::{Deserialize, Serialize};
 
 use crate::fallback_store;
-use crate::plan::steps::Plan;
+use crate::plan::steps::{Compile, Plan};
 use crate::report::data::Report;
 
 const REPORT: &str = "report 1";
@@ -40,19 +40,39 @@ pub enum Outcome {
 
 /// Each source's file name and key. The folder is left out, so that sources still match in a moved
 /// project.
-pub(crate) fn compiles(plan: &Plan) -> Vec<(String, KeyBuilder)> {
-    plan.compiles.iter().map(|compile| (compile.unit.file_name(), compile.key.clone())).collect()
+pub(crate) fn compiles(all: &[Compile]) -> Vec<(String, KeyBuilder)> {
+    all.iter().map(|compile| (compile.unit.file_name(), compile.key.clone())).collect()
+}
+
+/// The keys of a build and of its steps.
+pub(crate) struct Keys<'a> {
+    whole: Key,
+    compiles: &'a [Compile],
+    link: KeyBuilder,
+}
+
+impl<'a> From<&'a Plan> for Keys<'a> {
+    fn from(plan: &'a Plan) -> Self {
+        Self { whole: plan.key, compiles: &plan.compiles, link: plan.link_key.clone() }
+    }
+}
+
+impl<'a> From<&'a Compile> for Keys<'a> {
+    fn from(compile: &'a Compile) -> Self {
+        let (whole, link) = (compile.key.finish(), Key::builder("no link"));
+        Self { whole, compiles: std::slice::from_ref(compile), link }
+    }
 }
 
 impl LastBuild {
-    pub(crate) fn begin(reason: String, plan: &Plan) -> Self {
+    pub(crate) fn begin(reason: String, keys: Keys) -> Self {
         Self {
             started: SystemTime::now(),
             reason,
             outcome: Outcome::Unfinished,
-            key: plan.key,
-            compiles: compiles(plan),
-            link: plan.link_key.clone(),
+            key: keys.whole,
+            compiles: compiles(keys.compiles),
+            link: keys.link,
         }
     }
 

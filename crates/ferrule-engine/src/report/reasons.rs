@@ -29,6 +29,18 @@ pub(crate) fn describe(miss: &Miss) -> Option<String> {
     })
 }
 
+/// The kind of a miss, under which it is counted.
+pub(crate) fn kind_of(miss: &Miss) -> &'static str {
+    match miss {
+        Miss::Unknown => "the source, the flags or the compiler were new",
+        Miss::Removed => REMOVED,
+        Miss::Damaged(_) => "its entry was damaged",
+        Miss::Changed(_) | Miss::Appeared(_) | Miss::Vanished(_) => "a header or a library changed",
+        Miss::ToolChanged(_) => "the toolchain changed",
+        Miss::Moved(_) => "the code holds the path of a folder that moved",
+    }
+}
+
 /// Why the whole extension missed. `last` is the build before this one.
 pub(crate) fn for_extension(miss: &Miss, plan: &Plan, last: Option<&LastBuild>) -> String {
     describe(miss).unwrap_or_else(|| match last {
@@ -98,7 +110,7 @@ fn for_the_same_request(last: &LastBuild) -> String {
 }
 
 fn difference(last: &LastBuild, plan: &Plan) -> String {
-    let compiles = history::compiles(plan);
+    let compiles = history::compiles(&plan.compiles);
     let [old, new] = [&last.compiles, &compiles]
         .map(|all| all.iter().map(|(name, _)| name.as_bytes()).collect::<Vec<_>>());
     if old != new {

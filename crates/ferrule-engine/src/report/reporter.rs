@@ -3,11 +3,12 @@
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
-use ferrule_cache::Store;
+use ferrule_cache::{Miss, Store};
 
 use crate::plan::steps::Plan;
 use crate::report::data::{Report, StepOutcome, StepReport};
-use crate::report::history::{LastBuild, Outcome};
+use crate::report::history::{Keys, LastBuild, Outcome};
+use crate::report::reasons;
 
 /// Collects one request's report, over all of its tries.
 pub(crate) struct Reporter {
@@ -18,6 +19,7 @@ pub(crate) struct Reporter {
     /// The record of this build. `None` until a step has to run.
     current: Mutex<Option<LastBuild>>,
     report: Mutex<Report>,
+    first_miss: OnceLock<&'static str>,
 }
 
 impl Reporter {
@@ -28,6 +30,7 @@ impl Reporter {
             previous: OnceLock::new(),
             current: Mutex::default(),
             report,
+            first_miss: OnceLock::new(),
         }
     }
 
@@ -49,19 +52,28 @@ impl Reporter {
         report.links.clear();
     }
 
+    pub fn missed(&self, miss: &Miss) {
+        self.first_miss.get_or_init(|| reasons::kind_of(miss));
+    }
+
+    /// The reason under which the build is counted.
+    pub fn kind_of_miss(&self) -> &'static str {
+        self.first_miss.get().unwrap_or(&"the cached library did not load")
+    }
+
     /// Records that the whole extension was fetched from the shared cache. `reason` is why the
     /// local one missed.
     pub fn fetched(&self, reason: String, plan: &Plan, store: &Store) {
         lock(&self.report).sources.iter_mut().for_each(|it| it.outcome = StepOutcome::RemoteHit);
-        *lock(&self.current) = Some(LastBuild::begin(reason, plan));
+        *lock(&self.current) = Some(LastBuild::begin(reason, plan.into()));
         self.end(Outcome::Fetched, store);
     }
 
     /// Records that steps are about to run, so that a killed build is known to be unfinished.
-    pub fn begin(&self, reason: String, plan: &Plan, store: &Store) {
+    pub fn begin(&self, reason: String, keys: Keys, store: &Store) {
         let mut report = lock(&self.report);
         report.sources.iter_mut().for_each(|it| it.outcome = StepOutcome::NotRun);
-        let build = LastBuild::begin(report.reason.get_or_insert(reason).clone(), plan);
+        let build = LastBuild::begin(report.reason.get_or_insert(reason).clone(), keys);
         build.save(&report.name, store);
         *lock(&self.current) = Some(build);
     }

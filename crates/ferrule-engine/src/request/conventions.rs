@@ -37,6 +37,8 @@ pub struct Conventions {
     pub prints_commands_on_hit: bool,
     /// A library that clashes with its earlier version in the process is built under another name.
     pub renames_on_collision: bool,
+    /// The request is one compile of another build system.
+    pub is_launcher: bool,
     /// Gives the hint for a missing header of the named dependency.
     pub hint_for_missing: fn(&str) -> Option<String>,
 }
@@ -57,6 +59,7 @@ impl Conventions {
         prints_commands: false,
         prints_commands_on_hit: false,
         renames_on_collision: false,
+        is_launcher: false,
         hint_for_missing: |dependency| {
             Some(format!("add \"{dependency}\" to the dependencies, or check the header's name"))
         },

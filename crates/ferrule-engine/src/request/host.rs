@@ -32,7 +32,7 @@ pub struct Host {
 }
 
 /// The installed tensor library that an extension is built against.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Framework {
     /// The folder that holds `include` and `lib`.
     pub root: PathBuf,

@@ -34,13 +34,24 @@ pub(crate) struct Anchored {
 
 impl Anchored {
     pub fn new(flags: Vec<OsString>, workdir: &Path, env: &Env) -> Self {
+        Self::only_where(&|_| true, flags, workdir, env)
+    }
+
+    /// Anchors only the paths that `is_anchored` takes. The others stay as they were written.
+    pub fn only_where(
+        is_anchored: &dyn Fn(&Path) -> bool,
+        flags: Vec<OsString>,
+        workdir: &Path,
+        env: &Env,
+    ) -> Self {
         let roots =
             Roots { workdir: workdir.into(), programs: env.programs(), anchors: Vec::new() };
         let mut this = Self { words: Vec::new(), roots };
         let mut previous = OsString::new();
         for flag in flags {
-            let word = this.parse(&previous, &flag).unwrap_or_else(|| Word::Text(flag.clone()));
-            this.words.push(word);
+            let path = SEARCH_FLAGS.iter().find_map(|it| argv::strip(&flag, it)).unwrap_or(&flag);
+            let word = is_anchored(path.as_ref()).then(|| this.parse(&previous, &flag)).flatten();
+            this.words.push(word.unwrap_or_else(|| Word::Text(flag.clone())));
             previous = flag;
         }
         this

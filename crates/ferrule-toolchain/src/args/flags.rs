@@ -25,6 +25,12 @@ const DEBUGGING: &[&str] =
 /// Flags that put paths into the output, for tools that need the real paths.
 const KEEP_PATHS: &[&str] =
     &["-fsanitize", "-fprofile", "--coverage", "-ftest-coverage", "-frecord"];
+/// Flags that make a compile write more than its object, or put that object's path into it.
+const OTHER_OUTPUTS: &str = "-save-temps --save-temps -keep --keep -gsplit-dwarf --coverage \
+    -coverage -ftest-coverage -fprofile -fcoverage -ftime- -time --time -fmem-report -fproc-stat \
+    -fstack-usage -fdump -fcallgraph-info -fopt-info -fsave-optimization-record -fplugin \
+    -foptimization-record -fdiagnostics-format -fdiagnostics-add-output -fdiagnostics-set-output \
+    --serialize-diagnostics -fdeps- -frecord -aux-info -dump -M --MD -emit- --analyze";
 const FORCE_INCLUDE: &[&str] = &["-include", "-imacros", "--include", "--pre-include"];
 const SEPARATORS: &[u8] = b",= \"'";
 
@@ -68,6 +74,28 @@ pub(crate) fn saves_temps(flag: &OsString) -> bool {
     starts_with_any(flag.as_encoded_bytes(), &["-save-temps", "--save-temps"])
 }
 
+/// The start of the first flag whose effect an object file and its messages cannot stand for.
+pub(crate) fn beyond_object(flags: &[OsString]) -> Option<&'static str> {
+    let lists_assembly = |flag: &OsString| {
+        argv::starts_with(flag, "-Wa,") && flag.as_encoded_bytes().contains_str(",-a")
+    };
+    let known = || OTHER_OUTPUTS.split(' ').chain(UNTRACKABLE.iter().copied());
+    let options = pieces(flags).filter(|piece| piece.starts_with(b"-"));
+    options
+        .filter_map(|piece| known().find(|it| piece.starts_with(it.as_bytes())))
+        .chain(flags.iter().any(lists_assembly).then_some("-Wa,-a"))
+        .next()
+}
+
+pub(crate) fn says_native<'a>(flags: impl IntoIterator<Item = &'a OsString>) -> bool {
+    pieces(flags).any(|piece| piece == b"native")
+}
+
+/// Whether the last `-O` flag turns optimisation on.
+pub(crate) fn optimises(flags: &[OsString]) -> bool {
+    flags.iter().rfind(|flag| argv::starts_with(flag, "-O")).is_some_and(|flag| flag != "-O0")
+}
+
 /// Whether the compile must run locally, because after preprocessing it uses more than its source
 /// and its object.
 pub(crate) fn needs_this_machine(flags: &[OsString]) -> bool {
@@ -84,7 +112,7 @@ pub(crate) fn key_processor<'a>(
     key: KeyBuilder,
     flags: impl IntoIterator<Item = &'a OsString>,
 ) -> KeyBuilder {
-    if !pieces(flags).any(|piece| piece == b"native") {
+    if !says_native(flags) {
         return key;
     }
     let Ok(description) = fs_err::read("/proc/cpuinfo") else {

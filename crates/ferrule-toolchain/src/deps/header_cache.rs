@@ -65,6 +65,15 @@ impl Scans {
 
 /// The texts of a source and of the headers that it seems to include from outside `installed`.
 pub fn own_sources(source: &Path, folders: &[PathBuf], installed: &[PathBuf]) -> Vec<Vec<u8>> {
+    own_files(source, folders, installed).into_iter().map(|(_, text)| text).collect()
+}
+
+/// The same texts, each with its path.
+pub fn own_files(
+    source: &Path,
+    folders: &[PathBuf],
+    installed: &[PathBuf],
+) -> Vec<(PathBuf, Vec<u8>)> {
     let is_own = |folder: &&PathBuf| !installed.iter().any(|it| folder.starts_with(it));
     let folders: Vec<_> = folders.iter().filter(is_own).collect();
     let (mut pending, mut seen, mut texts) =
@@ -76,7 +85,7 @@ pub fn own_sources(source: &Path, folders: &[PathBuf], installed: &[PathBuf]) ->
             let places = file.parent().into_iter().chain(folders.iter().map(|it| it.as_path()));
             pending.extend(places.map(|folder| folder.join(&lookup.name)).find(|it| it.is_file()));
         }
-        texts.push(text);
+        texts.push((file, text));
     }
     texts
 }

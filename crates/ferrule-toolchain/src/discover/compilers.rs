@@ -191,7 +191,7 @@ pub fn command_in(env: &Env, variable: &str) -> Result<Option<Vec<OsString>>, Er
     Ok(Some(words))
 }
 
-pub(crate) fn locate(env: &Env, name: &OsStr) -> Option<PathBuf> {
+pub fn locate(env: &Env, name: &OsStr) -> Option<PathBuf> {
     let has_folder = Path::new(name).components().count() > 1;
     let folders = if has_folder { vec![env.cwd().into()] } else { env.programs() };
     find_program(&folders, name.as_ref())

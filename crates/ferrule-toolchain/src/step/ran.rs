@@ -17,7 +17,8 @@ pub struct Ran {
     pub product: PathBuf,
     /// All that the outcome depends on besides its key.
     pub facts: Result<BTreeSet<Fact>, Uncacheable>,
-    /// The source and the headers, if it was a compile that listed them.
+    /// The source and the headers, if it was a compile that listed them. A relative path starts at the
+    /// working folder.
     pub files_read: Vec<PathBuf>,
     /// Why the source cannot have the overlay. There is no product then.
     pub overlay_refusal: Option<String>,

@@ -65,6 +65,7 @@ impl FastPath<CompileStep<'_>> for LateNaming {
         let mut others = ran
             .files_read
             .iter()
+            .map(|path| step.compile.compilation.roots().workdir.join(path))
             .filter(|path| own_headers.as_ref().is_none_or(|it| !path.starts_with(it)));
         let reason = if ran.files_read.is_empty() {
             "the compiler did not list its headers".into()

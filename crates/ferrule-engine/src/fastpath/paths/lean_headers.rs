@@ -54,7 +54,7 @@ impl FastPath<CompileStep<'_>> for LeanHeaders {
             ));
             return Err(skip.advise("move that code to a source of its own"));
         }
-        let overlay = Tier::needed_by_all(texts).overlay(framework, &compilation.roots().anchors);
+        let overlay = Tier::needed_by_all(texts).overlay(framework, &compilation.folders());
         let unusual = || {
             Skip::because(format!(
                 "{}'s headers are not laid out as expected, or an include folder replaces one",

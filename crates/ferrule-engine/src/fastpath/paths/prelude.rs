@@ -115,8 +115,8 @@ fn users<'a>(step: &'a CompileStep) -> Users<'a> {
         language: compilation.language(),
         tool: &step.compile.tool,
         workdir: &compilation.roots().workdir,
-        is_for_wheel: step.request.spec.is_for_a_wheel(),
+        is_for_wheel: compilation.is_for_wheel(),
         python_folders: &step.request.host.include_dirs,
-        installed: &step.plan.installed,
+        installed: step.installed,
     }
 }

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use ferrule_cxx::lexer;
@@ -153,14 +153,14 @@ fn check_separable(own: &str) -> Result<(), Skip> {
 }
 
 /// Refuses code that was compiled behind `prelude`, if one of its other headers may define casters.
-pub(crate) fn check_headers(ran: &Ran, prelude: &Prelude) -> Result<(), String> {
+pub(crate) fn check_headers(ran: &Ran, prelude: &Prelude, workdir: &Path) -> Result<(), String> {
     let known = HashSet::<_>::from_iter(&prelude.header.headers);
-    let may_have_casters = |file: &&PathBuf| {
+    let may_have_casters = |file: &PathBuf| {
         !known.contains(file)
             && !prelude.installed.iter().any(|it| file.starts_with(it))
             && fs_err::read(file).map_or(true, |text| names_binding_library(&text))
     };
-    let found = ran.files_read.iter().find(may_have_casters);
+    let found = ran.files_read.iter().map(|it| workdir.join(it)).find(may_have_casters);
     found.map_or(Ok(()), |it| Err(format!("`{}` may define casters", it.display())))
 }
 

@@ -1,7 +1,7 @@
 //! The flags and folders that the installed torch's own loader would use.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ferrule_sys::{Platform, argv};
 
@@ -27,6 +27,15 @@ const HIPCC_FLAGS: &[&str] = &[
 ];
 
 impl Framework {
+    /// The framework whose headers are in `folder`, if they are. Nothing is known of it but its place.
+    pub(crate) fn with_headers_in(folder: &Path) -> Option<Self> {
+        let root = folder.parent().filter(|_| folder.ends_with("include"))?;
+        folder
+            .join("torch/extension.h")
+            .is_file()
+            .then(|| Self { root: root.into(), ..Self::default() })
+    }
+
     pub(crate) fn include_folder(&self) -> PathBuf {
         self.root.join("include")
     }

@@ -60,13 +60,14 @@ impl Driver for Gcc {
         }
     }
 
-    fn cache_flags(&self, kind: Kind) -> Vec<OsString> {
+    fn reload_flags(&self, kind: Kind) -> Vec<OsString> {
         // GNU unique symbols would make a reloaded extension share its old version's static data.
-        let mut flags =
-            Vec::from_iter((kind.platform == Platform::Linux).then(|| "-fno-gnu-unique".into()));
+        Vec::from_iter((kind.platform == Platform::Linux).then(|| "-fno-gnu-unique".into()))
+    }
+
+    fn cache_flags(&self, _: Kind) -> Vec<OsString> {
         // Canonical paths would hide the links through which a header was reached.
-        flags.push("-fno-canonical-system-headers".into());
-        flags
+        vec!["-fno-canonical-system-headers".into()]
     }
 
     fn pch_flags(&self, pch: PchUse, scratch: &Path) -> io::Result<Vec<OsString>> {

@@ -93,6 +93,11 @@ pub trait Driver: Sync {
         [language, vec!["-c".into(), source.into(), "-o".into(), object.into()]].concat()
     }
 
+    /// Flags that let one process load several versions of an extension.
+    fn reload_flags(&self, _kind: Kind) -> Vec<OsString> {
+        Vec::new()
+    }
+
     /// Flags without which a cached object, or the list of its headers, would be wrong.
     fn cache_flags(&self, _kind: Kind) -> Vec<OsString> {
         Vec::new()

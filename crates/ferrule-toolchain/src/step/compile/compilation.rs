@@ -4,18 +4,19 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use ferrule_cache::{KeyBuilder, Location, Roots};
+use ferrule_cache::{KeyBuilder, Location, Root, Roots};
 use ferrule_sys::{Env, argv};
 
 use crate::args::anchored::{Anchored, key_location};
 use crate::args::flags;
+use crate::args::settings::{Setting, settings};
 use crate::compiler::Compiler;
 use crate::language::Language;
 
 #[derive(Clone, Debug)]
 pub struct Compilation {
     pub(crate) compiler: Compiler,
-    language: Language,
+    pub(crate) language: Language,
     pub(crate) flags: Anchored,
     pub(crate) source: Location,
     /// The compiler's folder, if the compiler finds its tools and headers relative to it.
@@ -26,6 +27,10 @@ pub struct Compilation {
     /// Whether the object is for a wheel. The build's folders will be gone when it runs, so their
     /// paths are left out even of debugging information.
     pub(crate) is_for_wheel: bool,
+    /// Whether the command is another build system's, whose paths need not be anchored.
+    pub(crate) is_as_given: bool,
+    /// Files whose `__FILE__` must be their real path.
+    pub(crate) files_naming_themselves: Vec<PathBuf>,
 }
 
 impl Compilation {
@@ -54,7 +59,29 @@ impl Compilation {
             compiler_folder,
             names_own_path: false,
             is_for_wheel: false,
+            is_as_given: false,
+            files_naming_themselves: Vec::new(),
         }
+    }
+
+    pub fn is_for_wheel(&self) -> bool {
+        self.is_for_wheel
+    }
+
+    /// The source's folder, and the folders that the flags name.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        let (Roots { anchors, workdir, .. }, flags) = (self.roots(), self.literal_flags());
+        let as_written = settings(&flags).filter_map(|(setting, _)| match setting {
+            Setting::Folder { path, .. } => Some(path),
+            _ => None,
+        });
+        let source = self.source();
+        let others = as_written.chain(source.parent()).filter(|_| self.is_as_given);
+        anchors
+            .iter()
+            .cloned()
+            .chain(others.map(|it| workdir.join(it).components().collect()))
+            .collect()
     }
 
     #[must_use]
@@ -76,6 +103,7 @@ impl Compilation {
         let key = self.flags.key(self.compiler.key("compile", env));
         let key = self.compiler_folder.iter().fold(key_location(key, &self.source), key_location);
         let key = key.texts("word", self.is_for_wheel.then_some("(for a wheel)"));
+        let key = key.texts("word", self.is_as_given.then_some("(as given)"));
         flags::key_processor(key, &self.literal_flags())
     }
 
@@ -129,10 +157,7 @@ impl Compilation {
 
     /// Whether the last `-O` flag turns optimisation on.
     pub fn is_optimised(&self) -> bool {
-        self.literal_flags()
-            .iter()
-            .rfind(|flag| argv::starts_with(flag, "-O"))
-            .is_some_and(|flag| flag != "-O0")
+        flags::optimises(&self.literal_flags())
     }
 
     /// A copy with the flag `old` replaced by `new`, or `None` if there is no such flag.
@@ -159,7 +184,11 @@ impl Compilation {
 
     /// The end of the command, which names the source and the product.
     pub(crate) fn tail(&self, roots: &Roots, product: &Path) -> Vec<OsString> {
-        self.compiler.driver().compile_tail(self.language, &roots.path(&self.source), product)
+        let source = match self.source.root {
+            Root::Workdir => self.source.path.clone(),
+            _ => roots.path(&self.source),
+        };
+        self.compiler.driver().compile_tail(self.language, &source, product)
     }
 
     pub(crate) fn render_flags(&self, roots: &Roots) -> Vec<OsString> {
@@ -173,6 +202,7 @@ impl Compilation {
     }
 
     pub fn object_name(&self) -> PathBuf {
-        self.source.path.with_extension(if self.compiler.kind().has_msvc_abi { "obj" } else { "o" })
+        Path::new(self.source.path.file_name().unwrap_or_default())
+            .with_extension(if self.compiler.kind().has_msvc_abi { "obj" } else { "o" })
     }
 }

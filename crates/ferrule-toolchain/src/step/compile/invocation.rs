@@ -61,11 +61,13 @@ impl Invocation<'_> {
     }
 
     fn cache_flags(&self) -> io::Result<Vec<OsString>> {
-        let mut host = self.kind.driver().cache_flags(self.kind);
+        let mut host = self.kind.driver().reload_flags(self.kind);
+        host.retain(|_| !self.compilation.is_as_given);
+        host.extend(self.kind.driver().cache_flags(self.kind));
         // Where folders nest, gcc applies the last match and clang the longest.
         let mut hidden: Vec<_> =
             self.anchors(true).iter().map(|anchor| self.roots.path(anchor)).collect();
-        if self.compilation.is_for_wheel && !hidden.is_empty() {
+        if self.hides_workdir() {
             // Debugging information also names the working folder, nvcc's files in the scratch
             // folder, and precompiled headers in the store.
             host.push(
@@ -74,7 +76,7 @@ impl Invocation<'_> {
                     .collect(),
             );
             hidden.extend([self.toolbox.store.root(), self.scratch].map(PathBuf::from));
-            hidden.retain(|folder| !folder.as_os_str().as_encoded_bytes().contains(&b'='));
+            hidden.retain(|folder| can_be_mapped(folder));
         }
         hidden.sort_by_key(|folder| folder.as_os_str().len());
         host.extend(hidden.iter().map(|folder| {
@@ -115,19 +117,32 @@ impl Invocation<'_> {
     /// Only a hidden anchor may move without a rebuild.
     pub fn anchors(&self, hidden: bool) -> Vec<Location> {
         let compilation = self.compilation;
-        let may_hide = self.kind.features().maps_paths
-            && !flags::keeps_paths(&compilation.literal_flags(), !compilation.is_for_wheel);
+        let may_hide = self.may_hide_paths();
         let is_hidden = |anchor: &Location| {
-            let holds_source = compilation.source().starts_with(compilation.roots().path(anchor));
-            let is_wanted = self.keeps_paths || (compilation.names_own_path && holds_source);
-            let is_spellable =
-                !self.roots.path(anchor).as_os_str().as_encoded_bytes().contains(&b'=');
-            may_hide && is_spellable && !is_wanted
+            let holds = |file: &PathBuf| file.starts_with(compilation.roots().path(anchor));
+            let is_wanted = self.keeps_paths
+                || compilation.names_own_path && holds(&compilation.source())
+                || compilation.files_naming_themselves.iter().any(holds);
+            may_hide && can_be_mapped(&self.roots.path(anchor)) && !is_wanted
         };
         (0..self.roots.anchors.len() as u32)
             .map(Location::anchor)
             .filter(|anchor| is_hidden(anchor) == hidden)
             .collect()
+    }
+
+    fn may_hide_paths(&self) -> bool {
+        let compilation = self.compilation;
+        self.kind.features().maps_paths
+            && !flags::keeps_paths(&compilation.literal_flags(), !compilation.is_for_wheel)
+    }
+
+    fn hides_workdir(&self) -> bool {
+        self.compilation.is_for_wheel
+            && match self.compilation.is_as_given {
+                true => self.may_hide_paths() && can_be_mapped(&self.roots.workdir),
+                false => !self.anchors(true).is_empty(),
+            }
     }
 
     pub fn record(
@@ -144,8 +159,15 @@ impl Invocation<'_> {
             let real = compilation.roots().path(&anchor);
             recorder.pin(anchor, &real);
         }
-        probe.parts.record(&mut recorder, &|path| self.locate(path))?;
         let literal_flags = compilation.literal_flags();
+        // Debugging information gives relative paths a meaning by naming the working folder.
+        if compilation.is_as_given
+            && flags::keeps_paths(&literal_flags, true)
+            && !self.hides_workdir()
+        {
+            recorder.pin(Location::workdir(), &self.roots.workdir);
+        }
+        probe.parts.record(&mut recorder, &|path| self.locate(path))?;
         probe.parts.record_overrides(&mut recorder, &flags::tool_prefixes(&literal_flags))?;
         compilation.compiler.record_named_files(&mut recorder, compilation.flags.texts())?;
 
@@ -228,4 +250,9 @@ impl Invocation<'_> {
         let ignored = ignored.into_iter().filter(|folder| !angle.contains(folder)).collect();
         SearchPath { quote, angle, ignored, through_includers: self.kind.has_msvc_abi }
     }
+}
+
+/// Whether a prefix map can name this folder. gcc splits the flag at an `=`.
+fn can_be_mapped(folder: &Path) -> bool {
+    !folder.as_os_str().as_encoded_bytes().contains(&b'=')
 }

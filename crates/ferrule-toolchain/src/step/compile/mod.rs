@@ -1,5 +1,6 @@
 //! The compile of one source.
 
+pub mod as_given;
 mod blame;
 pub mod compilation;
 mod invocation;

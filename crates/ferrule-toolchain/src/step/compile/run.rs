@@ -190,7 +190,7 @@ fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Re
             compiler.program().display()
         ))),
     };
-    let files_read = read.into_iter().flatten().map(|file| runner.workdir.join(file)).collect();
+    let files_read = read.unwrap_or_default();
     Ok(Ran {
         files_read,
         steps_refusal,

@@ -1,0 +1,7 @@
+//! The compiler launcher, which gives another build system's compiles the cache and the fast paths.
+
+mod call;
+pub mod launch;
+pub mod ninja;
+mod outputs;
+pub mod routing;

@@ -1,0 +1,16 @@
+//! The launcher, for the builders that Python patches.
+
+use std::path::PathBuf;
+
+use ferrule_engine::{self as engine, Env};
+use pyo3::prelude::*;
+
+#[pyfunction]
+pub(crate) fn ninja_launcher(launcher: PathBuf) -> Option<String> {
+    engine::ninja_launcher(&launcher, &Env::capture())
+}
+
+#[pyfunction]
+pub(crate) fn routed_ninja(text: &[u8], launcher: &str) -> Vec<u8> {
+    engine::routed_ninja(text, launcher)
+}

@@ -1,0 +1,87 @@
+//! The [`Compilation`] for another build system's command.
+
+use std::path::{Path, PathBuf};
+
+use ferrule_cache::{Location, Root};
+use ferrule_sys::{Env, Platform};
+
+use crate::args::anchored::Anchored;
+use crate::args::flags;
+use crate::compiler::Compiler;
+use crate::step::compile::as_given::command::CompileCommand;
+use crate::step::compile::compilation::Compilation;
+
+impl Compilation {
+    /// The compile that another build system asks for. Its paths reach the compiler, and the key, as
+    /// they were written.
+    ///
+    /// With `may_omit_paths`, those that may differ in the next build are left out of the object and
+    /// the key, unless the flags are for debugging.
+    pub fn as_given(
+        compiler: &Compiler,
+        command: &CompileCommand,
+        may_omit_paths: bool,
+        workdir: &Path,
+        env: &Env,
+    ) -> Self {
+        let CompileCommand { flags, source, language, .. } = command;
+        let is_for_debugger = flags::keeps_paths(flags, true) && !flags::optimises(flags);
+        let omits_paths = may_omit_paths && !is_for_debugger;
+        // Meson reaches a temporary environment by a relative path that climbs out of the project.
+        let is_anchored =
+            |path: &Path| omits_paths && (path.is_absolute() || path.starts_with("../.."));
+        let mut flags = Anchored::only_where(&is_anchored, flags.clone(), workdir, env);
+        let compiler_folder = compiler
+            .features()
+            .has_host_compiler
+            .then(|| flags.add_file(compiler.program()).folder());
+        let source = match is_anchored(source) {
+            true => flags.add_file(&workdir.join(source)),
+            false => Location::literal(source),
+        };
+        Self {
+            compiler: compiler.clone(),
+            language: *language,
+            flags,
+            source,
+            compiler_folder,
+            names_own_path: false,
+            is_for_wheel: omits_paths,
+            is_as_given: true,
+            files_naming_themselves: Vec::new(),
+        }
+    }
+
+    /// Keeps the real path in each of these files' `__FILE__`. That does not change the key.
+    pub fn keep_paths_of(&mut self, mut files: Vec<PathBuf>) {
+        let source = self.source();
+        files.retain(|file| *file != source || matches!(self.source.root, Root::Anchor(_)));
+        self.files_naming_themselves = files;
+    }
+
+    /// Why another build system's compile cannot be cached, if its compiler or flags show that.
+    pub fn obstacle_to_caching(&self) -> Option<String> {
+        let (features, flags) = (self.compiler.features(), self.literal_flags());
+        if !features.is_tracked || !(features.maps_paths || features.has_host_compiler) {
+            return Some(format!("its compiler is {}", self.compiler.kind()));
+        }
+        if self.compiler.kind().platform == Platform::Windows {
+            return Some("it is for Windows".into());
+        }
+        if features.has_host_compiler && flags::says_native(&flags) {
+            return Some("it gives nvcc `native`".into());
+        }
+        // Ferrule would ignore the precompiled header, since it cannot know what went into it.
+        let is_precompiled = |header: &PathBuf| {
+            let folders = self.folders().into_iter().chain([self.roots().workdir.clone()]);
+            let files = folders.flat_map(|it| {
+                ["gch", "pch"].map(|suffix| it.join(header).with_added_extension(suffix))
+            });
+            files.into_iter().any(|file| file.exists())
+        };
+        let with_header = || flags::forced_includes_within(&flags).iter().any(is_precompiled);
+        flags::beyond_object(&flags)
+            .map(|flag| format!("it has `{flag}`"))
+            .or_else(|| with_header().then(|| "it uses a precompiled header of its own".into()))
+    }
+}

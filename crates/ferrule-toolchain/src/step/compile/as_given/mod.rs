@@ -1,0 +1,5 @@
+//! A compile whose command another build system has written.
+
+pub mod command;
+mod compilation;
+pub mod dependency_file;
