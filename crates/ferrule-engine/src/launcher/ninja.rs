@@ -30,7 +30,7 @@ pub fn routed_ninja(text: &[u8], launcher: &str) -> Vec<u8> {
     text.lines_with_terminator().flat_map(|line| route(line).unwrap_or(line.into())).collect()
 }
 
-#[cfg(all(test, unix))]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
 

@@ -22,7 +22,7 @@ const OTHER_LAUNCHERS: [&str; 5] = ["ccache", "sccache", "distcc", "icecc", "bui
 
 /// Whether other builders' compilers are to be sent through the launcher.
 pub fn is_routing_on(env: &Env) -> bool {
-    cfg!(unix) && !env.is_on("FERRULE_NO_CC")
+    cfg!(target_os = "linux") && !env.is_on("FERRULE_NO_CC")
 }
 
 /// `env`, with its compilers behind `launcher`, which is the path of `ferrule-cc`. If the user has set
