@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BENCHMARKS ?= kernels edit_loop package launcher built_code shared_cache triton_builds scaling
+BENCHMARKS ?= kernels edit_loop package launcher inductor built_code shared_cache triton_builds scaling
 FUZZ_SECONDS ?= 180
 # The cargo profile of the extension in .venv, and of the wheel that the tests install.
 export RUST_PROFILE ?= release

@@ -127,6 +127,34 @@ def test_a_copy_shares_an_object_only_if_that_has_no_path(
     assert counts() == ((1, 1, {}) if is_shared else (0, 2, {}))
 
 
+def test_a_library_from_one_source_is_cached_with_its_link(compiler):
+    write(Path("a.c"), '#include "a.h"\nint other(); int value() { return OWN + other(); }')
+    command = (
+        os.environ["CC"],
+        "a.c",
+        "-shared",
+        "-fPIC",
+        "-Werror",
+        "-L",
+        ".",
+        "-lother",
+        "-o",
+        "a.so",
+    )
+    for own, other, expected in (1, 10, (0, 1)), (1, 10, (1, 1)), (1, 20, (2, 1)), (2, 20, (2, 2)):
+        write(Path("a.h"), f"#define OWN {own}")
+        run("cc", "-fPIC", "-c", write(Path("other.c"), f"int other() {{ return {other}; }}"))
+        run("ar", "rD", "libother.a", "other.o")
+        run(*command)
+        plain = Path("a.so").read_bytes(), os.stat("a.so").st_mode
+        os.remove("a.so")
+        assert cc(*command) == b"" and counts() == (*expected, {})
+        assert (Path("a.so").read_bytes(), os.stat("a.so").st_mode) == plain
+    os.remove("libother.a")
+    failed = call(launcher(), *command)
+    assert (failed.returncode, failed.stderr) == (1, call(*command).stderr)
+
+
 def test_inline_functions_keep_one_state_across_libraries():
     write(
         Path("a.cpp"),
@@ -140,6 +168,11 @@ def test_inline_functions_keep_one_state_across_libraries():
     ("arguments", "product", "reason"),
     [
         ("a.c -o a", "a", "it compiles and links in one command"),
+        (
+            "a.c -shared -Wl,-Map,map",
+            "map",
+            "it also links, with an option that Ferrule does not know",
+        ),
         ("-c a.c b.c", "b.o", "it has several inputs, or an option that Ferrule does not know"),
         ("-c a.c -g -gsplit-dwarf", "a.dwo", "it has `-gsplit-dwarf`"),
         ("-c a.c --coverage", "a.gcno", "it has `--coverage`"),

@@ -1,4 +1,4 @@
-"""Builders that write their own ninja files, each with an empty cache of its own."""
+"""Builders that compile while a program runs, each with an empty cache of its own."""
 
 import os
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from reports import applied, last_report
 from support import (
     counts,
     driver_stub,
@@ -35,6 +36,29 @@ print(builder.load("tiny", [f"{sys.argv[1]}/main.cpp"]).value())
 """
 FLASHINFER = """from flashinfer.jit.quantization import gen_quantization_module
 print(gen_quantization_module().build_and_load().packbits is not None)
+"""
+OWN_FLASHINFER_MODULE = """import ctypes, pathlib, sys
+from flashinfer.jit.core import gen_jit_spec
+source = pathlib.Path(sys.argv[1], "tiny.cu")
+source.write_text('#include "value.h"\\nextern "C" int value() { return VALUE; }')
+spec = gen_jit_spec("tiny", [source])
+spec.build(verbose=False)
+print(ctypes.CDLL(spec.get_library_path()).value())
+"""
+# A header on the search path stands in for an edit to one of torch's.
+INDUCTOR = """import os, sys, torch
+os.environ["TMPDIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = sys.argv[1]
+value = open(f"{sys.argv[1]}/value.h").read().split()[-1]
+os.environ["CPLUS_INCLUDE_PATH"] = os.getcwd()
+with open("omp.h", "w") as header:
+    header.write(f"#pragma once\\n#include_next <omp.h>\\nint edited_header = {value};")
+torch._inductor.config.cpp.vec_isa_ok = False
+result = torch.compile(lambda x: x * 2 + 1)(torch.ones(3))
+assert result.tolist() == [3, 3, 3]
+import ctypes, glob
+assert not glob.glob(f"{sys.argv[1]}/**/*.gch", recursive=True)
+(library,) = glob.glob(f"{sys.argv[1]}/*/*.main.so")
+print(ctypes.c_int.in_dll(ctypes.CDLL(library), "edited_header").value)
 """
 
 
@@ -92,3 +116,17 @@ def test_flashinfer(start_anew, builders):
     printed, _, builds = start_anew("run", FLASHINFER, "first")
     assert printed == "True" and builds > 0
     assert start_anew("install", FLASHINFER, "second") == ("True", builds, 0)
+    assert start_anew("run", OWN_FLASHINFER_MODULE, "own") == ("1", 0, 1)
+    assert start_anew("run", OWN_FLASHINFER_MODULE, "copy") == ("1", 1, 0)
+    assert start_anew("run", OWN_FLASHINFER_MODULE, "edited", 2) == ("2", 0, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_torch_compile(start_anew):
+    need_package("torch")
+    assert start_anew("run", INDUCTOR, "first") == ("1", 0, 1)
+    name = next(Path("first").glob("*/*.main.cpp")).name
+    assert applied(last_report(name)) == {name: {"precompiled_header"}}
+    assert start_anew("install", INDUCTOR, "second") == ("1", 1, 0)
+    assert start_anew("install", INDUCTOR, "edited", 2) == ("2", 0, 1)

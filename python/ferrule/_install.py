@@ -53,10 +53,12 @@ def install() -> None:
 def patch(module: ModuleType) -> dict[int, object]:
     """Puts Ferrule's functions into `module`, and gives them by the `id` of what they replaced."""
     from ferrule._support import ninja_builders
+    from ferrule._torch import inductor
     from ferrule._torch import original as _torch_original
 
-    if module.__name__ in ninja_builders.PATCHES:
-        ninja_builders.PATCHES[module.__name__](module)
+    through_launcher = {**ninja_builders.PATCHES, inductor.NAME: inductor.patch}
+    if module.__name__ in through_launcher:
+        through_launcher[module.__name__](module)
         return {}
     is_torch = module.__name__ == _torch_original.NAME
     ours = importlib.import_module("ferrule.torch" if is_torch else "ferrule.triton")

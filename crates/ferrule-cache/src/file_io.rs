@@ -59,7 +59,12 @@ pub fn write_program(path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs_err::create_dir_all(folder)?;
     let draft = draft(folder, bytes)?.into_temp_path();
     #[cfg(unix)]
-    fs_err::set_permissions(&draft, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
+    {
+        use std::os::unix::fs::PermissionsExt;
+        // Whoever the umask lets read the file may also run it.
+        let mode = fs_err::metadata(&draft)?.permissions().mode();
+        fs_err::set_permissions(&draft, PermissionsExt::from_mode(mode | (mode & 0o444) >> 2))?;
+    }
     fs_err::rename(&draft, path)
 }
 

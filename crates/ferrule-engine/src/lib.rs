@@ -38,7 +38,7 @@ pub use ferrule_toolchain::{Language, cuda_driver};
 pub use framework::inline::{Function, Inline};
 pub use launcher::launch::{Launched, launch};
 pub use launcher::ninja::{ninja_launcher, routed_ninja};
-pub use launcher::routing::{is_routing_on, routed};
+pub use launcher::routing::{command_prefix, is_routing_on, routed};
 pub use load::diagnosis::{explain, library_for, surroundings};
 pub use load::loading::{Loading, Offer};
 pub use load::process::Process;

@@ -14,3 +14,13 @@ pub(crate) fn ninja_launcher(launcher: PathBuf) -> Option<String> {
 pub(crate) fn routed_ninja(text: &[u8], launcher: &str) -> Vec<u8> {
     engine::routed_ninja(text, launcher)
 }
+
+#[pyfunction]
+pub(crate) fn command_prefix(launcher: PathBuf) -> Option<String> {
+    engine::command_prefix(&launcher, &Env::capture())
+}
+
+#[pyfunction]
+pub(crate) fn precompiles_for_inductor(header: &str, command: &str) -> bool {
+    engine::framework::torch::precompiles_for_inductor(header, command, &Env::capture())
+}

@@ -61,7 +61,7 @@ mod _native {
     };
 
     #[pymodule_export]
-    use super::launcher::{ninja_launcher, routed_ninja};
+    use super::launcher::{command_prefix, ninja_launcher, precompiles_for_inductor, routed_ninja};
 
     #[pymodule_export]
     use super::loading::{Loading, explain, library_for, registrations};

@@ -15,6 +15,7 @@ use crate::family::interface::features::Features;
 use crate::family::interface::kind::Kind;
 use crate::family::role::{self, Role, option_variables};
 use crate::family::{self, identity};
+use crate::installation::{self, Installation};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Compiler {
@@ -25,6 +26,8 @@ pub struct Compiler {
     kind: Kind,
     /// A digest of the driver only. The programs that it runs are recorded with each result.
     identity: Digest,
+    /// Set if a copy of the compiler in another folder may share its results.
+    installation: Option<Installation>,
     /// Flags that this kind of compiler needs in every command.
     pub(crate) own_flags: Vec<OsString>,
     /// The options that the compiler takes from files and variables, given one step's flags.
@@ -40,6 +43,7 @@ impl Compiler {
             variables: found.variables,
             role,
             kind: Kind::default(),
+            installation: None,
             own_flags: Vec::new(),
             indirect: IndirectOptions::default(),
         };
@@ -54,15 +58,38 @@ impl Compiler {
                 this.identity = identity::identify(&this.words, env, store.files())?;
             }
         }
+        this.installation = this.find_installation(env, store)?;
         Ok(this)
+    }
+
+    fn find_installation(&self, env: &Env, store: &Store) -> Result<Option<Installation>, Error> {
+        let is_plain = self.role == Role::Host && self.features().has_cacheable_probes;
+        let home = installation::home_of(self.program()).filter(|_| is_plain && self.is_bare());
+        let Some(home) = home else { return Ok(None) };
+        let key = Key::builder("layout").digest("kind", self.kind_key(env).digest());
+        let key = key.text("program", self.program()).finish();
+        let layout = match store.note(key) {
+            Some(layout) => layout,
+            None => {
+                let ask = |runner: &Runner| installation::layout(runner, self.program(), &home);
+                let layout = self.run_apart(env, store, ask)?;
+                store.set_note(key, &layout);
+                layout
+            }
+        };
+        let Some(layout) = layout else { return Ok(None) };
+        let driver = identity::identify_in(&home, &self.words, env, store.files())?;
+        let identity = Key::builder("installation").digests("part", [driver, layout]).finish();
+        Ok(Some(Installation { home: home.into(), identity: identity.digest() }))
     }
 
     /// A compiler that is assumed to be of `kind`. It need not exist, so a plan can be made without
     /// one.
     pub fn assumed(program: &Path, role: Role, kind: Kind) -> Self {
-        let (variables, own_flags, indirect) = Default::default();
-        let identity = Digest::of(program.as_os_str().as_encoded_bytes());
-        Self { words: vec![program.into()], variables, role, kind, identity, own_flags, indirect }
+        let (variables, installation, own_flags, indirect) = Default::default();
+        let (words, identity) =
+            (vec![program.into()], Digest::of(program.as_os_str().as_encoded_bytes()));
+        Self { words, variables, role, kind, identity, installation, own_flags, indirect }
     }
 
     /// `target` is the interpreter's triple, for a compiler that has to be told it.
@@ -110,6 +137,18 @@ impl Compiler {
     }
 
     fn learn_kind(&self, env: &Env, store: &Store) -> Result<Kind, Error> {
+        let command = flags::without_dependency_flags(self.words.clone());
+        let kind = self.run_apart(env, store, |it| family::learn_kind(self.role, it, &command))?;
+        Ok(kind.inspect(|kind| store.set_note(self.kind_key(env), kind)).unwrap_or_default())
+    }
+
+    /// Gives `ask` a runner for this compiler, outside any build.
+    fn run_apart<T>(
+        &self,
+        env: &Env,
+        store: &Store,
+        ask: impl FnOnce(&Runner) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let mut folders = env.temporary_folders().into_iter();
         let folder = match folders.find_map(|folder| tempfile::tempdir_in(folder).ok()) {
             Some(folder) => folder,
@@ -123,10 +162,7 @@ impl Compiler {
         // The compiler's own arguments may have relative paths too. They are kept, so a compiler
         // with arguments runs in the caller's folder.
         let workdir = if self.words.len() > 1 && env.cwd().is_dir() { env.cwd() } else { scratch };
-        let runner = Runner { env, cancel, workdir, scratch, variables };
-        let command = flags::without_dependency_flags(self.words.clone());
-        let kind = family::learn_kind(self.role, &runner, &command)?;
-        Ok(kind.inspect(|kind| store.set_note(self.kind_key(env), kind)).unwrap_or_default())
+        ask(&Runner { env, cancel, workdir, scratch, variables })
     }
 
     fn kind_key(&self, env: &Env) -> Key {
@@ -144,6 +180,11 @@ impl Compiler {
 
     pub fn program(&self) -> &Path {
         Path::new(&self.words[0])
+    }
+
+    /// The folder that the compiler is installed in, if keys leave its path out.
+    pub(crate) fn home(&self) -> Option<&Path> {
+        self.installation.as_ref().map(|it| it.home.as_ref())
     }
 
     pub fn kind(&self) -> Kind {
@@ -164,7 +205,8 @@ impl Compiler {
     }
 
     pub(crate) fn key(&self, purpose: &str, env: &Env) -> KeyBuilder {
-        let key = Key::builder(purpose).digest("compiler", self.identity);
+        let identity = self.installation.as_ref().map_or(self.identity, |it| it.identity);
+        let key = Key::builder(purpose).digest("compiler", identity);
         let key = if self.kind.has_msvc_abi { role::key_shaping_msvc(key, env) } else { key };
         let own = self.variables.iter().filter(|(name, _)| name != "PATH");
         let ending = (!self.indirect.words.is_empty()).then_some("(from files or variables)");

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 TARGETS = (
     "torch.utils.cpp_extension",
+    "torch._inductor.codecache",
     "triton.runtime.build",
     "triton.common.build",
     "triton.backends.nvidia.driver",

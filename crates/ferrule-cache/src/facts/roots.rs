@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use ferrule_sys::find_program;
 use serde::{Deserialize, Serialize};
 
-/// How a path was reached.
+/// How a path was reached. Variants are stored by position, so add new ones only at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Root {
     Absolute,
@@ -15,6 +15,8 @@ pub enum Root {
     Programs,
     /// The nth folder that the request names.
     Anchor(u32),
+    /// The folder that the compiler is installed in, if its path is not in the key.
+    Compiler,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,6 +70,7 @@ pub struct Roots {
     pub workdir: PathBuf,
     pub programs: Vec<PathBuf>,
     pub anchors: Vec<PathBuf>,
+    pub compiler: Option<PathBuf>,
 }
 
 impl Roots {
@@ -83,10 +86,19 @@ impl Roots {
             Root::Programs if path.as_os_str().is_empty() => PathBuf::new(),
             Root::Programs => find_program(&self.programs, path).unwrap_or_default(),
             Root::Anchor(index) => self.anchors.get(index as usize).map(under).unwrap_or_default(),
+            Root::Compiler => self.compiler.as_ref().map(under).unwrap_or_default(),
         }
     }
 
     pub fn path(&self, location: &Location) -> PathBuf {
         self.resolve(location.root, &location.path)
+    }
+
+    /// The location of a path that the compiler chose by itself.
+    pub fn of_compilers(&self, path: &Path) -> Location {
+        match self.compiler.as_ref().and_then(|home| path.strip_prefix(home).ok()) {
+            Some(inside) => Location { root: Root::Compiler, path: inside.into() },
+            None => Location::literal(path),
+        }
     }
 }

@@ -95,7 +95,7 @@ impl<'a> Checker<'a> {
         // Installed headers and the project's get separate snapshots, so that an edit to the
         // project leaves the larger one valid.
         let (theirs, own): (Vec<_>, Vec<_>) = others.into_iter().partition(|it| {
-            it.root == Root::Absolute
+            matches!(it.root, Root::Absolute | Root::Compiler)
                 || self.is_under_installed(&it.roots.resolve(it.root, "".as_ref()))
         });
         [own, theirs].iter().filter(|it| !it.is_empty()).try_for_each(|it| self.check_by_stamps(it))
@@ -137,6 +137,7 @@ impl<'a> Checker<'a> {
         match root {
             Root::Absolute => list.iter().all(|(path, _)| self.is_under_installed(path.as_ref())),
             Root::Anchor(_) => self.is_under_installed(base),
+            Root::Compiler => !self.installed.is_empty(),
             Root::Workdir | Root::Programs => false,
         }
     }

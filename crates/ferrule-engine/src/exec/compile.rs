@@ -74,6 +74,10 @@ pub(crate) fn compile_all(
         .map(|&index| Task::new(execution, index, providers, workers.as_ref()))
         .collect();
 
+    let wanted = tasks.iter().filter_map(|task| task.preview.wanted_pch.as_ref());
+    for spec in wanted.filter(|it| it.header == FRAMEWORK.generated_code_header) {
+        pch_provider.make_first(spec)?;
+    }
     let work: Vec<_> = worth_precompiling(&tasks, limit)
         .map(Work::Precompile)
         .chain(tasks.iter().map(Work::Compile))

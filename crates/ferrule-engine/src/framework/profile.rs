@@ -26,6 +26,9 @@ pub(crate) struct Profile {
     /// Another header, and the flag that makes it equivalent to `main_header`.
     pub main_header_alias: (&'static str, &'static str),
     pub headers: HeaderLibrary,
+    /// The header that the framework's generated kernels start with. Its own builder precompiles that
+    /// before the first of them, and Ferrule does so in its place.
+    pub generated_code_header: &'static str,
     /// Strings which show that a source includes a header that has a lean form.
     pub umbrella_marks: &'static [&'static str],
     /// A macro that changes those headers, so that their lean forms cannot be used.

@@ -1,4 +1,4 @@
-//! Makes a request, with one compile and no link, from a compiler's command line.
+//! Makes a request, with one compile, from a compiler's command line.
 
 use std::path::{Path, PathBuf};
 
@@ -9,6 +9,7 @@ use ferrule_toolchain::compilers::Candidate;
 use ferrule_toolchain::{Compilation, CompileCommand, Compiler, Declined, own_files};
 
 use crate::error::Error;
+use crate::launcher::library::LibraryStep;
 use crate::plan::recipe::SYSTEM_FOLDERS;
 use crate::plan::source::Unit;
 use crate::plan::steps::Compile;
@@ -29,6 +30,7 @@ pub(crate) struct Call {
     pub spec: Spec,
     pub host: Host,
     pub compile: Compile,
+    pub link: Option<LibraryStep>,
     /// The folders of headers that only a package manager changes.
     pub installed: Vec<PathBuf>,
 }
@@ -76,8 +78,9 @@ impl Call {
             Unit { language: command.language, digest_of_code, ..unit },
             Tool::as_given(compiler, command.flags.clone()),
         );
+        let link = LibraryStep::new(&command.product, &compilation, env)?;
         let compile = Compile::of(compilation, unit, tool.into(), &spec, env, policy);
-        Ok(Self { command, spec, host, compile, installed })
+        Ok(Self { command, spec, host, compile, link, installed })
     }
 
     /// Reads the project's own files, which a hit has no need to do.

@@ -8,7 +8,7 @@ use ferrule_cache::{Checker, Index, Miss, Store};
 use ferrule_sys::{Env, jobserver, wrappers};
 use ferrule_toolchain::{CompileCommand, Declined, compilers};
 
-use crate::context::build_context::{BuildContext, NOT_CACHED};
+use crate::context::build_context::{BuildContext, Made, NOT_CACHED};
 use crate::error::{Cause, Error};
 use crate::exec::execution::{Execution, Object};
 use crate::exec::objects;
@@ -105,13 +105,17 @@ impl Launch<'_> {
             return Ok(Err(Declined::Because(reason)));
         }
         let key = call.compile.key.finish();
-        let found = Checker::with_snapshots(store, &call.installed).look_up(
-            Index::Objects,
-            key,
-            &[compilation.roots()],
-        );
+        let mut checker = Checker::with_snapshots(store, &call.installed);
+        let found = checker.look_up(Index::Objects, key, &[compilation.roots()]).and_then(|hit| {
+            let object = Object::new(hit.into(), key, false);
+            let library = call
+                .link
+                .as_ref()
+                .map(|it| it.look_up(&object.made, &mut checker).ok_or(Miss::Unknown));
+            Ok((library.transpose()?, object))
+        });
         let output = match found {
-            Ok(hit) => Ok(self.deliver(&call, &Object::new(hit.into(), key, false), None, false)),
+            Ok((library, object)) => Ok(self.deliver(&call, (&object, library), None, false)),
             Err(_) if compilation.compiler().has_changed_kind(env, store)? => {
                 Ok(Err(Declined::because("its wrapper now runs another kind of compiler")))
             }
@@ -181,7 +185,12 @@ impl Launch<'_> {
                     Ok(_) => (Outcome::Built, (!was_cached).then(|| reasons::kind_of(miss))),
                 };
                 reporter.end(outcome, store);
-                let output = self.deliver(call, &object, reason, is_remote);
+                let output =
+                    match call.link.as_ref().map(|it| it.get(&object.made, context)).transpose() {
+                        // The compiler's own run names the user's files in its messages.
+                        Err(Error::Failed(_)) => Err(Declined::because("its link failed")),
+                        library => self.deliver(call, (&object, library?), reason, is_remote),
+                    };
                 policy.size_limit.into_iter().for_each(|limit| store.keep_within(limit, since));
                 Ok(output)
             })
@@ -194,14 +203,22 @@ impl Launch<'_> {
     }
 
     /// `miss` is the reason to count it under, if the object had to be compiled.
-    fn deliver(&self, call: &Call, object: &Object, miss: Option<&str>, is_remote: bool) -> Served {
-        if outputs::write(call, object, self.store).is_err() {
+    fn deliver(
+        &self,
+        call: &Call,
+        (object, library): (&Object, Option<Made>),
+        miss: Option<&str>,
+        is_remote: bool,
+    ) -> Served {
+        if outputs::write(call, object, library.as_ref(), self.store).is_err() {
             return Err(Declined::because("an output could not be written"));
         }
         let replay = Replay::decode(&object.made.attachment);
         let saved = replay.time.saturating_sub(self.started.elapsed());
         miss.map_or(Counted::Hit { is_remote, saved }, Counted::Build).record(self.store, self.env);
-        Ok(replay.output(call.compile.compilation.roots()))
+        let mut output = replay.output(call.compile.compilation.roots());
+        output.extend(call.link.iter().zip(&library).flat_map(|(link, made)| link.output(made)));
+        Ok(output)
     }
 }
 

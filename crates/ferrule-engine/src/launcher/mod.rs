@@ -2,6 +2,7 @@
 
 mod call;
 pub mod launch;
+mod library;
 pub mod ninja;
 mod outputs;
 pub mod routing;

@@ -3,19 +3,16 @@
 use std::path::Path;
 
 use bstr::ByteSlice;
-use ferrule_sys::{Env, argv};
+use ferrule_sys::Env;
 
-use crate::launcher::call::OMIT_PATHS;
-use crate::launcher::routing::is_routing_on;
+use crate::launcher::routing::command_prefix;
 
 /// The starts of the variables by which those files name their compilers.
 const COMPILERS: [&str; 3] = ["$cxx", "$cc", "$nvcc"];
 
 /// What goes before a compiler in a ninja file. `launcher` is the path of `ferrule-cc`.
 pub fn ninja_launcher(launcher: &Path, env: &Env) -> Option<String> {
-    launcher.to_str().filter(|it| is_routing_on(env) && !it.contains('\n'))?;
-    let setting = env.get(OMIT_PATHS).map_or(format!("{OMIT_PATHS}=1 "), |_| String::new());
-    Some(setting + &argv::quote(&[launcher.into()]).replace('$', "$$"))
+    Some(command_prefix(launcher, env)?.replace('$', "$$"))
 }
 
 /// The ninja file, with `launcher` before the compiler in each rule that compiles.

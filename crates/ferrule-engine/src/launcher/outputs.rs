@@ -1,12 +1,15 @@
-//! Writes the object file and the dependency file where the caller asked for them.
+//! Writes the object file or the library, and the dependency file, where the caller asked for them.
 
 use std::collections::HashSet;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use ferrule_cache::{Roots, Store, open_regular, write_atomically, write_atomically_from};
+use ferrule_cache::{
+    Roots, Store, open_regular, write_atomically, write_atomically_from, write_program,
+};
 use ferrule_toolchain::{CompileCommand, Setting, settings};
 
+use crate::context::build_context::Made;
 use crate::exec::execution::Object;
 use crate::launcher::call::Call;
 use crate::plan::recipe::SYSTEM_FOLDERS;
@@ -14,7 +17,7 @@ use crate::plan::recipe::SYSTEM_FOLDERS;
 /// Whether each output would be an ordinary file in a folder that exists. A rename must not replace
 /// `/dev/null` or a link.
 pub(crate) fn are_plain_files(command: &CompileCommand, workdir: &Path) -> bool {
-    let mut files = command.dependencies.iter().map(|it| &it.file).chain([&command.object]);
+    let mut files = command.dependencies.iter().map(|it| &*it.file).chain([command.product.path()]);
     files.all(|file| {
         let path = workdir.join(file);
         let is_free = |_| path.parent().is_some_and(Path::is_dir);
@@ -22,7 +25,12 @@ pub(crate) fn are_plain_files(command: &CompileCommand, workdir: &Path) -> bool 
     })
 }
 
-pub(crate) fn write(call: &Call, object: &Object, store: &Store) -> io::Result<()> {
+pub(crate) fn write(
+    call: &Call,
+    object: &Object,
+    library: Option<&Made>,
+    store: &Store,
+) -> io::Result<()> {
     let (command, roots) = (&call.command, call.compile.compilation.roots());
     if let Some(wanted) = &command.dependencies {
         let mut headers = files_read(object, roots, store).ok_or(io::ErrorKind::NotFound)?;
@@ -36,8 +44,11 @@ pub(crate) fn write(call: &Call, object: &Object, store: &Store) -> io::Result<(
             &wanted.text(&command.source, &headers),
         )?;
     }
-    let stored = open_regular(&store.path(&object.made.artifact))?;
-    write_atomically_from(&roots.workdir.join(&command.object), stored)
+    let target = &roots.workdir.join(command.product.path());
+    match library {
+        Some(library) => write_program(target, &fs_err::read(store.path(&library.artifact))?),
+        None => write_atomically_from(target, open_regular(&store.path(&object.made.artifact))?),
+    }
 }
 
 /// The paths are relative where the command's were, since make and ninja know a generated header
@@ -47,9 +58,10 @@ fn files_read(object: &Object, roots: &Roots, store: &Store) -> Option<Vec<PathB
         let relative = path.strip_prefix(&roots.workdir).ok().filter(|it| it.starts_with("../.."));
         relative.unwrap_or(path).to_path_buf()
     };
-    let anchors = roots.anchors.iter().map(as_written).collect();
+    let (anchors, compiler) =
+        (roots.anchors.iter().map(as_written).collect(), roots.compiler.clone());
     let files = match &object.made.inputs {
-        Ok(inputs) => store.files_read(inputs, &Roots { anchors, ..Roots::default() })?,
+        Ok(inputs) => store.files_read(inputs, &Roots { anchors, compiler, ..Roots::default() })?,
         Err(_) if object.untracked_inputs.is_empty() => return None,
         Err(_) => object.untracked_inputs.iter().map(as_written).collect(),
     };

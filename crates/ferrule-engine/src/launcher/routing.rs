@@ -25,6 +25,13 @@ pub fn is_routing_on(env: &Env) -> bool {
     cfg!(target_os = "linux") && !env.is_on("FERRULE_NO_CC")
 }
 
+/// What goes before a compiler in a shell's command. `launcher` is the path of `ferrule-cc`.
+pub fn command_prefix(launcher: &Path, env: &Env) -> Option<String> {
+    launcher.to_str().filter(|it| is_routing_on(env) && !it.contains('\n'))?;
+    let setting = env.get(OMIT_PATHS).map_or(format!("{OMIT_PATHS}=1 "), |_| String::new());
+    Some(setting + &argv::quote(&[launcher.into()]))
+}
+
 /// `env`, with its compilers behind `launcher`, which is the path of `ferrule-cc`. If the user has set
 /// up another launcher, the compilers are left to that.
 pub fn routed(env: &Env, launcher: &Path) -> io::Result<Env> {

@@ -92,7 +92,7 @@ impl Portable {
         let place = |step: usize, root| match root {
             Root::Anchor(_) => self.place_of(&roots[step].resolve(root, "".as_ref()), plan),
             Root::Absolute | Root::Workdir => Some(Location { root, path: PathBuf::new() }),
-            Root::Programs => None,
+            Root::Programs | Root::Compiler => None,
         };
         let compilers = plan.compiles.iter().map(|it| it.compilation.compiler().program());
         let mut compilers: Vec<_> = compilers.chain([plan.link.compiler().program()]).collect();

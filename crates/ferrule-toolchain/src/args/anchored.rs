@@ -44,8 +44,7 @@ impl Anchored {
         workdir: &Path,
         env: &Env,
     ) -> Self {
-        let roots =
-            Roots { workdir: workdir.into(), programs: env.programs(), anchors: Vec::new() };
+        let roots = Roots { workdir: workdir.into(), programs: env.programs(), ..Roots::default() };
         let mut this = Self { words: Vec::new(), roots };
         let mut previous = OsString::new();
         for flag in flags {
@@ -55,6 +54,13 @@ impl Anchored {
             previous = flag;
         }
         this
+    }
+
+    /// `home` is the folder that the compiler is installed in, if its path is not in the key.
+    #[must_use]
+    pub fn for_compiler_in(mut self, home: Option<&Path>) -> Self {
+        self.roots.compiler = home.map(Into::into);
+        self
     }
 
     fn parse(&mut self, previous: &OsStr, word: &OsStr) -> Option<Word> {
@@ -148,10 +154,10 @@ impl Anchored {
             .filter_map(|word| if let Word::File(file) = word { Some(file) } else { None })
     }
 
-    /// The location of a folder that a tool says it searches: its anchor if one of these flags
-    /// names it, or else its literal path.
+    /// The location of a folder that a tool says it searches. That is its anchor, if one of these
+    /// flags names it.
     pub fn searched(&self, folder: &Path, roots: &Roots) -> Location {
-        self.mentions(folder, roots).next().unwrap_or_else(|| Location::literal(folder))
+        self.mentions(folder, roots).next().unwrap_or_else(|| roots.of_compilers(folder))
     }
 
     pub fn repeats(&self, folder: &Path, roots: &Roots) -> bool {

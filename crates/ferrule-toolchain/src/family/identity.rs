@@ -13,14 +13,24 @@ use crate::discover::compilers::locate;
 const WRAPPED: &[&str] = &["cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc"];
 
 pub(crate) fn identify(words: &[OsString], env: &Env, files: &Files) -> io::Result<Digest> {
-    let mut key = identify_program(Key::builder("compiler"), Path::new(&words[0]), env, files)?;
+    identify_in(Path::new(""), words, env, files)
+}
+
+/// Like [`identify`], with `home` left out of the program's path.
+pub(crate) fn identify_in(
+    home: &Path,
+    words: &[OsString],
+    env: &Env,
+    files: &Files,
+) -> io::Result<Digest> {
+    let mut key = identify_program(Key::builder("compiler"), words[0].as_ref(), home, env, files)?;
     for word in &words[1..] {
         // After a launcher comes the compiler itself.
         key = match Some(word)
             .filter(|word| !argv::starts_with(word, "-"))
             .and_then(|word| locate(env, word))
         {
-            Some(program) => identify_program(key, &program, env, files)?,
+            Some(program) => identify_program(key, &program, "".as_ref(), env, files)?,
             None => key.text("argument", word),
         };
     }
@@ -32,6 +42,7 @@ pub(crate) fn identify(words: &[OsString], env: &Env, files: &Files) -> io::Resu
 fn identify_program(
     key: KeyBuilder,
     program: &Path,
+    home: &Path,
     env: &Env,
     files: &Files,
 ) -> io::Result<KeyBuilder> {
@@ -44,7 +55,7 @@ fn identify_program(
         // another environment can match.
         return Ok(key);
     }
-    let key = key.text("location", &real);
+    let key = key.text("location", real.strip_prefix(home).unwrap_or(&real));
     if is_binary && real_name.contains("clang") {
         // clang takes its target and its language from the name that it is called by.
         let target = name.find("clang").map_or("", |start| &name[..start]);

@@ -51,7 +51,7 @@ fn holds_options(name: &str) -> bool {
 }
 
 /// The variables that shape a compiler's output.
-fn shaping(role: Role) -> impl Iterator<Item = &'static str> {
+pub(crate) fn shaping(role: Role) -> impl Iterator<Item = &'static str> {
     let own = match role {
         Role::Host => &[],
         Role::Nvcc => nvcc::VARIABLES,

@@ -137,7 +137,7 @@ impl Parts {
         for file in &self.files {
             recorder.program(locate(file))?;
         }
-        for location in self.absent.iter().map(Location::literal) {
+        for location in self.absent.iter().map(|it| recorder.roots.of_compilers(it)) {
             if let Some(found) = recorder
                 .find(&location.folder(), location.path.file_name().unwrap_or_default().as_ref())
             {
@@ -146,7 +146,7 @@ impl Parts {
         }
         self.listed_folders
             .iter()
-            .try_for_each(|folder| recorder.listing(Location::literal(folder)))
+            .try_for_each(|folder| recorder.listing(recorder.roots.of_compilers(folder)))
     }
 }
 

@@ -14,6 +14,7 @@ use crate::args::anchored::Anchored;
 use crate::args::flags;
 use crate::compiler::Compiler;
 use crate::deps::dep_format::DepFormat;
+use crate::installation;
 use crate::probe::linker::Linker;
 use crate::probe::question::Question;
 use crate::step::ran::{Ran, Symptom};
@@ -46,7 +47,8 @@ impl Linking {
         workdir: &Path,
         env: &Env,
     ) -> Self {
-        let flags = Anchored::new(compiler.driver().normalise_flags(flags), workdir, env);
+        let flags = Anchored::new(compiler.driver().normalise_flags(flags), workdir, env)
+            .for_compiler_in(compiler.home());
         Self { compiler: compiler.clone(), flags, product_name }
     }
 
@@ -182,7 +184,7 @@ impl Linking {
                     objects.iter().filter_map(|object| identity(object).ok()).collect();
                 let is_object = |path: &Path| identity(path).is_ok_and(|id| objects.contains(&id));
                 read.retain(|path| !path.starts_with(scratch) && !is_object(path));
-                self.record(toolbox, linker, read, started)
+                self.record(toolbox, linker, (read, &product), started)
             }
             None => Err(Uncacheable::new("the linker does not say what it reads".into())),
         };
@@ -210,7 +212,7 @@ impl Linking {
         &self,
         toolbox: &Toolbox,
         linker: &Linker,
-        read: Vec<PathBuf>,
+        (read, product): (Vec<PathBuf>, &Path),
         started: Moment,
     ) -> Result<BTreeSet<Fact>, Uncacheable> {
         let _span = toolbox.env.span("record inputs");
@@ -222,7 +224,9 @@ impl Linking {
         }
         let roots = self.roots();
         let mut recorder = Recorder::new(toolbox.files, roots, started);
-        linker.parts.record(&mut recorder, &|path| Location::literal(path))?;
+        let flags = Vec::from_iter(self.literal_flags().cloned());
+        installation::pin_if_named(&mut recorder, &flags, product, toolbox.env)?;
+        linker.parts.record(&mut recorder, &|path| roots.of_compilers(path))?;
         linker
             .parts
             .record_overrides(&mut recorder, &flags::tool_prefixes(self.literal_flags()))?;

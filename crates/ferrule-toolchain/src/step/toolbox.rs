@@ -102,6 +102,7 @@ impl<'a> Toolbox<'a> {
             return ask();
         }
         let key = compiler.key("answer 2", self.env).text("subject", subject);
+        let key = key.texts("folder", compiler.home());
         probe_cache::cached_probe(self.store, key, question, ask)
     }
 

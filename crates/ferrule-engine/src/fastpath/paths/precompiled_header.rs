@@ -6,6 +6,7 @@ use crate::fastpath::interface::FastPath;
 use crate::fastpath::pch::opening::Candidate;
 use crate::fastpath::pch::pch_spec::{self, PchSpec};
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
+use crate::framework::FRAMEWORK;
 use crate::plan::steps::Compile;
 use crate::report::data::Skip;
 
@@ -26,9 +27,11 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
         }
         // Where a prelude could be used, its own report says why it is not.
         let is_relevant = !compilation.compiler().features().takes_prelude;
+        let is_generated = step.opening().starts_with(FRAMEWORK.generated_code_header);
         let header = step
             .heaviest_header()
             .and_then(Candidate::without_names)
+            .or_else(|skip| is_generated.then_some(FRAMEWORK.generated_code_header).ok_or(skip))
             .map_err(|skip| Skip { is_relevant: skip.is_relevant && is_relevant, ..skip })?;
         pch_spec::check_usable(compilation)?;
         if attempt.is_on_workers {
@@ -36,6 +39,7 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
         }
         let flags = Vec::from_iter(tool.flags_without_name().cloned());
         let spec = PchSpec::new(header, &tool.compiler, &flags, &compilation.roots().workdir);
+        let spec = spec.for_wheel(is_generated && compilation.is_for_wheel());
         attempt.wanted_pch = Some(spec.under(attempt.overlay.as_deref()));
         Ok(())
     }

@@ -76,6 +76,11 @@ impl Opening {
         })
     }
 
+    /// Whether the source's first line includes `header`.
+    pub fn starts_with(&self, header: &str) -> bool {
+        matches!(self.lines.first(), Some(Line { action: Action::Includes(it), .. }) if it == Path::new(header))
+    }
+
     /// Why there is no candidate, for a source that names a heavy header of `library`.
     pub fn obstacle(&self, library: &HeaderLibrary) -> Skip {
         let missing = format!("none of {}'s main headers is surely included", library.name);

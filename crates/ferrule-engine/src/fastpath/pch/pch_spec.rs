@@ -111,7 +111,10 @@ impl PchSpec {
         let key = compilation
             .key(env)
             .text("revision", Revision::First.text())
-            .texts("folder", &compilation.roots().anchors)
+            .texts(
+                "folder",
+                compilation.roots().anchors.iter().chain(&compilation.roots().compiler),
+            )
             .finish();
         Ok((compilation, key))
     }

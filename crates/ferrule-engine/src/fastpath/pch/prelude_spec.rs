@@ -25,8 +25,8 @@ use crate::report::data::Skip;
 
 /// Goes into each part's key. Change it whenever the same headers would give different parts.
 const FORMAT: &str = "2";
-/// How long after a failure no build orders the same prelude again.
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60);
+/// How long after a failure no build orders the same header again.
+pub(crate) const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct PreludeSpec {

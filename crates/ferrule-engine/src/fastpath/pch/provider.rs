@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
 use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
 use ferrule_cache::{Artifact, Attempt, Index, Key, Moment};
 use ferrule_toolchain::{Mode, Precompiled};
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::context::build_context::BuildContext;
 use crate::error::Error;
 use crate::fastpath::pch::pch_spec::PchSpec;
-use crate::fastpath::pch::prelude_spec::PreludeSpec;
+use crate::fastpath::pch::prelude_spec::{PAUSE_AFTER_FAILURE, PreludeSpec};
 use crate::observer::Event;
 use crate::report::data::Skip;
 use crate::request::Request;
@@ -25,7 +26,7 @@ pub(crate) type BackgroundJob = (OsString, Order);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
-    Pch(PchSpec),
+    Pch(Box<PchSpec>),
     Prelude(PreludeSpec),
 }
 
@@ -103,6 +104,24 @@ impl<'a> PchProvider<'a> {
         }
     }
 
+    /// Makes the header, or waits for the process that does, before any source needs it. The caller
+    /// must hold no job.
+    pub fn make_first(&self, spec: &PchSpec) -> Result<(), Error> {
+        let (context, (compilation, key)) = (self.context, spec.compilation(self.context)?);
+        let failure = Key::builder("precompiling failed").digest("header", key.digest()).finish();
+        let _lock = context.lock(key)?;
+        let failed = context.store.note::<SystemTime>(failure).and_then(|it| it.elapsed().ok());
+        if failed.is_some_and(|age| age < PAUSE_AFTER_FAILURE) {
+            return Ok(());
+        }
+        match spec.make(context, &compilation, (key, Mode::Precompile), false) {
+            Err(Error::Interrupted) => return Err(Error::Interrupted),
+            Err(_) => context.store.set_note(failure, &SystemTime::now()),
+            Ok(_) => {}
+        }
+        Ok(())
+    }
+
     pub fn start_deferred(&self) {
         let mut deferred = self.deferred.lock().unwrap_or_else(PoisonError::into_inner);
         if self.context.tools.cancel.check().is_ok() {
@@ -120,7 +139,7 @@ impl<'a> PchProvider<'a> {
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .entry(key)
-            .or_insert_with(|| self.order_if_due(key, || Order::Pch(spec.clone())));
+            .or_insert_with(|| self.order_if_due(key, || Order::Pch(spec.clone().into())));
         let missing = format!("<{}> has not been precompiled for these flags", spec.header);
         if is_ordered {
             return Skip::because(format!("{missing} yet; it is being made for later compiles"));
@@ -145,9 +164,10 @@ impl<'a> PchProvider<'a> {
     /// Starts the background job. The build does not depend on it, so a failure shows only in
     /// verbose output.
     pub fn launch(&self, order: Order) {
-        let (Order::Pch(PchSpec { header, .. }) | Order::Prelude(PreludeSpec { header, .. })) =
-            &order;
-        let header = header.clone();
+        let header = match &order {
+            Order::Pch(spec) => spec.header.clone(),
+            Order::Prelude(spec) => spec.header.clone(),
+        };
         let BuildContext { store, workspace, tools, emit, .. } = self.context;
         let launch = || -> Result<(), Error> {
             let job: BackgroundJob = (store.root().into(), order);

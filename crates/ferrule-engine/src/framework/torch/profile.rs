@@ -65,6 +65,7 @@ pub(crate) const FRAMEWORK: Profile = Profile {
     main_header: HEADERS.main_header(),
     main_header_alias: ("torch/torch.h", "-DTORCH_API_INCLUDE_EXTENSION_H"),
     headers: HEADERS,
+    generated_code_header: "torch/csrc/inductor/cpp_prefix.h",
     umbrella_marks: &["extension.h>", "extension.h\"", "torch/torch.h", "torch/all.h"],
     lean_headers_blocker: "TORCH_INDUCTOR_CPP_WRAPPER",
     // torch also compiles these headers in its CPU-only builds, so they launch no kernel.

@@ -47,7 +47,7 @@ impl Compilation {
         // To Microsoft's compiler, `-MD` and `-MT` choose the runtime.
         let flags =
             if features.has_msvc_flags { flags } else { flags::without_dependency_flags(flags) };
-        let mut flags = Anchored::new(flags, workdir, env);
+        let mut flags = Anchored::new(flags, workdir, env).for_compiler_in(compiler.home());
         let compiler_folder =
             features.has_host_compiler.then(|| flags.add_file(compiler.program()).folder());
         let source = flags.add_file(source);

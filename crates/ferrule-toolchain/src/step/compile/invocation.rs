@@ -13,6 +13,7 @@ use crate::args::flags;
 use crate::deps::headers::{SearchPath, Tracker};
 use crate::family::interface::driver::PchUse;
 use crate::family::interface::kind::Kind;
+use crate::installation;
 use crate::language::Language;
 use crate::probe::search_path::Probe;
 use crate::step::compile::compilation::Compilation;
@@ -167,6 +168,15 @@ impl Invocation<'_> {
         {
             recorder.pin(Location::workdir(), &self.roots.workdir);
         }
+        // A precompiled header has the compiler's folder in its key.
+        if !matches!(self.shortcuts.mode, Mode::Precompile | Mode::MakingPart(_)) {
+            installation::pin_if_named(
+                &mut recorder,
+                &literal_flags,
+                &self.product(),
+                toolbox.env,
+            )?;
+        }
         probe.parts.record(&mut recorder, &|path| self.locate(path))?;
         probe.parts.record_overrides(&mut recorder, &flags::tool_prefixes(&literal_flags))?;
         compilation.compiler.record_named_files(&mut recorder, compilation.flags.texts())?;
@@ -224,7 +234,7 @@ impl Invocation<'_> {
             .compiler_folder
             .as_ref()
             .and_then(under_compiler)
-            .unwrap_or_else(|| Location::literal(path))
+            .unwrap_or_else(|| self.roots.of_compilers(path))
     }
 
     fn search_path(&self, probe: &Probe) -> SearchPath {

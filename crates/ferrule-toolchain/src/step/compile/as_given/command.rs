@@ -1,4 +1,4 @@
-//! Reads a compiler's command line, if it makes one object file from one source.
+//! Reads a compiler's command line, if it makes one object file or shared library from one source.
 
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use crate::args::settings::WITH_VALUE;
 use crate::family::role::Role;
 use crate::language::Language;
 use crate::step::compile::as_given::dependency_file::DependencyFile;
+use crate::step::compile::as_given::library::{self, LibraryLink};
 
 /// More options whose value is the next word. The value of one that is missing here passes for a
 /// second source, so the command is only declined.
@@ -39,8 +40,22 @@ pub struct CompileCommand {
     /// As it was written, like the other paths.
     pub source: PathBuf,
     pub language: Language,
-    pub object: PathBuf,
+    pub product: Product,
     pub dependencies: Option<DependencyFile>,
+}
+
+#[derive(Debug)]
+pub enum Product {
+    Object(PathBuf),
+    Library(LibraryLink),
+}
+
+impl Product {
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Object(path) | Self::Library(LibraryLink { library: path, .. }) => path,
+        }
+    }
 }
 
 /// Why a command is left to the compiler.
@@ -65,8 +80,10 @@ struct Words {
     /// Each input, with the value of the `-x` before it.
     inputs: Vec<(PathBuf, Option<OsString>)>,
     language: Option<OsString>,
-    object: Option<PathBuf>,
+    output: Option<PathBuf>,
     compiles: bool,
+    /// Whether a flag before the source would mean something else to the linker after it.
+    has_early_link_flag: bool,
     is_query: bool,
     unsupported: Option<String>,
     wants_dependencies: bool,
@@ -83,7 +100,7 @@ impl CompileCommand {
         let arguments = response_files::expand(arguments, workdir, expansion)
             .map_err(|_| Declined::because("its response file cannot be read"))?;
         let words = Words::sort(&arguments, role);
-        let (source, named) = words.only_source()?;
+        let (source, named) = words.only_source(role)?;
         let by_suffix = match Language::of(source) {
             _ if has_suffix(source, "s m mm M") || name.contains_str("hipcc") => None,
             Ok(Language::C) if has_suffix(source, "c") && name.contains_str("++") => {
@@ -107,12 +124,20 @@ impl CompileCommand {
         let named =
             named.clone().filter(|_| by_suffix != Some(language) || has_suffix(source, "S"));
         let source = source.clone();
-        let Words { mut flags, object, wants_dependencies, dependencies, .. } = words;
+        let Words { mut flags, output, compiles, wants_dependencies, dependencies, .. } = words;
+        if !compiles {
+            let (flags, link) = library::split(&flags).ok_or_else(|| {
+                Declined::because("it also links, with an option that Ferrule does not know")
+            })?;
+            let library = output.unwrap_or("a.out".into());
+            let product = Product::Library(LibraryLink { flags: link, library });
+            return Ok(Self { role, flags, source, language, product, dependencies: None });
+        }
         flags.extend(named.into_iter().flat_map(|it| ["-x".into(), it]));
         let usual_object = || Path::new(source.file_name().unwrap_or_default()).with_extension("o");
-        let object = object.unwrap_or_else(usual_object);
+        let object = output.unwrap_or_else(usual_object);
         let dependencies = wants_dependencies.then(|| dependencies.with_defaults_for(&object));
-        Ok(Self { role, flags, source, language, object, dependencies })
+        Ok(Self { role, flags, source, language, product: Product::Object(object), dependencies })
     }
 }
 
@@ -142,13 +167,14 @@ impl Words {
             } else if let Some(language) = value(&["-x", "--x"]) {
                 this.language = Some(language);
             } else if is_in("-o --output-file") {
-                this.object = Some(rest.next().map(Into::into).unwrap_or_default());
+                this.output = Some(rest.next().map(Into::into).unwrap_or_default());
             } else if is_in(QUERIES) {
                 this.is_query = true;
             } else if is_in(UNSUPPORTED) || text.starts_with("-o") || text.starts_with("--output") {
                 let shown = if is_in(UNSUPPORTED) { &text } else { "-o..." };
                 this.unsupported = Some(format!("it has `{shown}`"));
             } else {
+                this.has_early_link_flag |= this.inputs.is_empty() && library::is_positional(word);
                 this.compiles |= role == Role::Nvcc && is_in("-dc --device-c");
                 let has_value = flags::forwards_next(word)
                     || WITH_VALUE.contains(&&*text)
@@ -161,7 +187,14 @@ impl Words {
         this
     }
 
-    fn only_source(&self) -> Result<&(PathBuf, Option<OsString>), Declined> {
+    /// Whether the command can be run as a compile, and then a link of a shared library.
+    fn links_library(&self, role: Role) -> bool {
+        role == Role::Host
+            && flags::has_option(&self.flags, &["-shared"])
+            && !(self.has_early_link_flag || self.wants_dependencies || self.language.is_some())
+    }
+
+    fn only_source(&self, role: Role) -> Result<&(PathBuf, Option<OsString>), Declined> {
         let is_source = |(path, language): &(PathBuf, Option<OsString>)| {
             let is_nvccs = argv::starts_with(path.file_name().unwrap_or_default(), NVCCS_TEMPORARY);
             !is_nvccs && (self.compiles || language.is_some() || Language::of(path).is_ok())
@@ -172,7 +205,9 @@ impl Words {
         let names_dependencies = self.dependencies != DependencyFile::default();
         Err(Declined::because(match (&self.unsupported, &self.inputs[..]) {
             (Some(reason), _) => reason,
-            _ if !self.compiles => "it compiles and links in one command",
+            _ if !self.compiles && !self.links_library(role) => {
+                "it compiles and links in one command"
+            }
             _ if names_dependencies && !self.wants_dependencies => {
                 "it has `-MF` or `-MT` without `-MD`"
             }
@@ -221,6 +256,7 @@ mod tests {
             ("g++ -MD -MT x -MFx.d -o b.o -c a.c", "", Language::Cpp, "b.o"),
             ("cc -x c++ -Xclang -o -c a.c", "-Xclang -o -x c++", Language::Cpp, "a.o"),
             ("gcc -Werror a.c -c", "-Werror", Language::C, "a.o"),
+            ("g++ a.cc -shared -D A -L lib -lm -O3 -o a.so", "-D A -O3", Language::Cpp, "a.so"),
             (
                 "nvcc -Werror reorder -x cu -dc a.cu -o o/a.o",
                 "-Werror reorder -dc",
@@ -230,8 +266,8 @@ mod tests {
             ("nvcc -Xptxas -v -x=cu -c a.cpp", "-Xptxas -v -x cu", Language::Cuda, "a.o"),
         ] {
             let parsed = parse(command).unwrap();
-            let found = (argv::quote(&parsed.flags), parsed.language, parsed.object);
-            assert_eq!(found, (flags.into(), language, object.into()), "{command}");
+            let found = (argv::quote(&parsed.flags), parsed.language, parsed.product.path());
+            assert_eq!(found, (flags.into(), language, object.as_ref()), "{command}");
         }
     }
 
@@ -247,6 +283,10 @@ mod tests {
     fn any_other_command_is_declined() {
         for command in [
             "cc a.c -o a",
+            "cc -shared a.c b.o",
+            "cc -shared -lm a.c",
+            "cc -shared a.c -MD",
+            "cc -shared a.c -Wl,-z,now,-Map,a.map",
             "cc -c a.c b.c",
             "cc -c a.c -S",
             "cc -c a.c -oa.o",

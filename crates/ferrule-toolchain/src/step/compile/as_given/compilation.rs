@@ -30,7 +30,8 @@ impl Compilation {
         // Meson reaches a temporary environment by a relative path that climbs out of the project.
         let is_anchored =
             |path: &Path| omits_paths && (path.is_absolute() || path.starts_with("../.."));
-        let mut flags = Anchored::only_where(&is_anchored, flags.clone(), workdir, env);
+        let mut flags = Anchored::only_where(&is_anchored, flags.clone(), workdir, env)
+            .for_compiler_in(compiler.home());
         let compiler_folder = compiler
             .features()
             .has_host_compiler

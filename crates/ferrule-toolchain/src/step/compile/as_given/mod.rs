@@ -3,3 +3,4 @@
 pub mod command;
 mod compilation;
 pub mod dependency_file;
+pub mod library;
