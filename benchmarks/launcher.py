@@ -54,7 +54,7 @@ def build_with_setuptools(project: Path, launcher: str, variables: Variables) ->
     shutil.rmtree(project / "build", ignore_errors=True)
     variables = {**variables, "CC": f"{launcher} gcc".strip(), "LDSHARED": "gcc -shared"}
     return run(
-        sys.executable, "setup.py", "build_ext", "--no-cython", folder=project, variables=variables
+        sys.executable, "setup.py", "build", "--no-cython", folder=project, variables=variables
     )
 
 
