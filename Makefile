@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BENCHMARKS ?= kernels edit_loop package launcher inductor built_code shared_cache triton_builds scaling
 FUZZ_SECONDS ?= 180
+DIST_TARGETS ?= x86_64-unknown-linux-gnu aarch64-unknown-linux-gnu
 # The cargo profile of the extension in .venv, and of the wheel that the tests install.
 export RUST_PROFILE ?= release
 # Without bytecode, each import of torch takes twice as long.
@@ -13,11 +14,21 @@ export PATH := $(VENV)/bin:$(PATH)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: demo test test-gpu lint bench fuzz lock develop
+.PHONY: demo dist test test-gpu lint bench fuzz lock develop
 .NOTPARALLEL:
 
 demo: .venv/demo.installed develop
 	python examples/pybind11/run.py
+
+# zig links against glibc 2.17, whatever this machine has.
+dist: .venv/dist.installed
+	rm -rf dist
+	for target in $(DIST_TARGETS); do \
+		python tools/build_backend.py --profile $(RUST_PROFILE) --target $$target --glibc 2.17 && \
+		maturin build --locked --profile $(RUST_PROFILE) --target $$target --zig \
+			--compatibility manylinux_2_17 --out dist || exit; \
+	done
+	maturin sdist --out dist
 
 # The third worker keeps two cores busy while a test waits. conftest.py orders the files.
 test: .venv/test.installed develop
@@ -46,7 +57,7 @@ fuzz:
 	done
 
 lock: .venv/bin/uv
-	for group in demo test; do \
+	for group in demo dist test; do \
 		uv pip compile --quiet --universal --python-version 3.9 --no-header --no-annotate \
 			--group $$group --output-file requirements/$$group.txt || exit; \
 	done

@@ -84,7 +84,7 @@ def need_package(name):
 def need_tool(path):
     """One that `.ci/tools` installs."""
     found = REPOSITORY / ".tools" / path
-    is_extra = path.startswith(("torch-", "python-3.1", "sdists", "jit-builders"))
+    is_extra = path.startswith(("torch-", "python-3.1", "sdists", "jit-builders", "rust-arm"))
     command = ".ci/tools --exhaustive" if is_extra else ".ci/tools"
     return found if found.exists() else missing(f".tools/{path}", f"run `{command}`")
 

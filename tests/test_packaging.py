@@ -3,7 +3,9 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
+import zipfile
 
 import pytest
 
@@ -138,6 +140,55 @@ def test_torch_2_6_with_cuda_12_from_wheels_and_condas_nvcc(wheel, tmp_path, mon
     version, value, library = run(python, "-c", code).split()
     assert (version, value) == ("2.6", "42")
     assert library.startswith(str(tmp_path / "cache")) and device_code(library) == {"sm_90"}
+
+
+def test_the_tutorial(wheel, tmp_path, monkeypatch):
+    """Runs each `sh` block. A `text` block after it has lines that it must print."""
+    programs = new_environment(sys.executable, tmp_path / "venv", "pip")
+    monkeypatch.setenv("PATH", f"{programs}:/usr/bin:/bin")
+    monkeypatch.setenv("PIP_CONSTRAINT", str(REPOSITORY / "requirements/test.txt"))
+    monkeypatch.setenv("PIP_NO_COMPILE", "0")
+    shutil.copy(wheel, write(tmp_path / "work" / wheel.name))
+    page = (REPOSITORY / "docs/tutorial.md").read_text()
+    steps = re.findall(r"```sh\n(.*?)```(?:\n\n```text\n(.*?)```)?", page, re.DOTALL)
+    assert len(steps) == page.count("```sh") and sum(bool(it) for _, it in steps) == page.count(
+        "```text"
+    )
+    for commands, expected in steps:
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "cwd": "work"}
+        done = subprocess.run(["sh", "-ec", commands], text=True, check=False, **options)
+        assert bool(done.returncode) == ("error" in expected), done.stdout
+        for line in expected.splitlines():
+            assert re.search(".*".join(map(re.escape, line.split("..."))), done.stdout), done.stdout
+    (repaired,) = (tmp_path / "work/wheelhouse").iterdir()
+    assert "manylinux" in repaired.name
+    assert not [it for it in zipfile.ZipFile(repaired).namelist() if "cudart" in it]
+
+
+def test_the_release_workflows_pass_actionlint():
+    workflows = [
+        REPOSITORY / it / ".github/workflows/release.yml" for it in ("", "examples/package")
+    ]
+    assert run(need_tool("actionlint/bin/actionlint"), *workflows) == ""
+
+
+@pytest.mark.exhaustive
+def test_make_dist(tmp_path, monkeypatch):
+    sysroot = need_tool("rust-arm")
+    monkeypatch.setenv("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS", f"--sysroot {sysroot}")
+    run("make", "dist", "RUST_PROFILE=dev", cwd=REPOSITORY)
+    arm, intel, sdist = sorted((REPOSITORY / "dist").iterdir())
+    assert sdist.name.endswith(".tar.gz")
+    for archive, machine, number in (arm, "aarch64", 183), (intel, "x86_64", 62):
+        tag = f"manylinux_2_17_{machine}"
+        assert "-cp39-abi3-" in archive.name
+        assert f'"{tag}"' in run(sys.executable, "-m", "auditwheel", "show", archive)
+        files = zipfile.ZipFile(archive)
+        built = [it for it in files.namelist() if it.endswith((".so", "/ferrule-cc"))]
+        assert [files.read(it)[18] for it in built] == [number, number]
+    programs = new_environment(sys.executable, tmp_path / "venv", intel)
+    assert "No problems" in run(programs / "ferrule", "doctor")
+    run(programs / "ferrule-cc", "cc", "-c", write(tmp_path / "a.c"))
 
 
 @pytest.mark.exhaustive

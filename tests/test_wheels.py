@@ -472,10 +472,15 @@ def test_the_example_by_both_routes(server, tmp_path, monkeypatch):
         "wheel",
         *PIP_OPTIONS,
         "-w",
-        "release/v1.0.0",
+        "raw",
         "./built",
         env={**os.environ, "TILEMUL_RELEASE": "1"},
     )
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=":")
+    run("make", "-C", "built", "repair", "WHEEL=../raw/*.whl", "INTO=../release/v1.0.0")
+    (repaired,) = Path("release/v1.0.0").iterdir()
+    libraries = [Path(it).name for it in zipfile.ZipFile(repaired).namelist() if "/lib" in it]
+    assert "-manylinux_" in repaired.name and libraries == ["libtilecore.so.1"]
     shutil.rmtree("built")
     check("one")
     run_ferrule("wheels", "index", "release")

@@ -1,6 +1,7 @@
 """maturin's build backend, with `ferrule-cc` added, since maturin builds a module or programs.
 
-`python tools/build_backend.py [--profile NAME]` builds that program for the next maturin command.
+`python tools/build_backend.py [--profile NAME] [--target TRIPLE [--glibc VERSION]]` builds that
+program for the next maturin command.
 """
 
 from __future__ import annotations
@@ -33,16 +34,19 @@ def build_launcher(maturin_arguments: list[str]) -> None:
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("--profile", default="release")
     parser.add_argument("--target")
+    parser.add_argument("--glibc")
     options, _ = parser.parse_known_args(maturin_arguments)
     shutil.rmtree(SCRIPTS.parent, ignore_errors=True)
     if not shutil.which("cargo"):
         print("warning: cargo is not on PATH, so ferrule-cc is not built", file=sys.stderr)
         return
     # Naming ferrule-py too gives the crates its features, so maturin need not build them again.
-    command = ["cargo", "build", "--quiet", "--package", "ferrule-cli", "--package", "ferrule-py"]
+    command = ["cargo", "zigbuild" if options.glibc else "build", "--quiet"]
+    command += ["--package", "ferrule-cli", "--package", "ferrule-py"]
     command += ["--bin", "ferrule-cc", "--profile", options.profile]
     command += ["--message-format", "json-render-diagnostics"]
-    command += ["--target", options.target] if options.target else []
+    target = f"{options.target}.{options.glibc}" if options.glibc else options.target
+    command += ["--target", target] if target else []
     messages = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
     (program,) = filter(None, (json.loads(it).get("executable") for it in messages.splitlines()))
     SCRIPTS.mkdir(parents=True)

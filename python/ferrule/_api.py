@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ferrule import _host, _loader, _native
 from ferrule._support import arguments as _arguments
@@ -52,6 +52,8 @@ def build(
     include_dirs: Paths = (),
     cuda_archs: str | Iterable[str] | None = None,
     verbose: bool = False,
+    force: bool = False,
+    timeout: float | None = None,
 ) -> Build:
     """Build an extension from C, C++, CUDA and HIP files, or find it in the cache.
 
@@ -65,12 +67,14 @@ def build(
         ldflags: Flags for the link, likewise.
         include_dirs: Folders to search for headers.
         cuda_archs: GPU architectures, such as "8.0;9.0+PTX" or "gfx942".
-        verbose: Print each command, and what it prints.
+        verbose: Print each command, and what it prints. A hit prints what the compilers printed.
+        force: Compile and link everything, whatever the cache holds.
+        timeout: The seconds after which to end the build, and raise BuildTimeoutError.
 
     Raises:
         BuildError: A tool failed, or (as ToolchainError) is missing.
     """
-    options = deps, cflags, cuda_flags, ldflags, include_dirs, cuda_archs
+    options = deps, cflags, cuda_flags, ldflags, include_dirs, cuda_archs, force, timeout
     return _build(_request(name, sources, None, *options), verbose)
 
 
@@ -85,6 +89,8 @@ def load(
     include_dirs: Paths = (),
     cuda_archs: str | Iterable[str] | None = None,
     verbose: bool = False,
+    force: bool = False,
+    timeout: float | None = None,
 ) -> ModuleType:
     """Build an extension as `build` does, and import it.
 
@@ -92,7 +98,7 @@ def load(
         BuildError: A tool failed, or (as ToolchainError) is missing.
         LoadError: The library does not load.
     """
-    options = deps, cflags, cuda_flags, ldflags, include_dirs, cuda_archs
+    options = deps, cflags, cuda_flags, ldflags, include_dirs, cuda_archs, force, timeout
     return _load(_request(name, sources, None, *options), verbose)
 
 
@@ -110,6 +116,8 @@ def load_inline(
     include_dirs: Paths = (),
     cuda_archs: str | Iterable[str] | None = None,
     verbose: bool = False,
+    force: bool = False,
+    timeout: float | None = None,
 ) -> ModuleType:
     """Build an extension from source text, and import it. Other arguments are as for `build`.
 
@@ -122,24 +130,54 @@ def load_inline(
             put first. Without `functions`, the sources must define the module.
     """
     texts = cpp_source, c_source, cuda_source, functions
-    options = deps, cflags, cuda_flags, ldflags, include_dirs, cuda_archs
+    options = deps, cflags, cuda_flags, ldflags, include_dirs, cuda_archs, force, timeout
     return _load(_inline_request(name, *texts, *options), verbose)
 
 
-def build_many(requests: Iterable[Mapping[str, Any]]) -> list[Build | Exception]:
+@overload
+def build_many(
+    requests: Iterable[Mapping[str, Any]], *, as_completed: Literal[False] = False
+) -> list[Build | Exception]: ...
+@overload
+def build_many(
+    requests: Iterable[Mapping[str, Any]], *, as_completed: Literal[True]
+) -> Iterator[tuple[int, Build | Exception]]: ...
+def build_many(
+    requests: Iterable[Mapping[str, Any]], *, as_completed: bool = False
+) -> list[Build | Exception] | Iterator[tuple[int, Build | Exception]]:
     """Build a batch side by side, within one limit of jobs and memory.
 
     Each request has the arguments of `build`, or those of `load_inline`. The list has each one's
-    result, or else the exception that it raised, in the same order.
+    result, or else the exception that it raised, in the same order. With `as_completed`, an
+    iterator gives each request's index and result as soon as that is known.
     """
 
     def build_one(arguments: Mapping[str, Any]) -> Build:
-        if "sources" in arguments:
-            return build(**arguments)
-        request = _inline_request(**{key: arguments[key] for key in arguments if key != "verbose"})
-        return _build(request, arguments.get("verbose", False))
+        options = {key: arguments[key] for key in arguments if key != "verbose"}
+        request = (
+            _request(inline=None, **options) if "sources" in options else _inline_request(**options)
+        )
+        return _build({**request, "is_in_batch": True}, arguments.get("verbose", False))
 
-    return _threads.run_all([functools.partial(build_one, it) for it in requests])
+    tasks = [functools.partial(build_one, it) for it in requests]
+    return _threads.as_completed(tasks) if as_completed else _threads.run_all(tasks)
+
+
+def compile_commands(
+    name: str,
+    sources: Paths,
+    *,
+    deps: str | Iterable[str] = (),
+    cflags: str | Iterable[str] = (),
+    cuda_flags: str | Iterable[str] = (),
+    ldflags: str | Iterable[str] = (),
+    include_dirs: Paths = (),
+    cuda_archs: str | Iterable[str] | None = None,
+) -> str:
+    """The text of a `compile_commands.json` for the arguments of `build`. It compiles nothing."""
+    options = deps, cflags, cuda_flags, ldflags, include_dirs, cuda_archs
+    request = _request(name, sources, None, *options)
+    return _native.compile_commands(request, _host.describe(request["deps"]))
 
 
 def _inline_request(
@@ -159,6 +197,7 @@ def _inline_request(
         "torch_headers": False,
         "torch_error_handling": True,
         "gil_not_used": False,
+        "is_cell": False,
     }
     return _request(name, (), inline, *positional, **options)
 
@@ -183,6 +222,8 @@ def _request(
     ldflags: object = (),
     include_dirs: Paths = (),
     cuda_archs: object = None,
+    force: object = False,
+    timeout: object = None,
 ) -> Request:
     return {
         **_arguments.request(name),
@@ -194,6 +235,8 @@ def _request(
         "ldflags": _flags("ldflags", ldflags),
         "include_dirs": _arguments.strings("include_dirs", include_dirs),
         "cuda_archs": ";".join(_arguments.strings("cuda_archs", cuda_archs)) or None,
+        "force": bool(force),
+        "timeout": _arguments.timeout(timeout),
     }
 
 

@@ -35,6 +35,12 @@ class ToolchainError(BuildError, OSError):
     __module__ = "ferrule"
 
 
+class BuildTimeoutError(BuildError, TimeoutError):
+    """A build reached its time limit, and its compilers were ended."""
+
+    __module__ = "ferrule"
+
+
 class LoadError(Error, ImportError):
     """An extension was built, but does not load."""
 

@@ -44,6 +44,7 @@ def describe(deps: Sequence[str]) -> Host:
         "packages": folders,
         "torch": _torch() if has_torch else None,
         "background_command": _background_command(),
+        "is_notebook": type(sys.stderr).__module__.startswith("ipykernel."),
         "check_stop": _threads.check_stop,
     }
 

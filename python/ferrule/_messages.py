@@ -4,10 +4,17 @@ import sys
 import warnings
 from types import FrameType
 
+from ferrule._support import threads as _threads
+
 
 def tell(text: str) -> None:
     if sys.stderr is not None:
         print(text, file=sys.stderr, flush=True)
+
+
+def overwrite(text: str) -> None:
+    """Prints part of a progress line, which starts by going back to the line's start."""
+    print(text, end="", file=sys.stderr, flush=True)
 
 
 def show(text: str) -> None:
@@ -22,6 +29,22 @@ def warn(text: str) -> None:
     while frame.f_back and _is_ferrules(frame):
         level, frame = level + 1, frame.f_back
     warnings.warn(f"ferrule: {text}", stacklevel=level)
+
+
+def program_files() -> list[tuple[str, str]]:
+    """The name and text of each file or notebook cell that led to this call, innermost first."""
+    import linecache
+
+    names: dict[str, None] = {}
+    frame = _threads.calling_frame()
+    while frame:
+        if not _is_ferrules(frame):
+            names[frame.f_code.co_filename] = None
+        frame = frame.f_back
+    # IPython has a temporary file for each cell, and a name for it that its user knows.
+    cells = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    shown = getattr(getattr(cells, "compile", None), "format_code_name", lambda _: None)
+    return [(" ".join(shown(it) or [it]), "".join(linecache.getlines(it))) for it in names]
 
 
 def _is_ferrules(frame: FrameType) -> bool:

@@ -14,6 +14,7 @@ class Inline(TypedDict):
     torch_headers: bool
     torch_error_handling: bool
     gil_not_used: bool
+    is_cell: bool
 
 class TorchCall(TypedDict):
     build_folder: str
@@ -46,6 +47,9 @@ class Request(TypedDict):
     package_call: PackageCall | None
     gpu_home: str | None
     common_gpu_flags: Flags | None
+    force: bool
+    timeout: float | None
+    is_in_batch: bool
 
 class TritonRequest(TypedDict):
     name: str
@@ -84,6 +88,7 @@ class Host(TypedDict):
     packages: dict[str, list[str]]
     torch: Torch | None
     background_command: list[str]
+    is_notebook: bool
     check_stop: Callable[[], None]
 
 class Wanted(TypedDict):
@@ -109,7 +114,11 @@ class Turn:
 VERSION: str
 
 def build(request: Request | TritonRequest, host: Host, verbose: bool) -> tuple[str, bool, str]: ...
-def build_into(target: str, request: Request, host: Host, verbose: bool) -> bool: ...
+def build_into(target: str, project: str, request: Request, host: Host, verbose: bool) -> bool: ...
+def kernels(library: str) -> tuple[str, list[str]]: ...
+def disassemble(library: str, kernel: str, as_ptx: bool, host: Host) -> str: ...
+def compile_commands(request: Request, host: Host) -> str: ...
+def read_cell(text: bytes) -> tuple[str, bool, str, list[str] | None]: ...
 def check(request: Request, host: Host) -> None: ...
 def listed_sources(file: str, key: str) -> list[str]: ...
 def version_in(file: str) -> str: ...

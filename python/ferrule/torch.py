@@ -110,6 +110,7 @@ def load_inline(
         "torch_headers": not no_implicit_headers,
         "torch_error_handling": bool(with_pytorch_error_handling),
         "gil_not_used": bool(gil_not_used),
+        "is_cell": False,
     }
     return _build_and_load(arguments, [], inline)
 

@@ -17,5 +17,8 @@ pub trait Interpreter {
     /// Imports a module, and calls its `value`.
     fn call(&mut self, name: &str, library: &Path, dll_folders: &[PathBuf]) -> Result<i64, String>;
 
+    /// Imports a module, and gives the text of its `.pyi` file.
+    fn stub(&mut self, name: &str, library: &Path) -> Result<String, String>;
+
     fn is_interrupted(&mut self) -> bool;
 }

@@ -50,7 +50,7 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Say why an extension was last built, and which fast paths it took
     Explain(explain::Arguments),
-    /// Say what a library or wheel needs, and whether it would load, without loading it
+    /// Say what a library or wheel needs, whether it would load, and what its kernels use
     Inspect(inspect::Arguments),
     /// Look at the cache, check it, free its space, or carry it elsewhere
     Cache(cache::Arguments),

@@ -1,4 +1,4 @@
-//! One line that shows what a long build is doing. It appears only on a terminal.
+//! One line that shows what a long build is doing. It appears only on a terminal or in a notebook.
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
@@ -17,11 +17,15 @@ pub struct Progress {
     finished: usize,
     planned: usize,
     line: Option<ProgressBar>,
+    is_in_notebook: bool,
+    /// The text that is shown now.
+    shown: String,
 }
 
 impl Progress {
     pub fn new(name: &str) -> Self {
-        let (waiting_for, running, finished, planned, line) = Default::default();
+        let (waiting_for, running, finished, planned, line, is_in_notebook, shown) =
+            Default::default();
         Self {
             name: name.into(),
             started: Instant::now(),
@@ -30,7 +34,18 @@ impl Progress {
             finished,
             planned,
             line,
+            is_in_notebook,
+            shown,
         }
+    }
+
+    /// A notebook has no terminal, so there the caller prints what [`Self::tick`] returns.
+    pub fn move_to_notebook(&mut self) {
+        self.is_in_notebook = true;
+    }
+
+    fn is_watched(&self) -> bool {
+        self.is_in_notebook || std::io::stderr().is_terminal()
     }
 
     /// Takes an event into account, and returns it if the caller should print it.
@@ -51,29 +66,50 @@ impl Progress {
                 self.running.remove(index);
                 self.finished += 1;
             }
-            Event::Output(_) | Event::Detail(_) | Event::Warning(_) => return Some(event),
+            Event::Notice(text) if !self.is_watched() => return Some(Event::Detail(text)),
+            Event::Output(_) | Event::Detail(_) | Event::Notice(_) | Event::Warning(_) => {
+                return Some(event);
+            }
         }
         None
     }
 
-    pub fn tick(&mut self) {
+    /// Brings the line up to date. In a notebook, it returns the text that does so.
+    pub fn tick(&mut self) -> Option<String> {
         let elapsed = self.started.elapsed();
-        if elapsed < SHOW_AFTER || !std::io::stderr().is_terminal() {
-            return;
+        if elapsed < SHOW_AFTER || !self.is_watched() {
+            return None;
         }
         let activity = match &self.waiting_for {
             Some(subject) if self.running.is_empty() => format!("waiting for {subject}"),
             _ => format!("[{}/{}] {}", self.finished, self.planned, self.running.join(", ")),
         };
+        let message = format!("Building {} ({} s): {activity}", self.name, elapsed.as_secs());
+        if message == self.shown {
+            return None;
+        }
+        if self.is_in_notebook {
+            return Some(self.overwrite(message));
+        }
+        self.shown.clone_from(&message);
         let line = self.line.get_or_insert_with(|| {
             let style = ProgressStyle::with_template("{wide_msg}")
                 .unwrap_or_else(|_| ProgressStyle::default_spinner());
             ProgressBar::new_spinner().with_style(style)
         });
-        let message = format!("Building {} ({} s): {activity}", self.name, elapsed.as_secs());
-        if line.message() != message {
-            line.set_message(message);
-        }
+        line.set_message(message);
+        None
+    }
+
+    /// The text that erases a notebook's line, if there is one.
+    pub fn erase(&mut self) -> Option<String> {
+        (self.is_in_notebook && !self.shown.is_empty())
+            .then(|| self.overwrite(String::new()) + "\r")
+    }
+
+    fn overwrite(&mut self, message: String) -> String {
+        let width = std::mem::replace(&mut self.shown, message).chars().count();
+        format!("\r{:width$}", self.shown)
     }
 
     /// Clears the line while `print` runs.

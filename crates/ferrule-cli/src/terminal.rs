@@ -31,6 +31,7 @@ impl Observer for Terminal<'_> {
             Some(Event::Warning(text)) => {
                 self.progress.suspend(|| tell(&format!("warning: {text}")))
             }
+            Some(Event::Notice(text)) => self.progress.suspend(|| tell(&text)),
             Some(Event::Output(text) | Event::Detail(text)) if self.verbose => {
                 self.progress.suspend(|| tell(&text))
             }
@@ -41,5 +42,9 @@ impl Observer for Terminal<'_> {
     fn is_interrupted(&mut self) -> bool {
         self.progress.tick();
         self.interpreter.is_interrupted()
+    }
+
+    fn shows_output(&self) -> bool {
+        self.verbose
     }
 }

@@ -21,9 +21,11 @@ use crate::plan::discovery::Discovery;
 use crate::plan::steps::Plan;
 use crate::report::counts::Counted;
 use crate::report::data::Report;
+use crate::report::relay::Relay;
+use crate::report::replay;
 use crate::report::reporter::Reporter;
 use crate::request::host::Host;
-use crate::request::policy::Policy;
+use crate::request::policy::{NO_BUILD, Policy};
 use crate::request::spec::{Source, Spec};
 use crate::request::{Request, build_folder};
 use crate::retry::{Fault, Retries};
@@ -60,7 +62,19 @@ pub(crate) fn build_unless(
     observer: &mut dyn Observer,
 ) -> Result<Built, Error> {
     let _span = env.span(&spec.name);
-    let request = Request { spec, host, env, policy: &Policy::read(env)? };
+    let limited = spec.timeout.map(|seconds| env.with(Env::TIMEOUT, seconds.to_string()));
+    let env = limited.as_ref().unwrap_or(env);
+    let policy = &Policy { is_forced: spec.is_forced, ..Policy::read(env)? };
+    let mut relay = Relay::new(observer, spec, env)?;
+    serve(Request { spec, host, env, policy }, suspect, &mut relay).map_err(|it| relay.present(it))
+}
+
+fn serve(
+    request: Request,
+    suspect: Option<&Suspect>,
+    observer: &mut dyn Observer,
+) -> Result<Built, Error> {
+    let Request { spec, env, .. } = request;
     let mut build = Build {
         request,
         suspect,
@@ -173,12 +187,18 @@ impl Build<'_> {
         sources: &SourcesAttempt,
         store: &Store,
     ) -> Result<BuiltLibrary, Error> {
-        let (Request { spec, env, .. }, started) = (self.request, SystemTime::now());
+        let (Request { spec, env, policy, .. }, started) = (self.request, SystemTime::now());
         let plan = self.plan(sources, store)?;
-        let hit =
-            self.suspect.is_none().then(|| local::look_up(self.request, &plan, store)).flatten();
-        let result = match hit {
-            Some(stored) => Ok((stored, true)),
+        self.tell_of_kept_files(&plan);
+        let may_hit = self.suspect.is_none() && plan.reason_to_rerun(policy).is_none();
+        let mut replayed = Vec::new();
+        let result = match may_hit.then(|| local::look_up(self.request, &plan, store)).flatten() {
+            Some((stored, manifest)) => {
+                if self.observer.shows_output() {
+                    replayed = replay::of_extension(&manifest, &plan.roots());
+                }
+                Ok((stored, true))
+            }
             None if plan.is_outdated(env, store)? && self.retries.allow(Fault::CompilerChanged) => {
                 return self.plan_and_get(sources, store);
             }
@@ -190,7 +210,21 @@ impl Build<'_> {
             plan.plain_commands()
                 .for_each(|command| self.observer.event(Event::Output(argv::quote(&command))));
         }
+        replayed.into_iter().for_each(|output| self.observer.event(output));
         Ok(BuiltLibrary { stored, was_cached, dll_folders: plan.dll_folders })
+    }
+
+    fn tell_of_kept_files(&mut self, plan: &Plan) {
+        let mut compilations = plan.compiles.iter().map(|it| &it.compilation);
+        let found = compilations.find_map(|it| Some((it, it.flag_that_keeps_files()?)));
+        let Some((compilation, flag)) = found else { return };
+        if !self.request.policy.may_build {
+            self.observer
+                .event(Event::Warning(format!("`{flag}` keeps nothing, since {NO_BUILD} is set")));
+        } else if !compilation.mentions("keep-dir") {
+            let folder = compilation.roots().workdir.display();
+            self.observer.event(Event::Notice(format!("`{flag}` keeps its files in {folder}")));
+        }
     }
 
     fn plan(&mut self, sources: &SourcesAttempt, store: &Store) -> Result<Plan, Error> {

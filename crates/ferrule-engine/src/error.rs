@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ferrule_cache::Inputs;
 use ferrule_toolchain::Diagnostic;
@@ -30,6 +31,9 @@ pub enum Error {
     Load { path: PathBuf, problem: String, hint: Option<String> },
     #[error("cannot use the cache: {0}")]
     Cache(#[from] io::Error),
+    /// Holds the limit, and the steps that were running.
+    #[error("the time limit of {} s ran out{}", .0.as_secs_f64(), .1)]
+    TimedOut(Duration, String),
     #[error("interrupted")]
     Interrupted,
 }
@@ -88,6 +92,14 @@ impl Failure {
             inputs,
         }
     }
+
+    /// Applies `change` to all that the tools printed.
+    pub(crate) fn rewrite(&mut self, mut change: impl FnMut(&str) -> String) {
+        self.diagnostic.rewrite(&mut change);
+        for text in [&mut self.output, &mut self.transcript.all, &mut self.transcript.of_failures] {
+            *text = change(text);
+        }
+    }
 }
 
 impl Error {
@@ -119,6 +131,9 @@ impl Error {
                 "build it where it matches and bring it here with `ferrule cache export` and `import`, or unset FERRULE_NO_BUILD",
             ),
             Self::Load { hint, .. } => hint.as_deref(),
+            Self::TimedOut(..) => Some(
+                "raise `timeout` or FERRULE_TIMEOUT. In a new cache, `ferrule warm` shortens the first builds",
+            ),
             Self::Cache(_) if self.is_for_lack_of_space() => Some(DISK_FULL),
             Self::Cache(_) => Some("set FERRULE_CACHE_DIR to a writable folder with free space"),
             _ => None,

@@ -7,6 +7,7 @@
 mod build;
 mod compile_commands;
 mod context;
+mod disassembly;
 mod doctor;
 mod error;
 mod exec;
@@ -28,6 +29,7 @@ mod warm;
 
 pub use build::{Built, build};
 pub use compile_commands::compile_commands;
+pub use disassembly::disassemble;
 pub use doctor::checks::{Check, Interpreter, Status};
 pub use doctor::examine;
 pub use error::{Error, Failure};
@@ -51,6 +53,7 @@ pub use plan::recipe::search_paths;
 pub use report::counts::{RUN_COUNTS, Totals};
 pub use report::data::{FastPathReport, FastPathStatus, Report, StepOutcome, StepReport};
 pub use report::history::{LastBuild, Outcome, last_build};
+pub use report::kernels::kernel_changes;
 pub use request::build_folder::{place_copy, show_sources};
 pub use request::dependency::Dependency;
 pub use request::host::{Framework, Host};

@@ -30,6 +30,8 @@ pub enum Event {
     Output(String),
     /// For verbose output: a decision.
     Detail(String),
+    /// For verbose output, and for someone at a terminal or a notebook.
+    Notice(String),
     Warning(String),
 }
 
@@ -42,6 +44,11 @@ pub trait Observer {
     /// Whether [`Event::Output`] is shown to anyone. If not, a hit skips formatting the commands.
     fn shows_output(&self) -> bool {
         true
+    }
+
+    /// The name and the text of each Python file on the caller's stack, the innermost first.
+    fn program_files(&mut self) -> Vec<(String, String)> {
+        Vec::new()
     }
 
     /// The visible NVIDIA GPUs according to the framework, if there is a framework to ask.

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use ferrule_cache::Store;
+use ferrule_cache::{Digest, Store};
 use ferrule_sys::{Env, text};
 use ferrule_toolchain::newest_first;
 
@@ -29,7 +29,11 @@ pub fn build_into(
     let unwritable = |error: std::io::Error| {
         Error::Invalid(format!("cannot write `{}`: {error}", target.display()))
     };
-    build_folder::place_copy(&built.path, target).map_err(unwritable)?;
+    // An editable package may call this at each import, so an unchanged library is left alone.
+    let is_there = || fs_err::read(target).is_ok_and(|it| Digest::of(&it) == built.digest);
+    if !spec.package.as_ref().is_some_and(|call| call.is_in_place && is_there()) {
+        build_folder::place_copy(&built.path, target).map_err(unwritable)?;
+    }
     let Some(call) = spec.package.as_ref().filter(|call| !call.is_in_place) else {
         return Ok(built);
     };

@@ -74,7 +74,7 @@ impl Fault {
         use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied, ReadOnlyFilesystem};
 
         let kind = match error {
-            Error::Interrupted => return Vec::new(),
+            Error::Interrupted | Error::TimedOut(..) => return Vec::new(),
             _ if error.is_for_lack_of_space() => return vec![Self::DiskFull],
             Error::Cache(cause) => Some(cause.kind()),
             _ => None,

@@ -20,6 +20,8 @@ pub struct Report {
     /// The newest version of each family that it asks for, such as `GLIBC_2.34`.
     pub versions: Vec<String>,
     pub gpu_architectures: Vec<String>,
+    /// Left for the caller to fill in, since reading them may take long.
+    pub kernels: Vec<gpu::Kernel>,
     pub problems: Vec<Problem>,
 }
 
@@ -54,6 +56,7 @@ pub(crate) fn report(file: &Path, resolver: &mut Resolver) -> Report {
         needs: library.needed.iter().map(need).collect(),
         versions: problem::newest_versions(&library),
         gpu_architectures: gpu::architectures(file),
+        kernels: Vec::new(),
         problems,
     }
 }

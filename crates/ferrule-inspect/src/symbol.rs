@@ -38,7 +38,7 @@ pub(crate) fn signature(name: &str) -> String {
 }
 
 /// A symbol's bare name, such as `at::add`, without its parameters or the string ABI's tag.
-fn bare_name(name: &str) -> String {
+pub(crate) fn bare_name(name: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type();
     without_abi(&demangle(name, &options).unwrap_or(name.into()))
 }

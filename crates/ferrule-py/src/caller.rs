@@ -41,7 +41,11 @@ impl<'a> Caller<'a> {
             follows_torch: false,
             raised: None,
         };
+        if host.is_notebook {
+            caller.progress.move_to_notebook();
+        }
         let result = py.detach(|| work(&host.to_host(), &mut caller));
+        caller.erase_progress();
         match caller.raised {
             Some(raised) => Err(raised),
             None if caller.follows_torch => result.map_err(|error| {
@@ -49,6 +53,18 @@ impl<'a> Caller<'a> {
             }),
             None => result.map_err(|error| errors::to_python(py, error, name)),
         }
+    }
+
+    fn print(&mut self, function: &str, text: String) {
+        self.call(|py, progress| {
+            progress.suspend(|| {
+                py.import("ferrule._messages")?.call_method1(function, (text,)).map(drop)
+            })
+        });
+    }
+
+    fn erase_progress(&mut self) {
+        self.progress.erase().into_iter().for_each(|text| self.print("overwrite", text));
     }
 
     fn call<T>(
@@ -70,23 +86,28 @@ impl Observer for Caller<'_> {
             Some(Event::Warning(text)) => ("warn", text),
             Some(Event::Output(text)) if self.verbose && self.follows_torch => ("show", text),
             Some(Event::Output(text) | Event::Detail(text)) if self.verbose => ("tell", text),
+            Some(Event::Notice(text)) => ("tell", text),
             _ => return,
         };
-        self.call(|py, progress| {
-            progress.suspend(|| {
-                py.import("ferrule._messages")?.call_method1(function, (text,)).map(drop)
-            })
-        });
+        self.erase_progress();
+        self.print(function, text);
     }
 
     fn is_interrupted(&mut self) -> bool {
-        self.progress.tick();
+        self.progress.tick().into_iter().for_each(|text| self.print("overwrite", text));
         let host = self.host;
         self.call(|py, _| py.check_signals().and_then(|()| host.check_stop.call0(py))).is_none()
     }
 
     fn shows_output(&self) -> bool {
         self.verbose
+    }
+
+    fn program_files(&mut self) -> Vec<(String, String)> {
+        let ask =
+            |py: Python| py.import("ferrule._messages")?.call_method0("program_files")?.extract();
+        // Without them the messages are still right, so a failure here must not replace the build's.
+        Python::attach(ask).unwrap_or_default()
     }
 
     fn framework_gpus(&mut self) -> Option<Vec<(u32, u32)>> {
@@ -159,6 +180,17 @@ impl Interpreter for Console<'_> {
             module.call_method0("value")?.extract()
         };
         call().map_err(|raised: PyErr| raised.value(self.describe.py()).to_string())
+    }
+
+    fn stub(&mut self, name: &str, library: &Path) -> Result<String, String> {
+        let py = self.describe.py();
+        let stub = || {
+            let module = py
+                .import("ferrule._loader")?
+                .call_method1("import_module", (name, FsText::of(library)))?;
+            py.import("ferrule")?.call_method1("stub", (module,))?.extract()
+        };
+        stub().map_err(|raised: PyErr| raised.value(py).to_string())
     }
 
     fn is_interrupted(&mut self) -> bool {

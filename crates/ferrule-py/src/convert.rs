@@ -50,6 +50,9 @@ pub(crate) struct General {
     package_call: Option<PackageCallData>,
     gpu_home: Option<PathBuf>,
     common_gpu_flags: Option<Flags>,
+    force: bool,
+    timeout: Option<f64>,
+    is_in_batch: bool,
 }
 
 #[derive(FromPyObject)]
@@ -69,6 +72,7 @@ struct InlineData {
     torch_headers: bool,
     torch_error_handling: bool,
     gil_not_used: bool,
+    is_cell: bool,
 }
 
 #[derive(FromPyObject)]
@@ -109,6 +113,7 @@ pub(crate) struct HostData {
     packages: HashMap<String, Vec<PathBuf>>,
     torch: Option<TorchData>,
     background_command: Vec<OsString>,
+    pub is_notebook: bool,
     /// Raises if the build is to stop. Only the main thread gets signals.
     pub check_stop: Py<PyAny>,
 }
@@ -189,6 +194,9 @@ impl General {
             include_dirs: self.include_dirs,
             cuda_archs: self.cuda_archs,
             assigned: Assigned { gpu_home: self.gpu_home, common_gpu_flags },
+            is_forced: self.force,
+            timeout: self.timeout,
+            is_in_batch: self.is_in_batch,
             ..Spec::default()
         };
         match (self.torch_call, self.package_call) {
@@ -206,11 +214,28 @@ impl General {
 
 impl InlineData {
     fn into_inline(self) -> Inline {
-        let Self { cpp, c, cuda, functions, torch_headers, torch_error_handling, gil_not_used } =
-            self;
+        let Self {
+            cpp,
+            c,
+            cuda,
+            functions,
+            torch_headers,
+            torch_error_handling,
+            gil_not_used,
+            is_cell,
+        } = self;
         let functions = functions
             .map(|all| all.into_iter().map(|(name, doc)| Function { name, doc }).collect());
-        Inline { cpp, c, cuda, functions, torch_headers, torch_error_handling, gil_not_used }
+        Inline {
+            cpp,
+            c,
+            cuda,
+            functions,
+            torch_headers,
+            torch_error_handling,
+            gil_not_used,
+            is_cell,
+        }
     }
 }
 

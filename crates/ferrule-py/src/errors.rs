@@ -22,6 +22,7 @@ pub(crate) fn with_message(py: Python<'_>, error: &Error, name: &str, message: S
         Error::Interrupted => return PyKeyboardInterrupt::new_err(()),
         Error::Setup { .. } => "ToolchainError",
         Error::Load { .. } => "LoadError",
+        Error::TimedOut(..) => "BuildTimeoutError",
         Error::Failed(_) | Error::Cache(_) | Error::NotBuilt(_) => "BuildError",
     };
     typed(py, class, error, name, message).unwrap_or_else(|failure| failure)

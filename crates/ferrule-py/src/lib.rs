@@ -1,5 +1,6 @@
 //! `ferrule._native`: conversions, exceptions and signals. Nothing here is public.
 
+mod authoring;
 mod caller;
 mod convert;
 mod errors;
@@ -59,6 +60,9 @@ mod _native {
         has_sycl_arguments, judge_compiler, keep_copy, place_copy, rocm_home, search_paths,
         show_sources,
     };
+
+    #[pymodule_export]
+    use super::authoring::{compile_commands, disassemble, kernels, read_cell};
 
     #[pymodule_export]
     use super::launcher::{command_prefix, ninja_launcher, precompiles_for_inductor, routed_ninja};

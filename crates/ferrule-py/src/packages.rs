@@ -23,16 +23,17 @@ pub(crate) struct Wanted {
     requirements: Vec<String>,
 }
 
-/// Tells whether it was cached.
+/// Tells whether it was cached. The request's relative paths start at `project`.
 #[pyfunction]
 pub(crate) fn build_into(
     py: Python<'_>,
     target: PathBuf,
+    project: PathBuf,
     request: Request,
     host: HostData,
     verbose: bool,
 ) -> PyResult<bool> {
-    let (env, name) = (Env::capture(), request.name().to_string());
+    let (env, name) = (Env::capture().in_folder(project), request.name().to_string());
     Caller::run(py, &name, &host, verbose, |host, observer| {
         let spec = request.into_spec()?;
         observer.follows_torch = engine::framework::torch::follows_torch(&spec);

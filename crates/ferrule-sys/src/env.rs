@@ -27,6 +27,8 @@ pub struct Env {
 }
 
 impl Env {
+    pub const TIMEOUT: &str = "FERRULE_TIMEOUT";
+
     #[expect(clippy::disallowed_methods, reason = "this is the snapshot")]
     pub fn capture() -> Self {
         // A deleted working folder must not stop a build that names absolute paths.
@@ -65,6 +67,11 @@ impl Env {
         changed
     }
 
+    #[must_use]
+    pub fn in_folder(self, cwd: PathBuf) -> Self {
+        Self { cwd, ..self }
+    }
+
     pub fn cwd(&self) -> &Path {
         &self.cwd
     }
@@ -92,6 +99,11 @@ impl Env {
             ["0", "false", "no", "off"].iter().any(|off| value.eq_ignore_ascii_case(off))
         };
         self.get(name).is_some_and(|value| !is_off(value))
+    }
+
+    /// How long a build may take.
+    pub fn timeout(&self) -> Result<Option<Duration>, Error> {
+        self.seconds(Self::TIMEOUT)
     }
 
     pub fn seconds(&self, name: &str) -> Result<Option<Duration>, Error> {

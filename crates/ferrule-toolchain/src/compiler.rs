@@ -158,7 +158,7 @@ impl Compiler {
         let emptied = option_variables(self.role, false).filter(|name| env.get(name).is_some());
         let emptied = emptied.map(|name| (name.into(), OsString::new()));
         let variables = &self.variables.iter().cloned().chain(emptied).collect::<Vec<_>>();
-        let (scratch, cancel) = (folder.path(), &Cancel::default());
+        let (scratch, cancel) = (folder.path(), &Cancel::after(env.timeout()?));
         // The compiler's own arguments may have relative paths too. They are kept, so a compiler
         // with arguments runs in the caller's folder.
         let workdir = if self.words.len() > 1 && env.cwd().is_dir() { env.cwd() } else { scratch };

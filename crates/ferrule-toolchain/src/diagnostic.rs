@@ -1,6 +1,7 @@
 //! Picks the first real error out of a tool's output.
 
 use std::fmt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,8 @@ const NOT_ERRORS: &[&str] = &[
 ];
 /// Text of lines that only repeat that an earlier error happened.
 const FOLLOW_UP_ERRORS: &[&str] = &["ld returned", "linker command failed"];
+/// Text of the lines after an error that say where a template or a macro was used.
+const USES: &[&str] = &["requested here", "in expansion of macro", " at line "];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Diagnostic {
@@ -66,6 +69,38 @@ impl Diagnostic {
         })
     }
 
+    /// Puts the user's own line first, if the error is in a library's template or macro that this
+    /// line used. `output` is what the diagnostic was picked from.
+    pub fn lead_with_own_line(&mut self, output: &str, is_own: impl Fn(&Path) -> bool) {
+        let Some((file, place, message)) = split_place(self.headline()) else { return };
+        if is_own(file.as_ref()) {
+            return;
+        }
+        let text = anstream::adapter::strip_str(output).to_string();
+        let lines = Vec::from_iter(text.lines());
+        let Some(first) = lines.iter().position(|it| is_error(it) && it.starts_with(place)) else {
+            return;
+        };
+        // gcc lists the uses before the error, and the others after it, each from the inside out.
+        let start = lines[..first].iter().rposition(|it| it.contains("warning:")).unwrap_or(0);
+        let before = lines[start..first].iter().filter(|it| it.contains(" required "));
+        let after = lines[first + 1..].iter().take_while(|it| !is_error(it));
+        let after = after.filter(|it| USES.iter().any(|mark| it.contains(mark)));
+        let own = before
+            .chain(after)
+            .filter_map(|it| place_of_use(it))
+            .find(|(file, _)| is_own(file.as_ref()));
+        if let Some((_, place)) = own {
+            let lead = format!("{place}:{message}");
+            self.lines.retain(|it| !it.starts_with(&place) || !it.ends_with("required from here"));
+            self.lines.insert(0, lead);
+        }
+    }
+
+    pub fn rewrite(&mut self, change: impl FnOnce(&str) -> String) {
+        self.lines = change(&self.lines.join("\n")).split('\n').map(Into::into).collect();
+    }
+
     pub fn plain(text: String) -> Self {
         Self { lines: vec![text], later_errors: 0 }
     }
@@ -83,6 +118,25 @@ impl fmt::Display for Diagnostic {
             1 => formatter.write_str("\n(1 more error in the log)"),
             count => write!(formatter, "\n({count} more errors in the log)"),
         }
+    }
+}
+
+/// Splits a line that starts like `a.h:5:1:` or `a.h(5):` into the file, that whole place without its
+/// last colon, and the rest.
+fn split_place(line: &str) -> Option<(&str, &str, &str)> {
+    let end = line.find(": ")?;
+    let place = &line[..end];
+    let file = place.trim_end_matches(|it: char| it.is_ascii_digit() || ":(),".contains(it));
+    (file.len() < place.len()).then(|| (file, place, &line[end + 1..]))
+}
+
+/// The file and the place in a line of a backtrace. nvcc's end in `at line 5 of a.h`.
+fn place_of_use(line: &str) -> Option<(&str, String)> {
+    match line.rsplit_once(" at line ") {
+        Some((_, end)) => {
+            end.split_once(" of ").map(|(number, file)| (file, format!("{file}({number})")))
+        }
+        None => split_place(line).map(|(file, place, _)| (file, place.into())),
     }
 }
 

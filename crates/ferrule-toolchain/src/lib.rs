@@ -29,7 +29,7 @@ pub use discover::{compilers, cuda, cuda_driver, gpus, rocm, visual_studio};
 pub use family::hip;
 pub use family::interface::features::Features;
 pub use family::interface::kind::Kind;
-pub use family::nvcc::{arch, device_lto, options as nvcc};
+pub use family::nvcc::{arch, clangd, device_lto, options as nvcc};
 pub use family::role::Role;
 pub use language::Language;
 pub use merge::Support;

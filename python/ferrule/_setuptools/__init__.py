@@ -1,1 +1,1 @@
-"""The modules that import setuptools, which is slow. They are imported only to build a package."""
+"""What builds a package. It is imported only for that, since setuptools is slow to import."""

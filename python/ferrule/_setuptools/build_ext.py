@@ -15,6 +15,7 @@ from setuptools.extension import Library
 
 from ferrule import _host, _native
 from ferrule._errors import BuildError
+from ferrule._setuptools import editable as _editable
 from ferrule._support import arguments as _arguments
 from ferrule._support import threads as _threads
 from ferrule._torch import original as _torch_original
@@ -51,7 +52,8 @@ class BuildExtension(build_ext):
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         # `use_ninja` is kept for subclasses, and for builds that torch does itself.
-        self.no_python_abi_suffix, self.use_ninja = False, True
+        self.no_python_abi_suffix, self.use_ninja, self.rebuild_on_import = False, True, False
+        self._requests: dict[str, Request] = {}
         super().__init__(*arguments, **options)
 
     def finalize_options(self) -> None:
@@ -63,6 +65,14 @@ class BuildExtension(build_ext):
         # Remember `inplace`, which setuptools turns off while it builds.
         self._is_in_place = bool(self.inplace)
         super().run()
+        if self.rebuild_on_import and getattr(self, "editable_mode", False):
+            # During an editable install, that command's folder is the unpacked wheel.
+            install: Any = self.get_finalized_command("install")
+            built = {
+                self.get_ext_fullname(name): (self.get_ext_fullpath(name), request)
+                for name, request in self._requests.items()
+            }
+            _editable.write_hook(install.install_lib, self.distribution.get_name(), built)
 
     def get_ext_filename(self, fullname: str) -> str:
         usual: Any = super().get_ext_filename
@@ -104,8 +114,11 @@ class BuildExtension(build_ext):
             request = self._request(ext, target, noted, objects, options)
             try:
                 host = _host.describe(request["deps"])
-                if _native.build_into(target, request, host, int(self.verbose or 0) > 1):
+                if _native.build_into(
+                    target, os.getcwd(), request, host, int(self.verbose or 0) > 1
+                ):
                     print(f"ferrule: '{ext.name}' is cached", flush=True)
+                self._requests[ext.name] = request
             except BuildError as error:
                 failure = _FailedBuild(*error.args)
                 vars(failure).update(vars(error))

@@ -62,6 +62,16 @@ def name(value: object) -> str:
     return value
 
 
+def timeout(value: object) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, (int, float)):
+        raise TypeError(f"`timeout` must be a number of seconds, not {type(value).__name__}")
+    if not 0.001 <= value < 1e6:
+        raise ValueError(f"`timeout` must be from 0.001 to below a million seconds, not {value}")
+    return float(value)
+
+
 def request(extension: object) -> Request:
     """A request with only its name filled in."""
     return {
@@ -78,4 +88,7 @@ def request(extension: object) -> Request:
         "package_call": None,
         "gpu_home": None,
         "common_gpu_flags": None,
+        "force": False,
+        "timeout": None,
+        "is_in_batch": False,
     }

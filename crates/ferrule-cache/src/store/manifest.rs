@@ -19,8 +19,8 @@ pub struct Manifest {
     /// One entry for each piece of work behind the artifact, each with roots of its own.
     pub inputs: Vec<Inputs>,
     pub artifact: Artifact,
-    /// An extension's encoded [`crate::PortableManifest`], what an object's compiler printed, or
-    /// nothing. It is decoded only on demand, since few hits need it.
+    /// What an object's compiler printed, or an extension's encoded [`crate::PortableManifest`] and
+    /// then what its compilers printed, or nothing. It is decoded only on demand, since few hits need it.
     pub attachment: Vec<u8>,
 }
 

@@ -57,6 +57,21 @@ impl Manifest {
         postcard::from_bytes(&self.attachment).ok()
     }
 
+    /// What each of an extension's compiles printed. The list is empty if none printed anything.
+    pub fn outputs(&self) -> Vec<Vec<u8>> {
+        let both = postcard::from_bytes::<(PortableManifest, _)>(&self.attachment);
+        both.map(|(_, outputs)| outputs).unwrap_or_default()
+    }
+
+    /// Adds them after the portable manifest, where readers that do not know of them never look.
+    #[must_use]
+    pub fn with_outputs(mut self, outputs: &[Vec<u8>]) -> Self {
+        if !self.attachment.is_empty() && outputs.iter().any(|it| !it.is_empty()) {
+            self.attachment.extend(postcard::to_stdvec(outputs).unwrap_or_default());
+        }
+        self
+    }
+
     #[must_use]
     pub fn with_portable(self, portable: Option<PortableManifest>) -> Self {
         let attachment = portable.and_then(|it| postcard::to_stdvec(&it).ok()).unwrap_or_default();

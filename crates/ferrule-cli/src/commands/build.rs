@@ -28,6 +28,12 @@ pub(crate) struct Arguments {
     /// Write a compilation database, even if the build then fails
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "compile_commands.json")]
     compile_commands: Option<PathBuf>,
+    /// Import the module, and write NAME.pyi into the output folder or else the current one
+    #[arg(long)]
+    stub: bool,
+    /// Compile and link everything, whatever the cache holds
+    #[arg(long)]
+    force: bool,
     /// Write a timeline of the build, which Perfetto opens
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
@@ -50,9 +56,8 @@ pub(crate) fn run(
     };
     let spec = Spec {
         sources: arguments.sources.iter().cloned().map(Source::File).collect(),
-
         ldflags: argv::split_all(&arguments.ldflags)?,
-
+        is_forced: arguments.force,
         ..arguments.compile.spec(&arguments.name)?
     };
     let host = terminal.interpreter.describe(&spec.deps)?;
@@ -65,6 +70,13 @@ pub(crate) fn run(
     if let Some(folder) = &arguments.output_dir {
         path = env.absolute(folder).join(built.path.file_name().unwrap_or_default());
         ferrule_engine::place_copy(&built.path, &path).map_err(unwritable(&path))?;
+    }
+    if arguments.stub {
+        let unloadable = |problem| Error::Load { path: built.path.clone(), problem, hint: None };
+        let stub = terminal.interpreter.stub(&spec.name, &built.path).map_err(unloadable)?;
+        let name = format!("{}.pyi", spec.name.rsplit('.').next().unwrap_or_default());
+        let file = arguments.output_dir.clone().unwrap_or_default().join(name);
+        fs_err::write(&file, stub).map_err(unwritable(&file))?;
     }
     let value = serde_json::json!({"path": path.to_string_lossy(), "cached": built.cached});
     Ok(Answer::choose(arguments.json, path, &value))

@@ -46,6 +46,14 @@ pub(crate) fn run(
         text += &describe(report, is_verbose);
         value = report.to_json();
     }
+    let changes = ferrule_engine::kernel_changes(name, &build, env);
+    if !changes.is_empty() {
+        text += &format!(
+            "\n\nKernels that changed since the build before:\n  {}",
+            changes.join("\n  ")
+        );
+    }
+    value["kernel_changes"] = changes.into();
     (value["time"], value["outcome"]) = (timestamp(build.started).into(), outcome.into());
     Ok(Answer::choose(*json, text, &value))
 }

@@ -3,16 +3,28 @@
 use std::path::PathBuf;
 
 use ferrule_engine::{Env, Error};
-use ferrule_inspect::Report;
+use ferrule_inspect::{Report, gpu};
 use serde_json::json;
 
 use crate::answer::Answer;
 use crate::terminal::Terminal;
 
+/// Listing kernels decompresses all GPU code, which takes minutes in a library such as torch's.
+const LARGEST_TO_LIST: u64 = 64 << 20;
+
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
     /// A shared library or a wheel
     file: PathBuf,
+    /// List the resources of a library's CUDA kernels, even if it is larger than 64 MiB
+    #[arg(long)]
+    kernels: bool,
+    /// Print only the PTX of this kernel
+    #[arg(long, value_name = "KERNEL", conflicts_with_all = ["sass", "json", "kernels"])]
+    ptx: Option<String>,
+    /// Print only the machine code of this kernel. It needs nvdisasm
+    #[arg(long, value_name = "KERNEL", conflicts_with_all = ["json", "kernels"])]
+    sass: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -23,9 +35,22 @@ pub(crate) fn run(
     env: &Env,
     terminal: &mut Terminal,
 ) -> Result<Answer, Error> {
-    let surroundings = ferrule_engine::surroundings(&terminal.interpreter.describe(&[])?, env);
-    let reports = ferrule_inspect::inspect(&env.absolute(&arguments.file), &surroundings)
-        .map_err(|error| Error::Invalid(error.to_string()))?;
+    let (host, file) = (&terminal.interpreter.describe(&[])?, &env.absolute(&arguments.file));
+    if let Some(kernel) = arguments.ptx.as_ref().or(arguments.sass.as_ref()) {
+        let as_ptx = arguments.ptx.is_some();
+        return ferrule_engine::disassemble(file, kernel, as_ptx, host, env).map(Answer::plain);
+    }
+    let unreadable = |error: std::io::Error| Error::Invalid(error.to_string());
+    let surroundings = ferrule_engine::surroundings(host, env);
+    let mut reports = ferrule_inspect::inspect(file, &surroundings).map_err(unreadable)?;
+    let is_small = file.metadata().is_ok_and(|it| it.len() <= LARGEST_TO_LIST);
+    match &mut reports[..] {
+        [library] if arguments.kernels => {
+            library.kernels = gpu::kernels(file).map_err(unreadable)?
+        }
+        [library] if is_small => library.kernels = gpu::kernels(file).unwrap_or_default(),
+        _ => {}
+    }
     let text = match reports.as_slice() {
         [] => "The wheel has no native libraries.".into(),
         _ => reports.iter().map(describe).collect::<Vec<_>>().join("\n\n"),
@@ -46,6 +71,8 @@ fn describe(report: &Report) -> String {
     let facts = facts.iter().filter(|(_, value)| !value.is_empty());
     let mut lines = vec![report.file.clone()];
     lines.extend(facts.map(|(label, value)| format!("  {label}: {value}")));
+    lines.extend(gpu::table(&report.kernels).iter().map(|it| format!("    {it}")));
+    lines.extend(gpu::spill_warning(&report.kernels).map(|it| format!("  warning: {it}")));
     for (index, problem) in report.problems.iter().enumerate() {
         lines.push(format!("  problem: {}", problem.message));
         if report.problems.get(index + 1).is_none_or(|next| next.hint != problem.hint) {

@@ -73,12 +73,14 @@ impl BuildContext<'_> {
         work: impl FnOnce(&BuildContext) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let announce = |argv: &[OsString]| emit(Event::Output(argv::quote(argv)));
+        let mut tools = Toolbox::new(env, cancel, store, policy.has_fast_paths, &announce);
+        tools.is_forced = policy.is_forced;
         work(&BuildContext {
             name,
             store,
             workspace: store.workspace()?,
             budget: MemoryBudget::new(store, env, policy, cancel, emit),
-            tools: Toolbox::new(env, cancel, store, policy.has_fast_paths, &announce),
+            tools,
             policy,
             emit,
             transcript: Mutex::default(),

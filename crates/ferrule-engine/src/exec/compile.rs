@@ -138,10 +138,14 @@ impl<'a> Task<'a> {
         };
         let has_failed = (index == 0 && sources.has_failed)
             .then(|| Skip::because("the source has just failed with its fast paths"));
+        let keeps_files = compiles[index].compilation.flag_that_keeps_files().map(|flag| {
+            Skip::because(format!("`{flag}` asks for the files of a plain compile"))
+                .advise("remove that flag")
+        });
         let runner = Runner::new(
             step,
             paths::for_compiles(),
-            execution.switch().or(has_failed),
+            execution.switch().or(has_failed).or(keeps_files),
             context.store,
         );
         Self { index, preview: runner.preview(), runner }

@@ -42,6 +42,12 @@ impl Execution<'_> {
             .or_else(|| (!self.may_reuse).then(|| Skip::because(CLEAN_REBUILD)))
     }
 
+    /// Why no cached object may serve for `compile`.
+    pub fn reason_to_rerun(&self, compile: &Compile) -> Option<String> {
+        let is_clean = (!self.may_reuse).then(|| CLEAN_REBUILD.into());
+        is_clean.or_else(|| compile.reason_to_rerun(self.request.policy))
+    }
+
     pub fn previous_build(&self) -> Option<&LastBuild> {
         self.reporter.previous(self.context.store)
     }

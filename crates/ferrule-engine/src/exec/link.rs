@@ -9,7 +9,7 @@ use ferrule_toolchain::{DeviceLink, Language, Linking, Prepared, Symptom};
 use crate::context::build_context::Made;
 use crate::context::job::Job;
 use crate::error::Error;
-use crate::exec::execution::{self, CLEAN_REBUILD, Execution, Object};
+use crate::exec::execution::{self, Execution, Object};
 use crate::fastpath::paths::{self, late_naming};
 use crate::fastpath::runner::Runner;
 use crate::fastpath::steps::LinkStep;
@@ -116,16 +116,16 @@ fn hit_or_run(
     run: impl FnOnce(&mut StepReport) -> Result<Made, Error>,
 ) -> Result<(Made, bool), Error> {
     let mut report = StepReport { file: file.into(), ..StepReport::default() };
-    let reason = match execution
-        .may_reuse
-        .then(|| execution.context.look_up(Index::Links, key, roots))
-    {
+    let may_reuse = execution.may_reuse && !execution.request.policy.is_forced;
+    let reason = match may_reuse.then(|| execution.context.look_up(Index::Links, key, roots)) {
         Some(Ok(hit)) => {
             execution.reporter.add_link(StepReport { outcome: StepOutcome::Hit, ..report });
             return Ok((hit.into(), true));
         }
         Some(Err(miss)) => reasons::for_link(&miss, !were_cached, plan, execution.previous_build()),
-        None => CLEAN_REBUILD.into(),
+        None => {
+            plan.compiles.iter().find_map(|it| execution.reason_to_rerun(it)).unwrap_or_default()
+        }
     };
     let made = run(&mut report);
     execution.reporter.add_link(StepReport {

@@ -1,8 +1,10 @@
 //! Builds and publishes a library after a cache miss.
 
+use std::path::Path;
+
 use ferrule_cache::{Artifact, Checker, Index, Manifest, Uncacheable};
 use ferrule_sys::schedule;
-use ferrule_toolchain::Prepared;
+use ferrule_toolchain::{Language, Prepared};
 
 use crate::context::build_context::{BuildContext, Made};
 use crate::error::Error;
@@ -14,10 +16,12 @@ use crate::fastpath::steps::SourcesAttempt;
 use crate::lookup::portable::Portable;
 use crate::lookup::suspect::{self, Suspect};
 use crate::observer::Event;
-use crate::plan::steps::Plan;
+use crate::plan::recipe::SYSTEM_FOLDERS;
+use crate::plan::steps::{Compile, Plan};
 use crate::report::history::{LastBuild, Outcome};
-use crate::report::reasons;
+use crate::report::replay::{self, Replay};
 use crate::report::reporter::Reporter;
+use crate::report::{kernels, reasons};
 use crate::request::Request;
 use crate::request::spec::Source;
 
@@ -63,7 +67,10 @@ impl Missed<'_> {
                 suspect::rule_out_rebuilding(store, it.digest);
                 reason
             }
-            (Ok(hit), _) => return Ok((hit.artifact, true)),
+            (Ok(hit), _) => {
+                replay::of_extension(&hit, &plan.roots()).into_iter().for_each(emit);
+                return Ok((hit.artifact, true));
+            }
         };
         if !request.policy.may_build {
             return Err(Error::NotBuilt(reason));
@@ -93,6 +100,8 @@ impl Missed<'_> {
         if let Err(Error::Failed(failure)) = &mut result {
             failure.transcript = context.transcript().clone();
             failure.hint = hint::for_request(failure, request, plan).or(failure.hint.take());
+            let is_own = |file: &Path| is_users_file(file, request, plan);
+            failure.diagnostic.lead_with_own_line(&failure.output, is_own);
             if context.workspace.is_whole() {
                 flight.tell(failure);
             }
@@ -115,6 +124,10 @@ impl Missed<'_> {
     fn look_up_again(&self, context: &BuildContext, sharing: &Sharing) -> Result<Manifest, String> {
         let (plan, reporter, store) = (self.plan, self.reporter, context.store);
         let (previous, roots) = (reporter.previous(store), plan.roots());
+        if let Some(reason) = plan.reason_to_rerun(self.request.policy) {
+            reporter.was_asked_to_rerun();
+            return Err(reason);
+        }
         let reason = match Checker::repairing(store).look_up(Index::Extensions, plan.key, &roots) {
             Ok(hit) => return Ok(hit.manifest),
             Err(miss) => {
@@ -133,6 +146,13 @@ impl Missed<'_> {
             },
         }
     }
+}
+
+fn is_users_file(file: &Path, request: Request, plan: &Plan) -> bool {
+    let installed =
+        plan.installed.iter().chain(&plan.toolkit_folders).chain(&request.host.include_dirs);
+    let system = SYSTEM_FOLDERS.iter().map(Path::new).chain([&*request.host.site_packages]);
+    !installed.map(|it| &**it).chain(system).any(|it| file.starts_with(it))
 }
 
 fn run_steps(plan: &Plan, execution: &Execution) -> Result<Linked, Error> {
@@ -154,24 +174,36 @@ fn run_steps(plan: &Plan, execution: &Execution) -> Result<Linked, Error> {
     let prepared = prepared.ok().filter(Prepared::knows_linker);
     let (Made { artifact, inputs, .. }, is_hit) =
         link::link(execution, &linker, prepared, &objects, was_cached)?;
+    let Execution { request: Request { spec, .. }, context, .. } = *execution;
+    let is_cuda = |it: &Compile| it.compilation.language() == Language::Cuda;
+    if spec.package.is_none() && plan.compiles.iter().any(is_cuda) {
+        let files = Vec::from_iter(objects.iter().map(|it| context.store.path(&it.made.artifact)));
+        kernels::tell(&spec.name, plan.key, &files, context.store, context.emit);
+    }
+    let outputs = objects.iter().map(|it| Replay::decode(&it.made.attachment).into_marked_output());
+    let outputs = Vec::from_iter(outputs);
     let inputs: Result<Vec<_>, _> =
         objects.into_iter().map(|object| object.made.inputs).chain([inputs]).collect();
     let uncacheable = match inputs {
-        Ok(inputs) => {
-            publish(plan, execution, Manifest::new(inputs, artifact.clone())).map(|()| None)?
-        }
+        Ok(inputs) => publish(plan, execution, Manifest::new(inputs, artifact.clone()), &outputs)
+            .map(|()| None)?,
         Err(uncacheable) => Some(uncacheable),
     };
     Ok(Linked { artifact, was_cached: was_cached && is_hit, uncacheable })
 }
 
-fn publish(plan: &Plan, execution: &Execution, manifest: Manifest) -> Result<(), Error> {
+fn publish(
+    plan: &Plan,
+    execution: &Execution,
+    manifest: Manifest,
+    outputs: &[Vec<u8>],
+) -> Result<(), Error> {
     let Execution { request: Request { spec, host, env, .. }, context, sharing, .. } = *execution;
     // A package's extension needs no portable manifest, since it ships in a wheel and not in a
     // bundle.
     let portable = spec.package.is_none().then(|| Portable::of(spec, host, env).ok()).flatten();
     let portable = portable.and_then(|it| it.manifest(plan, &manifest.inputs, host, context.store));
-    let manifest = manifest.with_portable(portable);
+    let manifest = manifest.with_portable(portable).with_outputs(outputs);
     context.store.publish(Index::Extensions, plan.key, &manifest)?;
     sharing.share(Index::Extensions, plan.key, &manifest);
     sharing.share_last_build(|| LastBuild::begin(String::new(), plan.into()));

@@ -7,11 +7,12 @@ use ferrule_sys::schedule;
 
 use crate::error::{self, Error};
 use crate::exec::compile;
-use crate::exec::execution::{CLEAN_REBUILD, Execution, Object};
+use crate::exec::execution::{Execution, Object};
 use crate::exec::sharing::TRANSFERS_AT_ONCE;
 use crate::fastpath::paths::late_naming;
 use crate::report::data::{FastPathReport, FastPathStatus, StepOutcome};
 use crate::report::reasons;
+use crate::report::replay::Replay;
 use crate::request::Request;
 
 /// The objects in the order of their sources, and whether none had to be compiled.
@@ -20,8 +21,10 @@ pub(crate) fn get_all(execution: &Execution) -> Result<(Vec<Object>, bool), Erro
     let missing = |objects: &[Option<Object>]| {
         Vec::from_iter((0..objects.len()).filter(|&index| objects[index].is_none()))
     };
-    if execution.may_reuse && execution.sharing.can_fetch() {
-        for (index, object) in fetch_all(execution, &missing(&objects))? {
+    if execution.sharing.can_fetch() {
+        let mut wanted = missing(&objects);
+        wanted.retain(|&index| execution.reason_to_rerun(&execution.compiles[index]).is_none());
+        for (index, object) in fetch_all(execution, &wanted)? {
             objects[index] = object;
         }
     }
@@ -44,10 +47,10 @@ fn look_up_all(execution: &Execution) -> Result<Vec<Option<Object>>, Error> {
                 .hold(checker.look_up(Index::Objects, key, &[compile.compilation.roots()])?)?
                 .manifest)
         };
-        let found = match execution.may_reuse {
-            true => find(execution, index, StepOutcome::Hit, look_up)
+        let found = match execution.reason_to_rerun(compile) {
+            None => find(execution, index, StepOutcome::Hit, look_up)
                 .map_err(|miss| reasons::for_source(&miss, compile, execution.previous_build())),
-            false => Err(CLEAN_REBUILD.into()),
+            Some(reason) => Err(reason),
         };
         reporter.update_source(index, |report| report.reason = found.as_ref().err().cloned());
         objects.push(found.ok());
@@ -102,6 +105,9 @@ fn find(
                         status: FastPathStatus::Applied,
                     }));
                 });
+                let printed =
+                    Replay::decode(&manifest.attachment).into_event(compile.compilation.roots());
+                printed.into_iter().for_each(execution.context.emit);
                 return Ok(Object::new(manifest.into(), key, is_named_late));
             }
             Err(other) if miss == Miss::Unknown => miss = other,

@@ -1,11 +1,12 @@
 //! Sources that are given as text, and the bindings that are generated for them.
 
+use bstr::ByteSlice;
 use ferrule_cxx::{is_identifier, names};
 use ferrule_sys::text;
 
 use crate::error::Error;
 use crate::request::dependency::Dependency;
-use crate::request::spec::{Bindings, Source, Spec};
+use crate::request::spec::{Bindings, InlineString, Source, Spec};
 
 #[derive(Clone, Debug, Default)]
 pub struct Inline {
@@ -20,6 +21,8 @@ pub struct Inline {
     /// Turn torch's C++ errors and warnings into Python's.
     pub torch_error_handling: bool,
     pub gil_not_used: bool,
+    /// Whether the text is a notebook's cell. It is one string, and its bindings go into its own source.
+    pub is_cell: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -30,6 +33,8 @@ pub struct Function {
 
 impl Inline {
     pub fn add_to(mut self, spec: &mut Spec) -> Result<(), Error> {
+        let given = [self.cpp.len(), self.c.len(), self.cuda.len()];
+        let mut generated = [0; 3];
         if self.torch_headers {
             prepend(&mut self.cpp, &["torch/extension.h"]);
             if !self.cuda.is_empty() {
@@ -37,14 +42,28 @@ impl Inline {
             }
         }
         if let Some(functions) = self.functions.take() {
-            let bindings = self.add_bindings(spec, &functions)?;
+            let is_in_cuda = self.is_cell && !self.cuda.is_empty();
+            let mut parts = std::mem::take(if is_in_cuda { &mut self.cuda } else { &mut self.cpp });
+            let bindings = self.add_bindings(&mut parts, spec, &functions)?;
+            *(if is_in_cuda { &mut self.cuda } else { &mut self.cpp }) = parts;
+            // The bindings are a part for each function, and one to open and to close them.
+            generated[if is_in_cuda { 2 } else { 0 }] = functions.len() + 2;
             // Record the bindings, which allows splitting them off, only if torch's header comes
             // first. Otherwise the source may set things up that its bindings depend on.
             let has_header = self.torch_headers || spec.conventions.adds_binding_headers;
-            spec.bindings =
-                Some(bindings).filter(|_| spec.uses(Dependency::Framework) && has_header);
+            spec.bindings = Some(bindings)
+                .filter(|_| spec.uses(Dependency::Framework) && has_header && !is_in_cuda);
         }
         let files = [("main.cpp", self.cpp), ("main.c", self.c), ("cuda.cu", self.cuda)];
+        for (index, language) in ["cpp", "c", "cuda"].into_iter().enumerate() {
+            let (file, parts) = &files[index];
+            let end = parts.len() - generated[index];
+            let label = match self.is_cell {
+                true => "cell".into(),
+                false => format!("{language}{}", spec.conventions.source_argument),
+            };
+            spec.strings.extend(strings(file, &parts[..end], given[index], &label, !self.is_cell));
+        }
         let files = files.into_iter().filter(|(_, parts)| !parts.is_empty());
         spec.sources = files
             .map(|(name, parts)| Source::Text { name: name.into(), text: join(&parts) })
@@ -52,7 +71,12 @@ impl Inline {
         Ok(())
     }
 
-    fn add_bindings(&mut self, spec: &Spec, functions: &[Function]) -> Result<Bindings, Error> {
+    fn add_bindings(
+        &self,
+        parts: &mut Vec<Vec<u8>>,
+        spec: &Spec,
+        functions: &[Function],
+    ) -> Result<Bindings, Error> {
         if !is_identifier(&spec.name) {
             return Err(Error::Invalid(format!(
                 "{:?} cannot name a module with generated bindings: use a C identifier",
@@ -77,11 +101,10 @@ impl Inline {
             ));
         };
         if spec.conventions.adds_binding_headers {
-            prepend(&mut self.cpp, headers);
+            prepend(parts, headers);
         }
-        let mut bindings =
-            Bindings { length: join(&self.cpp).len(), opening, functions: Vec::new() };
-        self.cpp.push(format!("{} {{", bindings.opening).into());
+        let mut bindings = Bindings { length: join(parts).len(), opening, functions: Vec::new() };
+        parts.push(format!("{} {{", bindings.opening).into());
         for Function { name, doc } in functions {
             if !names::is_function_name(name) {
                 return Err(Error::Invalid(format!(
@@ -100,12 +123,34 @@ impl Inline {
                 format!("m.def({}, {open}", names::string_literal(name)),
                 format!("{close}, {});", names::string_literal(doc)),
             ];
-            self.cpp.push(format!("{before}{name}{after}").into());
+            parts.push(format!("{before}{name}{after}").into());
             bindings.functions.push((name.clone(), [before, after]));
         }
-        self.cpp.push("}".into());
+        parts.push("}".into());
         Ok(bindings)
     }
+}
+
+/// Where the last `count` of `parts` are, once those have been joined.
+fn strings(
+    file: &'static str,
+    parts: &[Vec<u8>],
+    count: usize,
+    label: &str,
+    is_in_program: bool,
+) -> Vec<InlineString> {
+    let mut next = 1;
+    let ranges = Vec::from_iter(parts.iter().map(|part| {
+        let first = next;
+        next += 1 + part.find_iter("\n").count();
+        first..next
+    }));
+    let own = ranges.into_iter().skip(parts.len() - count).enumerate();
+    own.map(|(index, lines)| {
+        let label = if count == 1 { label.into() } else { format!("{label}[{index}]") };
+        InlineString { file, lines, label, is_in_program }
+    })
+    .collect()
 }
 
 fn prepend(parts: &mut Vec<Vec<u8>>, headers: &[&str]) {

@@ -1,4 +1,5 @@
-//! All that Ferrule knows of other projects: torch, Triton, setuptools, Cython and the binding libraries.
+//! All that Ferrule knows of other projects: torch, Triton, setuptools, Cython, notebooks and the binding
+//! libraries.
 //!
 //! The rest of the engine sees torch only as [`FRAMEWORK`], and as the methods of an installed
 //! `Framework`.
@@ -9,6 +10,7 @@ pub(crate) mod header_library;
 pub(crate) mod inline;
 mod known_libraries;
 pub(crate) mod needs;
+pub mod notebook;
 pub(crate) mod profile;
 pub mod setuptools;
 pub mod torch;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ferrule_cache::{Checker, Digest, Index, Store};
+use ferrule_cache::{Checker, Digest, Index, Manifest, Store};
 
 use crate::observer::{Event, Observer};
 use crate::plan::steps::Plan;
@@ -20,16 +20,13 @@ pub(crate) struct Stored {
 
 /// Looks in `store`, and then in the layers. It starts no process, takes no lock and needs no
 /// write.
-pub(crate) fn look_up(request: Request, plan: &Plan, store: &Store) -> Option<Stored> {
+pub(crate) fn look_up(request: Request, plan: &Plan, store: &Store) -> Option<(Stored, Manifest)> {
     let (_span, roots) = (request.env.span("look up"), plan.roots());
     let look_in = |layer: &Store| {
         let mut checker = Checker::with_snapshots(store, &plan.installed).in_layer(layer);
         let hit = checker.look_up(Index::Extensions, plan.key, &roots).ok()?;
-        Some(Stored {
-            path: hit.path,
-            digest: hit.manifest.artifact.digest,
-            store: store.root().into(),
-        })
+        let (path, digest) = (hit.path, hit.manifest.artifact.digest);
+        Some((Stored { path, digest, store: store.root().into() }, hit.manifest))
     };
     let mut layers = layers(request).filter(|layer| layer.root() != store.root());
     look_in(store).or_else(|| layers.find_map(|layer| look_in(&layer)))

@@ -125,6 +125,13 @@ impl Compile {
         this
     }
 
+    /// Why the source must be compiled even if its object is cached.
+    pub fn reason_to_rerun(&self, policy: &Policy) -> Option<String> {
+        let flag = self.compilation.flag_that_keeps_files().filter(|_| policy.may_build);
+        let keeping = || flag.map(|it| format!("`{it}` asks for files that only a compile makes"));
+        policy.is_forced.then(|| "`force` is set".into()).or_else(keeping)
+    }
+
     /// The key of this source's object under `compilation`, which a fast path may have changed.
     pub fn key_of(&self, compilation: &Compilation, env: &Env, policy: &Policy) -> KeyBuilder {
         revised(compilation.key(env), self.revision, policy)
@@ -190,6 +197,11 @@ impl Plan {
             warnings,
             gpu: recipe.gpu,
         }
+    }
+
+    /// Why a step must run even if the extension is cached.
+    pub fn reason_to_rerun(&self, policy: &Policy) -> Option<String> {
+        self.compiles.iter().find_map(|it| it.reason_to_rerun(policy))
     }
 
     /// The steps' commands in order, as a person would type them.

@@ -3,6 +3,10 @@
 pub mod counts;
 pub mod data;
 pub mod history;
+pub mod inline_lines;
+pub mod kernels;
 pub mod reasons;
+pub mod relay;
 pub mod replay;
 pub mod reporter;
+pub mod time_limit;

@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use bstr::ByteSlice;
-use ferrule_cache::Roots;
+use ferrule_cache::{Manifest, Roots};
 use serde::{Deserialize, Serialize};
+
+use crate::observer::Event;
 
 const VERSION: u8 = 1;
 
@@ -39,6 +41,24 @@ impl Replay {
     pub fn output(self, roots: &Roots) -> Vec<u8> {
         marks(roots).iter().fold(self.output, |text, (path, mark)| text.replace(mark, path))
     }
+
+    /// The output in the form that is stored, for [`of_extension`].
+    pub fn into_marked_output(self) -> Vec<u8> {
+        self.output
+    }
+
+    /// `None` if the compiler printed nothing.
+    pub fn into_event(self, roots: &Roots) -> Option<Event> {
+        let output = self.output(roots);
+        (!output.is_empty()).then(|| Event::Output(output.trim_ascii_end().to_str_lossy().into()))
+    }
+}
+
+/// What the compiles of a cached extension printed. `roots` are those of its steps.
+pub(crate) fn of_extension(manifest: &Manifest, roots: &[&Roots]) -> Vec<Event> {
+    let replays =
+        manifest.outputs().into_iter().map(|output| Replay { output, ..Replay::default() });
+    replays.zip(roots).filter_map(|(replay, roots)| replay.into_event(roots)).collect()
 }
 
 /// Each anchor's path with its mark. The longest comes first, since it may be inside another.

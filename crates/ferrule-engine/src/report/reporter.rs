@@ -56,6 +56,10 @@ impl Reporter {
         self.first_miss.get_or_init(|| reasons::kind_of(miss));
     }
 
+    pub fn was_asked_to_rerun(&self) {
+        self.first_miss.get_or_init(|| "the caller asked for a new compile");
+    }
+
     /// The reason under which the build is counted.
     pub fn kind_of_miss(&self) -> &'static str {
         self.first_miss.get().unwrap_or(&"the cached library did not load")

@@ -9,6 +9,8 @@ use ferrule_toolchain::{Features, Language};
 pub struct Conventions {
     /// The front's name. Bundles store it in their keys, so it must never change.
     pub name: &'static str,
+    /// What follows the language in the name of an argument with source text, as in `cpp_source`.
+    pub source_argument: &'static str,
     /// `.c` files are compiled as C++.
     pub compiles_c_as_cpp: bool,
     /// HIP sources get the flags for C++ as well as their own.
@@ -47,6 +49,7 @@ impl Conventions {
     /// The conventions of Ferrule's own API.
     pub const PLAIN: Self = Self {
         name: "ferrule",
+        source_argument: "_source",
         compiles_c_as_cpp: false,
         gives_cflags_to_hip: false,
         default_flags: None,

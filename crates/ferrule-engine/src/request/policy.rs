@@ -20,6 +20,8 @@ pub(crate) struct Policy {
     /// Whether to use the fast paths, and every other shortcut that only saves time.
     pub has_fast_paths: bool,
     pub may_build: bool,
+    /// Whether to build everything, whatever the cache holds.
+    pub is_forced: bool,
     /// Whether to check the device code of each split CUDA source against a plain compile's.
     pub verifies: bool,
     /// The cache's size limit, in bytes.
@@ -38,6 +40,7 @@ impl Policy {
         Ok(Self {
             has_fast_paths: !env.is_on(NO_FAST_PATHS),
             may_build: !env.is_on(NO_BUILD),
+            is_forced: false,
             verifies: env.is_on(VERIFY),
             size_limit: env.cache_size_limit()?,
             layers: layers

@@ -1,6 +1,7 @@
 //! What to build. Every front end makes one of these.
 
 use std::ffi::{OsStr, OsString};
+use std::ops::Range;
 use std::path::PathBuf;
 
 use ferrule_cxx::is_identifier;
@@ -44,6 +45,27 @@ pub struct Spec {
     pub assigned: Assigned,
     /// The bindings that were generated for the framework. They are at the end of the first source.
     pub bindings: Option<Bindings>,
+    /// Where the caller's strings are in the inline sources.
+    pub strings: Vec<InlineString>,
+    /// Whether to build everything, whatever the cache holds.
+    pub is_forced: bool,
+    /// The build's time limit in seconds, in place of the variable's.
+    pub timeout: Option<f64>,
+    /// Whether the build shares its job slots with others of the same call.
+    pub is_in_batch: bool,
+}
+
+/// One of the strings that an inline source was joined from.
+#[derive(Clone, Debug)]
+pub struct InlineString {
+    /// The source's name.
+    pub(crate) file: &'static str,
+    /// The numbers of the string's lines in that source.
+    pub(crate) lines: Range<usize>,
+    /// What the caller knows the string as, such as `cuda_source`.
+    pub(crate) label: String,
+    /// Whether the string may be written out in one of the caller's Python files.
+    pub(crate) is_in_program: bool,
 }
 
 /// The settings that a program has changed by assigning to globals of the framework's builder

@@ -1,8 +1,10 @@
 //! NVIDIA's fat binaries. Each holds one source's code, with an entry for each architecture.
 
 use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
 
-use object::ReadRef;
+use object::{Object, ObjectSection, ReadCache, ReadRef};
 use ruzstd::decoding::StreamingDecoder;
 
 use super::bytes::{first_bytes, number};
@@ -50,7 +52,6 @@ pub fn in_fat_binaries<'a>(data: impl ReadRef<'a>) -> BTreeSet<String> {
 /// Static libraries such as NCCL are linked last, and are built for every GPU. A package that has
 /// one source for each GPU, or that starts with special kernels for one, keeps all of its code.
 fn without_archives(binaries: &[Vec<String>]) -> BTreeSet<String> {
-    let is_ptx = |name: &str| name.starts_with("compute");
     let mut own = BTreeSet::<String>::new();
     for (index, binary) in binaries.iter().enumerate() {
         own.extend(binary.iter().cloned());
@@ -85,14 +86,31 @@ pub(super) fn linkable_ptx<'a>(data: impl ReadRef<'a>) -> Vec<String> {
     own.filter(|it| it.is_ptx).filter(can_link).map(|it| it.name.clone()).collect()
 }
 
-/// The PTX or the machine code of every entry, with its architecture. `None` if one cannot be
-/// decompressed.
-pub(super) fn images(data: &[u8]) -> Option<Vec<(String, Vec<u8>)>> {
-    parse(data)
-        .into_iter()
-        .flatten()
-        .map(|it| Some((it.name.clone(), it.code(data, LARGEST_IMAGE)?)))
-        .collect()
+/// Calls `visit` with the architecture and the code of each entry in a library or an object. It
+/// leaves out the architectures that `is_wanted` refuses.
+pub(super) fn for_each_image(
+    file: &Path,
+    is_wanted: impl Fn(&str) -> bool,
+    mut visit: impl FnMut(&str, &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let data = ReadCache::new(ferrule_cache::open_regular(file)?);
+    let parsed = object::File::parse(&data)
+        .map_err(|_| io::Error::other(format!("`{}` is not an ELF library", file.display())))?;
+    for section in parsed.sections().filter(|it| it.name() == Ok(".nv_fatbin")) {
+        let data = section.data().map_err(io::Error::other)?;
+        for entry in parse(data).iter().flatten().filter(|it| is_wanted(&it.name)) {
+            let code = entry.code(data, LARGEST_IMAGE);
+            visit(
+                &entry.name,
+                &code.ok_or(io::Error::other("a fat binary cannot be decompressed"))?,
+            )?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn is_ptx(architecture: &str) -> bool {
+    architecture.starts_with("compute")
 }
 
 /// The entries of each fat binary. Those for link-time optimisation run nowhere, and are left out.

@@ -59,22 +59,20 @@ impl Code {
 
 /// Reads the kernels, and the functions that they call, from an object that nvcc made.
 pub fn functions(object: &Path) -> io::Result<Functions> {
-    let bytes = fs_err::read(object)?;
-    let file = object::File::parse(bytes.as_slice()).map_err(io::Error::other)?;
     let mut functions = Functions::new();
-    for section in file.sections().filter(|it| it.name() == Ok(".nv_fatbin")) {
-        let images = fat_binary::images(section.data().map_err(io::Error::other)?);
-        for (architecture, image) in
-            images.ok_or_else(|| io::Error::other("a fat binary cannot be decompressed"))?
-        {
-            let found = match architecture.starts_with("compute") {
-                true => in_ptx(&String::from_utf8_lossy(&image)),
-                false => in_machine_code(&image).map_err(io::Error::other)?,
+    fat_binary::for_each_image(
+        object,
+        |_| true,
+        |architecture, image| {
+            let found = match fat_binary::is_ptx(architecture) {
+                true => in_ptx(&String::from_utf8_lossy(image)),
+                false => in_machine_code(image).map_err(io::Error::other)?,
             };
             functions
-                .extend(found.into_iter().map(|(name, code)| ((architecture.clone(), name), code)));
-        }
-    }
+                .extend(found.into_iter().map(|(name, code)| ((architecture.into(), name), code)));
+            Ok(())
+        },
+    )?;
     Ok(functions)
 }
 

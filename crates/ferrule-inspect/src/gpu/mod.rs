@@ -4,7 +4,10 @@ mod bytes;
 mod compatibility;
 mod fat_binary;
 mod functions;
+mod kernel_code;
 mod offload_bundle;
+mod resource_text;
+mod resources;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -14,7 +17,10 @@ use object::{Object, ObjectSection, ReadCache};
 pub use compatibility::runs_on;
 pub use fat_binary::in_fat_binaries;
 pub use functions::{Code, Functions, functions};
+pub use kernel_code::{KernelCode, kernel_code};
 pub use offload_bundle::in_bundles;
+pub use resource_text::{changes, spill_warning, table};
+pub use resources::{Kernel, kernels};
 
 /// The architectures that a library has code for, such as `sm_90a`, `compute_90` (PTX) and
 /// `gfx942`.

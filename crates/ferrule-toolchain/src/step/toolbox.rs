@@ -20,6 +20,8 @@ pub struct Toolbox<'a> {
     pub cancel: &'a Cancel,
     /// Whether steps may save time with `-pipe`, or by reusing an earlier build's probe.
     pub(crate) has_fast_paths: bool,
+    /// Whether nvcc's steps run even if their results are cached.
+    pub is_forced: bool,
     pub(crate) store: &'a Store,
     pub(crate) files: &'a Files,
     pub(crate) scans: Scans,
@@ -43,6 +45,7 @@ impl<'a> Toolbox<'a> {
             cancel,
             store,
             has_fast_paths,
+            is_forced: false,
             files: store.files(),
             announce,
             scans: Scans::default(),

@@ -25,6 +25,7 @@ pub(crate) const PACKAGE_CONVENTIONS: Conventions = Conventions {
 /// For `load` and `load_inline`.
 const LOAD_CONVENTIONS: Conventions = Conventions {
     name: "ferrule.torch",
+    source_argument: "_sources",
     compiles_c_as_cpp: true,
     gives_cflags_to_hip: true,
     adds_binding_headers: false,
@@ -62,9 +63,11 @@ pub fn follows_torch(spec: &Spec) -> bool {
 pub fn error_text(error: &Error, name: &str, was_printed: bool) -> String {
     let Error::Failed(failure) = error else { return error.report(name) };
     let mut lines = vec![format!("Error building extension '{name}'")];
-    // A killed tool prints nothing, so use Ferrule's own diagnostic if there is no output.
-    let own_words =
-        Some(failure.diagnostic.headline()).filter(|_| failure.output.trim().is_empty());
+    // The first error leads, ahead of any backtrace. A killed tool prints nothing, so for that one
+    // the diagnostic is Ferrule's own.
+    let own_words = Some(failure.diagnostic.headline()).filter(|it| {
+        failure.output.trim().is_empty() || !was_printed && !failure.transcript.all.starts_with(it)
+    });
     let parts: Vec<_> = own_words
         .into_iter()
         .chain(Some(failure.transcript.all.trim_end()).filter(|it| !was_printed && !it.is_empty()))

@@ -1,6 +1,7 @@
 //! NVIDIA's nvcc, which runs a host compiler and several tools of its own.
 
 pub mod arch;
+pub mod clangd;
 pub mod device_lto;
 mod host_compiler;
 pub mod options;

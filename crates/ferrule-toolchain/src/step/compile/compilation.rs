@@ -11,6 +11,8 @@ use crate::args::anchored::{Anchored, key_location};
 use crate::args::flags;
 use crate::args::settings::{Setting, settings};
 use crate::compiler::Compiler;
+use crate::discover::cuda::Toolkit;
+use crate::family::nvcc::clangd;
 use crate::language::Language;
 
 #[derive(Clone, Debug)]
@@ -150,6 +152,14 @@ impl Compilation {
         self.literal_flags().into_iter().find(shows_steps)
     }
 
+    /// The flag, if any, that asks the compiler to keep its intermediate files.
+    pub fn flag_that_keeps_files(&self) -> Option<&'static str> {
+        let flags = self.literal_flags();
+        ["--keep", "-keep", "-save-temps", "--save-temps"]
+            .into_iter()
+            .find(|name| flags::has_option(&flags, &[name]))
+    }
+
     /// Whether `text` is in one of the flags, or in an option from a file or a variable.
     pub fn mentions(&self, text: &str) -> bool {
         self.literal_flags().iter().any(|flag| flag.as_encoded_bytes().contains_str(text))
@@ -170,6 +180,15 @@ impl Compilation {
     pub fn plain_command(&self) -> Vec<OsString> {
         let tail = self.tail(self.roots(), &self.object_name());
         [self.compiler.words(), &self.render_flags(self.roots()), &tail].concat()
+    }
+
+    /// The command for an editor. clangd takes none of nvcc's, so for CUDA this is one of clang's.
+    pub fn editor_command(&self, toolkit: Option<&Toolkit>, stand_ins: &Path) -> Vec<OsString> {
+        let Some(toolkit) = toolkit.filter(|_| self.language == Language::Cuda) else {
+            return self.plain_command();
+        };
+        let flags = self.compiler.other_options().cloned().chain(self.flags.render(self.roots()));
+        clangd::command(&Vec::from_iter(flags), &self.source(), toolkit, stand_ins)
     }
 
     /// The start of the command.

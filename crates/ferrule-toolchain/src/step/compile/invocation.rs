@@ -57,8 +57,14 @@ impl Invocation<'_> {
 
     /// The arguments that name neither the source nor the product.
     pub fn flags(&self) -> io::Result<Vec<OsString>> {
-        Ok([self.cache_flags()?, self.shortcut_flags(), self.compilation.render_flags(self.roots)]
-            .concat())
+        let mut own = self.compilation.render_flags(self.roots);
+        // gcc would put the files beside the object, in a folder that is deleted.
+        if self.compilation.compiler.features().maps_paths
+            && self.compilation.flag_that_keeps_files().is_some()
+        {
+            own.push("-save-temps=cwd".into());
+        }
+        Ok([self.cache_flags()?, self.shortcut_flags(), own].concat())
     }
 
     fn cache_flags(&self) -> io::Result<Vec<OsString>> {

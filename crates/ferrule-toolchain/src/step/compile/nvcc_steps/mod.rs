@@ -56,7 +56,12 @@ pub(crate) fn run(
         invocation.anchors(true).iter().any(|anchor| anchor.root == compilation.source.root);
     let renamed =
         (is_inline && is_hidden).then_some((source.as_path(), compilation.source.path.as_path()));
-    let cache = StepCache { store: toolbox.store, scratch: invocation.scratch, base };
+    let cache = StepCache {
+        store: toolbox.store,
+        scratch: invocation.scratch,
+        base,
+        may_restore: !toolbox.is_forced,
+    };
     let host_only_folders = invocation.shortcuts.host_only_folders;
     let pipeline = Pipeline {
         toolbox,

@@ -18,6 +18,7 @@ pub(crate) struct StepCache<'a> {
     pub scratch: &'a Path,
     /// The start of each key, which covers the tools and the variables.
     pub base: KeyBuilder,
+    pub may_restore: bool,
 }
 
 /// Each output file, and what the step printed.
@@ -38,6 +39,7 @@ impl StepCache<'_> {
 
     /// Writes the outputs, and gives what the step printed.
     pub fn restore(&self, key: Key, outputs: &[PathBuf]) -> Option<Vec<u8>> {
+        self.may_restore.then_some(())?;
         let hit = Checker::repairing(self.store).look_up(Index::Steps, key, &[]).ok()?;
         let (_, (files, printed)) = record::decode::<Made>(&fs_err::read(hit.path).ok()?)?;
         (files.len() == outputs.len()).then_some(())?;

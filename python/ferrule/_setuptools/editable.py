@@ -1,0 +1,46 @@
+"""Lets an editable install rebuild its extensions on import. It does not import setuptools."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ferrule import _host, _messages, _native
+from ferrule._support import arguments as _arguments
+
+if TYPE_CHECKING:
+    from ferrule._native import Request
+
+_SCRIPTS = ("setup.py", "setup.cfg", "pyproject.toml")
+
+
+def write_hook(folder: str, project: str, extensions: dict[str, tuple[str, Request]]) -> None:
+    """Adds the hook to the unpacked wheel in `folder`. `extensions` has each library's path."""
+    scripts = {it: os.stat(it).st_mtime_ns for it in _SCRIPTS if os.path.exists(it)}
+    common = {"version": 1, "project": os.getcwd(), "scripts": scripts}
+    records = {
+        name: {**common, "file": os.path.abspath(file), "request": request}
+        for name, (file, request) in extensions.items()
+    }
+    module = "_ferrule_editable_" + re.sub(r"\W", "_", project, flags=re.ASCII)
+    hook = Path(__file__).with_name("editable_hook.py").read_text()
+    os.makedirs(folder, exist_ok=True)
+    Path(folder, f"{module}.py").write_text(f"{hook}\n\nRebuilder({records!a})\n")
+    Path(folder, f"{module}.pth").write_text(f"import {module}\n")
+
+
+def rebuild(record: dict[str, Any]) -> None:
+    """Installed hooks call this by its name, with the records of whichever Ferrule wrote them."""
+    project, file = record["project"], record["file"]
+    for name, time in record["scripts"].items():
+        script = os.path.join(project, name)
+        if os.path.exists(script) and os.stat(script).st_mtime_ns != time:
+            _messages.warn(f"`{script}` has changed: run `pip install -e` again to apply that")
+    request = _arguments.request(record["request"]["name"])
+    request.update(record["request"])
+    _native.build_into(file, project, request, _host.describe(request["deps"]), False)
+    # Python remembers a folder's listing, from which the library may have been missing.
+    sys.path_importer_cache.pop(os.path.dirname(file), None)

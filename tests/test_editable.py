@@ -1,0 +1,68 @@
+"""Editable installs that rebuild on import."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import module_text, need_package, run, write
+
+SETUP = """from setuptools import setup
+from ferrule import wheels
+setup(
+    name="my-pkg",
+    packages=["pkg"],
+    ext_modules=[wheels.Extension("pkg.tiny", ["tiny.c"], include_dirs=["include"])],
+    cmdclass={"build_ext": wheels.BuildExtension.with_options(rebuild_on_import=True)},
+)
+"""
+PIP = sys.executable, "-m", "pip", "install", "--no-build-isolation", "--no-deps", "--no-index"
+
+
+@pytest.fixture
+def package():
+    need_package("setuptools")
+    root = Path("it's caf\xe9").absolute()
+    write(root / "setup.py", SETUP)
+    write(
+        root / "pyproject.toml",
+        '[build-system]\nrequires = []\nbuild-backend = "setuptools.build_meta"',
+    )
+    write(root / "pkg/__init__.py")
+    write(root / "tiny.c", module_text())
+    write(root / "include/value.h", "#define VALUE 1")
+    return root
+
+
+def imported(first=""):
+    code = f"import site, sys; site.addsitedir('site'); {first}\n"
+    code += "from pkg import tiny; print(tiny.value())"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    return done.stdout.strip(), done.stderr
+
+
+def test_an_edit_is_seen_at_the_next_import(package):
+    run(*PIP, "--target", "site", "--editable", package)
+    (library,) = package.glob("pkg/*.so")
+    before = library.stat().st_ino
+    assert imported() == ("1", "") and library.stat().st_ino == before
+
+    write(package / "include/value.h", "#define VALUE 2")
+    value, printed = imported("sys.modules['ferrule'] = None")
+    assert value == "1" and "'pkg.tiny' is not rebuilt, since Ferrule is not installed" in printed
+    assert imported() == ("2", "")
+    library.unlink()
+    assert imported() == ("2", "")
+
+    os.utime(package / "setup.py", (0, 0))
+    assert "setup.py` has changed: run `pip install -e` again" in imported()[1]
+    write(package / "include/value.h", "#define VALUE missing")
+    value, printed = imported()
+    assert value == "" and "ferrule.BuildError" in printed
+
+
+def test_an_ordinary_install_has_no_hook(package):
+    run(*PIP, "--target", "site", package)
+    assert not list(Path("site").glob("_ferrule*")) and imported() == ("1", "")
