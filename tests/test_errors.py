@@ -32,9 +32,10 @@ def test_the_first_real_error_leads(project, compiler, messages):
     assert "absent.h" in again.stderr
 
 
-def test_inline_errors_name_a_short_file(messages):
-    error = messages.error(ferrule.load_inline, "tiny", "int a;\nint b = c;\nint d = e;")
-    assert error.diagnostic.startswith("main.cpp:2:9: error: ")
+def test_inline_errors_name_their_argument(messages):
+    text = "\n".join(f"int {it};" for it in ("a", "b = c", "d = e"))
+    error = messages.error(ferrule.load_inline, "tiny", text)
+    assert error.diagnostic.startswith("cpp_source:2:9: error: ")
     assert error.diagnostic.endswith("(1 more error in the log)")
 
 

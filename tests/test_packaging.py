@@ -174,8 +174,8 @@ def test_the_release_workflows_pass_actionlint():
 
 @pytest.mark.exhaustive
 def test_make_dist(tmp_path, monkeypatch):
-    sysroot = need_tool("rust-arm")
-    monkeypatch.setenv("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUSTFLAGS", f"--sysroot {sysroot}")
+    monkeypatch.setenv("PATH", str(need_tool("rust-arm/bin")), prepend=":")
+    monkeypatch.setenv("CARGO_TARGET_DIR", str(REPOSITORY / "target/dist"))
     run("make", "dist", "RUST_PROFILE=dev", cwd=REPOSITORY)
     arm, intel, sdist = sorted((REPOSITORY / "dist").iterdir())
     assert sdist.name.endswith(".tar.gz")
