@@ -123,6 +123,8 @@ def test_the_public_names_are_these():
         "triton",
         "wheels",
     }
-    errors = {"Error", "BuildError", "ToolchainError", "LoadError"}
-    assert public == {"build", "build_many", "install", "load", "load_inline", "Build", *errors}
+    errors = {"Error", "BuildError", "BuildTimeoutError", "ToolchainError", "LoadError"}
+    builds = {"build", "build_many", "install", "load", "load_inline", "Build"}
+    authoring = {"compile_commands", "disassemble", "kernels", "stub", "load_ipython_extension"}
+    assert public == errors | builds | authoring
     assert Path(ferrule.__file__).with_name("py.typed").exists()

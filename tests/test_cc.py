@@ -135,6 +135,7 @@ def test_a_library_from_one_source_is_cached_with_its_link(compiler):
         "-shared",
         "-fPIC",
         "-Werror",
+        "-s",
         "-L",
         ".",
         "-lother",
@@ -224,9 +225,11 @@ def test_a_failure_keeps_its_output_and_status(delay, tmp_path):
         (["a.c", "-c"], 2, "must be a compiler, and `a.c` is not one"),
         (["no-such-gcc", "-c", "a.c"], 127, "cannot run `no-such-gcc`"),
         (["gcc", "-c", "absent.c"], 1, "absent.c: No such file"),
+        (["gcc", "-shared", "a.c", "-o", "./a.c"], 1, "is the same as output file"),
     ],
 )
 def test_mistakes_are_named(arguments, status, message):
+    write(Path("a.c"))
     done = call(launcher(), *arguments)
     assert done.returncode == status and message in done.stderr.decode()
 

@@ -66,3 +66,15 @@ def test_an_edit_is_seen_at_the_next_import(package):
 def test_an_ordinary_install_has_no_hook(package):
     run(*PIP, "--target", "site", package)
     assert not list(Path("site").glob("_ferrule*")) and imported() == ("1", "")
+
+
+def test_the_installs_compiler_and_folders_are_remembered(package, spy, tmp_path, monkeypatch):
+    (tmp_path / "isolated").mkdir()
+    write(package / "setup.py", SETUP.replace('"include"', f'"include", "{tmp_path}/isolated"'))
+    run(*PIP, "--target", "site", "--editable", package)
+    monkeypatch.delenv("CC")
+    write(package / "include/value.h", "#define VALUE 2")
+    assert imported() == ("2", "") and len(spy.started()) == 2
+    (tmp_path / "isolated").rmdir()
+    value, printed = imported()
+    assert value == "2" and f"is not rebuilt, since `{tmp_path}/isolated` is gone" in printed

@@ -244,7 +244,7 @@ def test_clang_compiles_bindings_once_and_a_name_costs_a_link(cache, capsys, mon
     assert steps(report)["main.cpp"]["reason"] == "`main.cpp` changed"
     with pytest.raises(RuntimeError) as caught:
         load("one", "missing")
-    assert re.search(r"main.cpp:2:\d+: error: .*'missing'", capsys.readouterr().out)
+    assert re.search(r"cpp_sources:1:\d+: error: .*'missing'", capsys.readouterr().out)
     assert "overlay" not in caught.value.log_path.read_text()
     assert re.match("fell_back: .*'missing'", fast_path(last_report("one"), "separate_bindings"))
 

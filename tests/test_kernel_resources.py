@@ -1,7 +1,9 @@
 """What each kernel uses, beside what ptxas says, and its code as text."""
 
+import json
 import re
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -78,6 +80,12 @@ def test_the_figures_are_ptxass_on_a_build_and_on_a_hit(capsys):
     assert arguments == set(map(int, re.findall(r"(\d+) bytes cmem\[0\]", printed)))
 
     assert ask_ferrule("inspect", hit.path)["libraries"][0]["kernels"] == kernels
+    with zipfile.ZipFile("k.whl", "w") as wheel:
+        wheel.write(hit.path, "k.so")
+    assert (
+        json.loads(run_ferrule("inspect", "k.whl", "--json").stdout)["libraries"][0]["kernels"]
+        == kernels
+    )
     text = run_ferrule("inspect", hit.path).stdout
     assert re.search(r"sm_90 +\d+ +1200 +400 +0 +0 +0  void tile<300>\(float\*, int\)\n", text)
     assert "warning: registers spill" in text

@@ -99,9 +99,8 @@ try:
 except RuntimeError as error:
     print(error)
 """)
-    # torch's loader puts three includes before the source.
-    line = source[: source.index(wrong)].count("\n") + 4
-    assert re.search(rf"cuda\.cu[(:]{line}\b.*error.*{named}", printed), printed
+    line = source[: source.index(wrong)].count("\n") + 1
+    assert re.search(rf"cuda_sources:{line}\b.*error.*{named}", printed), printed
     assert "cuda_split" in applied(last_report("wrong"))["cuda.cu"]
 
 

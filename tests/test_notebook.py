@@ -84,6 +84,7 @@ def test_cells_define_functions_and_redefine_them(warm, notebook, spy):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_cuda_cell_shows_its_kernels(notebook):
     wheel_toolkit()
     cell = """%%ferrule --cuda-archs 9.0

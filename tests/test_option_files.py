@@ -102,6 +102,7 @@ def test_nvccs(flags, variable, monkeypatch):
     )
 
 
+@pytest.mark.filterwarnings("ignore:ferrule. registers spill")
 def test_ptxass(capsys):
     wheel_toolkit()
     source = write(Path("a.cu"), KERNEL)

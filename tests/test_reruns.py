@@ -1,5 +1,6 @@
 """What a hit prints, and the requests that a hit cannot serve."""
 
+import ctypes
 import shutil
 from pathlib import Path
 
@@ -80,3 +81,13 @@ def test_keep_keeps_files_on_every_call(tmp_path, monkeypatch):
     monkeypatch.setenv("FERRULE_NO_BUILD", "1")
     with pytest.warns(match="`--keep` keeps nothing, since FERRULE_NO_BUILD is set"):
         assert build().cached
+
+
+def test_sources_of_one_name_do_not_read_each_others_kept_files(spy, monkeypatch):
+    monkeypatch.setenv("MAX_JOBS", "2")
+    texts = [f"int value(void) {{ return {n}; }}" for n in range(4)]
+    built = ferrule.build_many(
+        {"name": "a", "c_source": it, "cflags": "-save-temps"} for it in texts
+    )
+    assert [ctypes.CDLL(it.path).value() for it in built] == [0, 1, 2, 3]
+    assert spy.most_at_once() == 1

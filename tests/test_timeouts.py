@@ -10,6 +10,7 @@ from support import (
     is_running,
     module_text,
     run,
+    run_python,
     script,
     wait_until,
     wheel_toolkit,
@@ -40,6 +41,8 @@ def test_the_variable_limits_a_drop_in_front_even_while_a_compiler_is_examined(
     monkeypatch.setenv("FERRULE_TIMEOUT", "0.2")
     with pytest.raises(ferrule.BuildTimeoutError, match="hint: raise `timeout` or FERRULE_TIMEOUT"):
         ferrule.triton.compile_module_from_src(module_text(1), "tiny")
+    with pytest.raises(ferrule.BuildTimeoutError, match=r"while examining `.*/stuck`"):
+        ferrule.compile_commands("tiny", write(tmp_path / "a.c"))
 
 
 def test_bad_limits_are_named(project, monkeypatch):
@@ -68,6 +71,20 @@ def test_results_come_as_they_finish_and_closing_stops_the_rest(stuck_on_one, mo
     assert (index, built.path.name) == (1, "tiny.so")
     wait_until(lambda: pid.exists() and pid.read_text())
     results.close()
+    assert not is_running(int(pid.read_text()))
+
+
+def test_a_program_that_ends_with_its_iterator_open_stops_its_builds(stuck_on_one, monkeypatch):
+    monkeypatch.setenv("MAX_JOBS", "2")
+    stuck, pid = stuck_on_one
+    run_python(f"""
+        import ferrule, os, time
+        requests = [{{"name": "stuck", "sources": "{stuck["sources"]}"}}, {{}}]
+        results = ferrule.build_many(requests, as_completed=True)
+        next(results)
+        while not os.path.exists("{pid}") or not os.path.getsize("{pid}"):
+            time.sleep(0.02)
+    """)
     assert not is_running(int(pid.read_text()))
 
 

@@ -126,7 +126,7 @@ def test_errors_and_the_doctor(windows, tmp_path):
         ferrule._native.main(["ferrule", "doctor", "--json"], ferrule._host.describe)
     """)
     diagnostic, report = printed.splitlines()
-    assert diagnostic.startswith("main.c:1:18: error: 'nowhere' undeclared")
+    assert diagnostic.startswith("c_source:1:18: error: 'nowhere' undeclared")
     checks = {check["subject"]: check for check in json.loads(report)["checks"]}
     assert "mingw gcc" in checks["C compiler"]["detail"]
     assert [checks[name]["status"] for name in ["C build", "C++ build"]] == ["ok", "ok"]

@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from types import FrameType
 
 from ferrule._support import threads as _threads
 
@@ -26,7 +25,7 @@ def show(text: str) -> None:
 def warn(text: str) -> None:
     """Issues a warning that points at the caller's line, however deep in Ferrule it arose."""
     level, frame = 1, sys._getframe()
-    while frame.f_back and _is_ferrules(frame):
+    while frame.f_back and _is_ferrules(frame.f_globals.get("__package__")):
         level, frame = level + 1, frame.f_back
     warnings.warn(f"ferrule: {text}", stacklevel=level)
 
@@ -35,17 +34,12 @@ def program_files() -> list[tuple[str, str]]:
     """The name and text of each file or notebook cell that led to this call, innermost first."""
     import linecache
 
-    names: dict[str, None] = {}
-    frame = _threads.calling_frame()
-    while frame:
-        if not _is_ferrules(frame):
-            names[frame.f_code.co_filename] = None
-        frame = frame.f_back
+    names = {name: None for name, package in _threads.calling_files() if not _is_ferrules(package)}
     # IPython has a temporary file for each cell, and a name for it that its user knows.
     cells = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     shown = getattr(getattr(cells, "compile", None), "format_code_name", lambda _: None)
     return [(" ".join(shown(it) or [it]), "".join(linecache.getlines(it))) for it in names]
 
 
-def _is_ferrules(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__package__")).partition(".")[0] == __package__
+def _is_ferrules(package: object) -> bool:
+    return str(package).partition(".")[0] == __package__

@@ -168,6 +168,9 @@ impl From<ferrule_sys::Error> for Error {
         match error {
             Cause::Setup { problem, hint } => Self::Setup { problem, hint },
             Cause::Invalid(problem) => Self::Invalid(problem),
+            Cause::TimedOut(limit, program) => {
+                Self::TimedOut(limit, format!(" while examining `{}`", program.display()))
+            }
             Cause::Interrupted => Self::Interrupted,
             Cause::Io(error) => Self::Cache(error),
         }

@@ -24,13 +24,18 @@ pub use report::{Need, Report};
 pub use surroundings::Surroundings;
 pub use wheel::inspect_wheel;
 
-/// A report on a library, or on each library in a wheel.
-pub fn inspect(file: &Path, surroundings: &Surroundings) -> io::Result<Vec<Report>> {
+/// A report on a library, or on each library in a wheel. It lists the kernels of those that have at
+/// most `kernels_up_to` bytes.
+pub fn inspect(
+    file: &Path,
+    surroundings: &Surroundings,
+    kernels_up_to: u64,
+) -> io::Result<Vec<Report>> {
     let mut magic = Vec::new();
     ferrule_cache::open_regular(file)?.take(4).read_to_end(&mut magic)?;
     match magic.as_slice() {
-        [b'P', b'K', ..] => inspect_wheel(file, surroundings, &[]),
-        b"\x7fELF" => Ok(vec![report(file, &mut Resolver::new(surroundings))]),
+        [b'P', b'K', ..] => inspect_wheel(file, surroundings, &[], kernels_up_to),
+        b"\x7fELF" => Ok(vec![report(file, &mut Resolver::new(surroundings), kernels_up_to)]),
         _ => Err(io::Error::other(format!(
             "`{}` is neither an ELF library nor a wheel",
             file.display()

@@ -20,7 +20,6 @@ pub struct Report {
     /// The newest version of each family that it asks for, such as `GLIBC_2.34`.
     pub versions: Vec<String>,
     pub gpu_architectures: Vec<String>,
-    /// Left for the caller to fill in, since reading them may take long.
     pub kernels: Vec<gpu::Kernel>,
     pub problems: Vec<Problem>,
 }
@@ -32,7 +31,8 @@ pub struct Need {
     pub path: Option<String>,
 }
 
-pub(crate) fn report(file: &Path, resolver: &mut Resolver) -> Report {
+/// Kernels are listed only if the file has at most `kernels_up_to` bytes.
+pub(crate) fn report(file: &Path, resolver: &mut Resolver, kernels_up_to: u64) -> Report {
     let file_name = file.to_string_lossy().into_owned();
     let library = match Library::read(file) {
         Ok(library) => library,
@@ -45,6 +45,7 @@ pub(crate) fn report(file: &Path, resolver: &mut Resolver) -> Report {
         }
     };
     let problems = problem::find(&library, resolver, &|_| true);
+    let is_small = file.metadata().is_ok_and(|it| it.len() <= kernels_up_to);
     let need = |name: &String| Need {
         name: name.clone(),
         path: resolver.find(name, &[&library]).map(|found| found.path.to_string_lossy().into()),
@@ -56,7 +57,7 @@ pub(crate) fn report(file: &Path, resolver: &mut Resolver) -> Report {
         needs: library.needed.iter().map(need).collect(),
         versions: problem::newest_versions(&library),
         gpu_architectures: gpu::architectures(file),
-        kernels: Vec::new(),
+        kernels: is_small.then(|| gpu::kernels(file).ok()).flatten().unwrap_or_default(),
         problems,
     }
 }

@@ -19,6 +19,7 @@ pub fn inspect_wheel(
     wheel: &Path,
     surroundings: &Surroundings,
     pending: &[String],
+    kernels_up_to: u64,
 ) -> io::Result<Vec<Report>> {
     let folder = tempfile::tempdir()?;
     let files = unpack(wheel, folder.path()).map_err(|error| {
@@ -31,7 +32,8 @@ pub fn inspect_wheel(
     resolver.pending = pending;
 
     let prefix = format!("{}/", folder.path().display());
-    let mut reports: Vec<_> = files.iter().map(|file| report(file, &mut resolver)).collect();
+    let mut reports: Vec<_> =
+        files.iter().map(|file| report(file, &mut resolver, kernels_up_to)).collect();
     for report in &mut reports {
         let paths = report.needs.iter_mut().filter_map(|need| need.path.as_mut());
         let problems = report.problems.iter_mut().flat_map(|it| [&mut it.message, &mut it.hint]);

@@ -1,5 +1,7 @@
 //! What setuptools commands ask of the engine.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use ferrule_engine::{self as engine, Env};
@@ -23,17 +25,20 @@ pub(crate) struct Wanted {
     requirements: Vec<String>,
 }
 
-/// Tells whether it was cached. The request's relative paths start at `project`.
+/// Tells whether it was cached. The request's relative paths start at `project`, and `variables`
+/// override the environment's.
 #[pyfunction]
 pub(crate) fn build_into(
     py: Python<'_>,
     target: PathBuf,
     project: PathBuf,
+    variables: HashMap<String, OsString>,
     request: Request,
     host: HostData,
     verbose: bool,
 ) -> PyResult<bool> {
-    let (env, name) = (Env::capture().in_folder(project), request.name().to_string());
+    let env = variables.iter().fold(Env::capture(), |env, (name, value)| env.with(name, value));
+    let (env, name) = (env.in_folder(project), request.name().to_string());
     Caller::run(py, &name, &host, verbose, |host, observer| {
         let spec = request.into_spec()?;
         observer.follows_torch = engine::framework::torch::follows_torch(&spec);

@@ -1,4 +1,6 @@
 use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -8,6 +10,9 @@ pub enum Error {
     /// The caller's flags or options make no sense.
     #[error("{0}")]
     Invalid(String),
+    /// Holds the limit, and the program that was being examined.
+    #[error("`{}` did not answer in time", .1.display())]
+    TimedOut(Duration, PathBuf),
     #[error("interrupted")]
     Interrupted,
     #[error(transparent)]

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use ferrule_cache::{Digest, Files, Key, KeyBuilder, Location, Recorder, Store, Uncacheable, os};
-use ferrule_sys::{Cancel, Env, Error, Runner, is_binary};
+use ferrule_sys::{Cancel, Env, Error, Runner, argv, is_binary};
 use serde::{Deserialize, Serialize};
 
 use crate::args::flags;
@@ -149,6 +149,7 @@ impl Compiler {
         store: &Store,
         ask: impl FnOnce(&Runner) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        let limit = env.timeout()?;
         let mut folders = env.temporary_folders().into_iter();
         let folder = match folders.find_map(|folder| tempfile::tempdir_in(folder).ok()) {
             Some(folder) => folder,
@@ -158,11 +159,16 @@ impl Compiler {
         let emptied = option_variables(self.role, false).filter(|name| env.get(name).is_some());
         let emptied = emptied.map(|name| (name.into(), OsString::new()));
         let variables = &self.variables.iter().cloned().chain(emptied).collect::<Vec<_>>();
-        let (scratch, cancel) = (folder.path(), &Cancel::after(env.timeout()?));
+        let (scratch, cancel) = (folder.path(), &Cancel::after(limit));
         // The compiler's own arguments may have relative paths too. They are kept, so a compiler
         // with arguments runs in the caller's folder.
         let workdir = if self.words.len() > 1 && env.cwd().is_dir() { env.cwd() } else { scratch };
-        ask(&Runner { env, cancel, workdir, scratch, variables })
+        match (ask(&Runner { env, cancel, workdir, scratch, variables }), limit) {
+            (Err(Error::Interrupted), Some(limit)) => {
+                Err(Error::TimedOut(limit, self.program().into()))
+            }
+            (answer, _) => answer,
+        }
     }
 
     fn kind_key(&self, env: &Env) -> Key {
@@ -197,6 +203,11 @@ impl Compiler {
 
     pub fn features(&self) -> Features {
         self.driver().features(self.kind)
+    }
+
+    /// The flags to add when one step of a command is run with the flags of the whole.
+    pub fn flags_for_one_step(&self) -> Vec<OsString> {
+        argv::list(self.driver().flags_for_one_step())
     }
 
     /// Whether the program is the compiler itself, with no launcher or wrapper before it.

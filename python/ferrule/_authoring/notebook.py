@@ -55,7 +55,15 @@ def register(shell: Any) -> None:
             lines = [f"{type(error).__name__}: {error}"]
             vars(error)["_render_traceback_"] = lambda: lines
             raise
-        shell.push({key: it for key, it in vars(module).items() if not key.startswith("_")})
+        shell.push(
+            {
+                key: getattr(module, key)
+                for key in functions or dir(module)
+                if not key.startswith("__")
+            }
+        )
+        if functions == []:
+            print("The cell has no function that Python can call.")
         for row in _native.kernels(str(module.__file__))[1] if "cuda_source" in options else ():
             print(row)
 

@@ -90,7 +90,9 @@ class Stub(ast.NodeTransformer):
             lines = overloads if "\nOverloaded function.\n" in doc else doc.splitlines()[:1]
         found = []
         for line in lines:
-            # nanobind writes the nth default as `\n`.
+            if not re.match(r"\w*\(", line):
+                return
+            # nanobind writes a default as a backslash and its number.
             line = re.sub(r"= \\=?\d+", "= ...", _REPR.sub("= ...", _CPP_TYPE.sub(_ANY, line)))
             try:
                 (node,) = ast.parse(f"def f({line.partition('(')[2]}: ...").body

@@ -115,7 +115,7 @@ class BuildExtension(build_ext):
             try:
                 host = _host.describe(request["deps"])
                 if _native.build_into(
-                    target, os.getcwd(), request, host, int(self.verbose or 0) > 1
+                    target, os.getcwd(), {}, request, host, int(self.verbose or 0) > 1
                 ):
                     print(f"ferrule: '{ext.name}' is cached", flush=True)
                 self._requests[ext.name] = request

@@ -15,14 +15,23 @@ if TYPE_CHECKING:
     from ferrule._native import Request
 
 _SCRIPTS = ("setup.py", "setup.cfg", "pyproject.toml")
+# These chose the install's tools and GPUs, and often are set for that one command.
+_VARIABLES = """CC CXX CUDA_HOME CUDA_PATH ROCM_HOME ROCM_PATH TORCH_CUDA_ARCH_LIST
+    PYTORCH_ROCM_ARCH NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS"""
 
 
 def write_hook(folder: str, project: str, extensions: dict[str, tuple[str, Request]]) -> None:
     """Adds the hook to the unpacked wheel in `folder`. `extensions` has each library's path."""
     scripts = {it: os.stat(it).st_mtime_ns for it in _SCRIPTS if os.path.exists(it)}
-    common = {"version": 1, "project": os.getcwd(), "scripts": scripts}
+    variables = {it: os.environ[it] for it in _VARIABLES.split() if it in os.environ}
+    common = {"version": 1, "project": os.getcwd(), "scripts": scripts, "variables": variables}
     records = {
-        name: {**common, "file": os.path.abspath(file), "request": request}
+        name: {
+            **common,
+            "file": os.path.abspath(file),
+            "request": request,
+            "outside": _outside(request),
+        }
         for name, (file, request) in extensions.items()
     }
     module = "_ferrule_editable_" + re.sub(r"\W", "_", project, flags=re.ASCII)
@@ -32,6 +41,19 @@ def write_hook(folder: str, project: str, extensions: dict[str, tuple[str, Reque
     Path(folder, f"{module}.pth").write_text(f"import {module}\n")
 
 
+def _outside(request: Request) -> list[str]:
+    """The sources and folders outside the project that the build needs. pip's are soon deleted."""
+    call = request["package_call"]
+    flags = [*(call["common_flags"] if call else ()), *request["cflags"], *request["ldflags"]]
+    paths = [*request["sources"], *(it[2:] for it in flags if it.startswith(("-I", "-L")))]
+    project = os.path.join(os.getcwd(), "")
+    return [
+        it
+        for it in paths
+        if os.path.isabs(it) and os.path.exists(it) and not it.startswith(project)
+    ]
+
+
 def rebuild(record: dict[str, Any]) -> None:
     """Installed hooks call this by its name, with the records of whichever Ferrule wrote them."""
     project, file = record["project"], record["file"]
@@ -39,8 +61,16 @@ def rebuild(record: dict[str, Any]) -> None:
         script = os.path.join(project, name)
         if os.path.exists(script) and os.stat(script).st_mtime_ns != time:
             _messages.warn(f"`{script}` has changed: run `pip install -e` again to apply that")
+    for path in record["outside"]:
+        if not os.path.exists(path):
+            remedy = "run `pip install --no-build-isolation -e` to install it again"
+            _messages.warn(
+                f"'{record['request']['name']}' is not rebuilt, since `{path}` is gone: {remedy}"
+            )
+            return
     request = _arguments.request(record["request"]["name"])
     request.update(record["request"])
-    _native.build_into(file, project, request, _host.describe(request["deps"]), False)
+    host = _host.describe(request["deps"])
+    _native.build_into(file, project, record["variables"], request, host, False)
     # Python remembers a folder's listing, from which the library may have been missing.
     sys.path_importer_cache.pop(os.path.dirname(file), None)

@@ -19,14 +19,20 @@ def check_stop() -> None:
 
     The engine calls this while it waits.
     """
-    stop = getattr(_own, "stop", None)
-    if stop and stop.is_set():
+    if hasattr(_own, "is_stopped") and _own.is_stopped():
         raise KeyboardInterrupt
 
 
-def calling_frame() -> FrameType | None:
-    """The current frame, or in a worker thread the one that started the batch."""
-    return getattr(_own, "caller", None) or sys._getframe()
+def calling_files() -> list[tuple[str, object]]:
+    """The file and package of each caller, innermost first. A worker has those of its batch."""
+    if hasattr(_own, "callers"):
+        return list(_own.callers)
+    found: list[tuple[str, object]] = []
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        found.append((frame.f_code.co_filename, frame.f_globals.get("__package__")))
+        frame = frame.f_back
+    return found
 
 
 def run_all(
@@ -49,12 +55,18 @@ def as_completed(
     # A thread puts None last.
     results: queue.SimpleQueue[tuple[int, T | Exception] | None] = queue.SimpleQueue()
     pending, stop, has_failed = list(enumerate(tasks))[::-1], threading.Event(), threading.Event()
-    lock, caller = threading.Lock(), sys._getframe().f_back
+    lock, callers = threading.Lock(), calling_files()
+
+    owner = threading.current_thread()
+
+    def is_stopped() -> bool:
+        # A program may end with its iterator still open, and Python then waits for the workers.
+        return stop.is_set() or (owner is threading.main_thread() and not owner.is_alive())
 
     def work() -> None:
-        _own.stop, _own.caller = stop, caller
+        _own.is_stopped, _own.callers = is_stopped, callers
         try:
-            while not stop.is_set() and not has_failed.is_set():
+            while not is_stopped() and not has_failed.is_set():
                 with lock:
                     if not pending:
                         return

@@ -40,17 +40,10 @@ pub(crate) fn run(
         let as_ptx = arguments.ptx.is_some();
         return ferrule_engine::disassemble(file, kernel, as_ptx, host, env).map(Answer::plain);
     }
-    let unreadable = |error: std::io::Error| Error::Invalid(error.to_string());
     let surroundings = ferrule_engine::surroundings(host, env);
-    let mut reports = ferrule_inspect::inspect(file, &surroundings).map_err(unreadable)?;
-    let is_small = file.metadata().is_ok_and(|it| it.len() <= LARGEST_TO_LIST);
-    match &mut reports[..] {
-        [library] if arguments.kernels => {
-            library.kernels = gpu::kernels(file).map_err(unreadable)?
-        }
-        [library] if is_small => library.kernels = gpu::kernels(file).unwrap_or_default(),
-        _ => {}
-    }
+    let kernels_up_to = if arguments.kernels { u64::MAX } else { LARGEST_TO_LIST };
+    let reports = ferrule_inspect::inspect(file, &surroundings, kernels_up_to)
+        .map_err(|error| Error::Invalid(error.to_string()))?;
     let text = match reports.as_slice() {
         [] => "The wheel has no native libraries.".into(),
         _ => reports.iter().map(describe).collect::<Vec<_>>().join("\n\n"),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use bstr::ByteSlice;
-use ferrule_cache::{Fact, Index, State};
+use ferrule_cache::{Fact, Index, Key, Lock, State};
 use ferrule_sys::{argv, schedule};
 use ferrule_toolchain::{Compilation, Language, Mode, Ran, Shortcuts};
 
@@ -153,6 +153,7 @@ impl<'a> Task<'a> {
 
     fn run(&self, execution: &Execution) -> Result<Object, Error> {
         let step = &self.runner.step;
+        let _lock = lock_kept_files(step)?;
         let mut job = Job::new(
             step.context,
             format!("compiling {}", step.compile.unit.file_name()),
@@ -183,6 +184,16 @@ impl<'a> Task<'a> {
         });
         object
     }
+}
+
+/// Compilers name the files that they keep after the source, and read them back. So two sources of
+/// one name must take turns.
+fn lock_kept_files(
+    CompileStep { compile, context, .. }: &CompileStep,
+) -> Result<Option<Lock>, Error> {
+    let name = compile.unit.path.file_stem().unwrap_or_default();
+    let key = Key::builder("kept files").text("name", name).finish();
+    compile.compilation.flag_that_keeps_files().map(|_| context.lock(key)).transpose()
 }
 
 fn run_attempt(step: &CompileStep, attempt: &CompileAttempt, job: &mut Job) -> Result<Ran, Error> {

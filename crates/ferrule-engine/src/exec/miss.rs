@@ -152,7 +152,8 @@ fn is_users_file(file: &Path, request: Request, plan: &Plan) -> bool {
     let installed =
         plan.installed.iter().chain(&plan.toolkit_folders).chain(&request.host.include_dirs);
     let system = SYSTEM_FOLDERS.iter().map(Path::new).chain([&*request.host.site_packages]);
-    !installed.map(|it| &**it).chain(system).any(|it| file.starts_with(it))
+    let compilers = plan.compiles.iter().filter_map(|it| it.compilation.roots().compiler.as_ref());
+    !installed.chain(compilers).map(|it| &**it).chain(system).any(|it| file.starts_with(it))
 }
 
 fn run_steps(plan: &Plan, execution: &Execution) -> Result<Linked, Error> {

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use ferrule_cache::{Stamp, Store};
 use ferrule_sys::Env;
 use ferrule_toolchain::compilers::Candidate;
-use ferrule_toolchain::{Compilation, CompileCommand, Compiler, Declined, own_files};
+use ferrule_toolchain::{Compilation, CompileCommand, Compiler, Declined, Product, own_files};
 
 use crate::error::Error;
 use crate::launcher::library::LibraryStep;
@@ -38,7 +38,7 @@ pub(crate) struct Call {
 impl Call {
     pub fn new(
         program: &Path,
-        command: CompileCommand,
+        mut command: CompileCommand,
         store: &Store,
         env: &Env,
         policy: &Policy,
@@ -50,6 +50,10 @@ impl Call {
             workdir,
             env,
         )?;
+        if let Product::Library(link) = &mut command.product {
+            command.flags.extend(compiler.flags_for_one_step());
+            link.flags.extend(compiler.flags_for_one_step());
+        }
         let compilation =
             Compilation::as_given(&compiler, &command, env.is_on(OMIT_PATHS), workdir, env);
 

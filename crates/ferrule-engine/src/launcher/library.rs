@@ -1,5 +1,6 @@
 //! The link of a command that makes a shared library straight from one source.
 
+use bstr::ByteSlice;
 use ferrule_cache::{Checker, Index, Key, KeyBuilder};
 use ferrule_sys::Env;
 use ferrule_toolchain::{Compilation, Linking, Product};
@@ -51,7 +52,11 @@ impl LibraryStep {
         let ran = job.run(|scratch, earlier| {
             Ok(link.run(tools, &link.prepare(tools, scratch)?, scratch, objects, earlier)?)
         })?;
-        let replay = Replay::new(&ran.outcome.output, job.seconds(), link.roots());
+        let output = ran
+            .outcome
+            .output
+            .replace(ran.product.as_os_str().as_encoded_bytes(), link.product_name());
+        let replay = Replay::new(&output, job.seconds(), link.roots());
         context.keep_with(ran, (Index::Links, key), &link.plain_command(objects), replay.encode())
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use ferrule_cache::{
-    Roots, Store, open_regular, write_atomically, write_atomically_from, write_program,
+    Roots, Stamp, Store, open_regular, write_atomically, write_atomically_from, write_program,
 };
 use ferrule_toolchain::{CompileCommand, Setting, settings};
 
@@ -15,13 +15,17 @@ use crate::launcher::call::Call;
 use crate::plan::recipe::SYSTEM_FOLDERS;
 
 /// Whether each output would be an ordinary file in a folder that exists. A rename must not replace
-/// `/dev/null` or a link.
+/// `/dev/null`, a link or the source.
 pub(crate) fn are_plain_files(command: &CompileCommand, workdir: &Path) -> bool {
     let mut files = command.dependencies.iter().map(|it| &*it.file).chain([command.product.path()]);
+    let id = |file: &Path| Stamp::at(&workdir.join(file)).ok().map(|it| it.id);
     files.all(|file| {
         let path = workdir.join(file);
         let is_free = |_| path.parent().is_some_and(Path::is_dir);
-        file != "-" && path.symlink_metadata().map_or_else(is_free, |found| found.is_file())
+        file != "-"
+            && path
+                .symlink_metadata()
+                .map_or_else(is_free, |found| found.is_file() && id(file) != id(&command.source))
     })
 }
 

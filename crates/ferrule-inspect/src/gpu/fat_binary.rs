@@ -21,6 +21,8 @@ const FAMILY_SPECIFIC: u64 = 1 << 21;
 /// takes a few kilobytes.
 const LARGEST_EMPTY: u64 = 64 << 10;
 const LARGEST_IMAGE: u64 = 1 << 30;
+/// The most by which LZ4 can compress.
+const LZ4_RATIO: u64 = 255;
 
 struct Entry {
     /// Such as `sm_90a`.
@@ -161,7 +163,7 @@ impl Entry {
         if self.flags & ZSTD != 0 {
             first_bytes(StreamingDecoder::new(stored).ok()?, limit)
         } else if self.flags & LZ4 != 0 {
-            let mut code = vec![0; limit as usize];
+            let mut code = vec![0; limit.min(self.size.saturating_mul(LZ4_RATIO)) as usize];
             let size = lz4_flex::decompress_into(stored, &mut code).ok()?;
             code.truncate(size);
             Some(code)

@@ -31,6 +31,8 @@ const OTHER_OUTPUTS: &str = "-save-temps --save-temps -keep --keep -gsplit-dwarf
     -fstack-usage -fdump -fcallgraph-info -fopt-info -fsave-optimization-record -fplugin \
     -foptimization-record -fdiagnostics-format -fdiagnostics-add-output -fdiagnostics-set-output \
     --serialize-diagnostics -fdeps- -frecord -aux-info -dump -M --MD -emit- --analyze";
+/// Flags that ask a compiler to keep its intermediate files.
+pub(crate) const KEEP_FILES: [&str; 4] = ["--keep", "-keep", "-save-temps", "--save-temps"];
 const FORCE_INCLUDE: &[&str] = &["-include", "-imacros", "--include", "--pre-include"];
 const SEPARATORS: &[u8] = b",= \"'";
 

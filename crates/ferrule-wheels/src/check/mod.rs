@@ -71,7 +71,7 @@ pub(crate) fn binaries(
     // Assume NVIDIA's driver, since container images are built on machines without one.
     let surroundings =
         Surroundings { assumes_driver: true, ..ferrule_engine::surroundings(host, env) };
-    let reports = ferrule_inspect::inspect_wheel(file, &surroundings, pending)
+    let reports = ferrule_inspect::inspect_wheel(file, &surroundings, pending, 0)
         .map_err(|error| error.to_string())?;
     let extensions = extensions(&reports, wanted);
     let dependencies = dependencies(&extensions, &reports);

@@ -73,8 +73,8 @@ impl Driver for Clang {
         }
     }
 
-    fn assembler_flags(&self) -> &'static [&'static str] {
-        // Without this, clang warns about each compile flag that assembling does not use.
+    fn flags_for_one_step(&self) -> &'static [&'static str] {
+        // Without this, clang warns about each flag that the step does not use.
         &["-Qunused-arguments"]
     }
 

@@ -107,8 +107,8 @@ pub trait Driver: Sync {
         Ok(Vec::new())
     }
 
-    /// Flags to add when a compile's command is used to assemble its own output.
-    fn assembler_flags(&self) -> &'static [&'static str] {
+    /// Flags to add when one step of a command, such as assembling, is run with the flags of the whole.
+    fn flags_for_one_step(&self) -> &'static [&'static str] {
         &[]
     }
 

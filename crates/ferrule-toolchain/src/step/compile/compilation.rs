@@ -155,9 +155,7 @@ impl Compilation {
     /// The flag, if any, that asks the compiler to keep its intermediate files.
     pub fn flag_that_keeps_files(&self) -> Option<&'static str> {
         let flags = self.literal_flags();
-        ["--keep", "-keep", "-save-temps", "--save-temps"]
-            .into_iter()
-            .find(|name| flags::has_option(&flags, &[name]))
+        flags::KEEP_FILES.into_iter().find(|name| flags::has_option(&flags, &[name]))
     }
 
     /// Whether `text` is in one of the flags, or in an option from a file or a variable.

@@ -1,7 +1,7 @@
 //! Runs a compile, with the probes and checks that go beside it.
 
+use std::ffi::OsString;
 use std::path::Path;
-
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -81,8 +81,12 @@ impl Compilation {
     ) -> Result<Option<Arc<Probe>>, Error> {
         let (compiler, program, language) =
             (&self.compiler, self.program_words(roots), self.input_language());
-        let command =
-            &[&program[..], &flags::split_forced_includes(&self.render_flags(roots)).1].concat();
+        let mut own = flags::split_forced_includes(&self.render_flags(roots)).1;
+        // The probe's intermediate files are of no use to anyone.
+        let is_forwarded =
+            own.windows(2).any(|it| flags::forwards_next(&it[0]) && keeps_files(&it[1]));
+        own.retain(|flag| is_forwarded || !keeps_files(flag));
+        let command = &[&program[..], &own].concat();
         toolbox.probe([&command[..], &[language.into()]].concat(), || {
             let question = &Question {
                 runner,
@@ -94,6 +98,10 @@ impl Compilation {
             toolbox.cached_probe(language, compiler, question, ask)
         })
     }
+}
+
+fn keeps_files(flag: &OsString) -> bool {
+    flags::has_option(std::slice::from_ref(flag), &flags::KEEP_FILES)
 }
 
 fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Result<Ran, Error> {

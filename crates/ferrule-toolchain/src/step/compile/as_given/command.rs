@@ -286,6 +286,7 @@ mod tests {
             "cc -shared a.c b.o",
             "cc -shared -lm a.c",
             "cc -shared a.c -MD",
+            "clang -shared a.c -mllvm -loop-unroll",
             "cc -shared a.c -Wl,-z,now,-Map,a.map",
             "cc -c a.c b.c",
             "cc -c a.c -S",

@@ -9,7 +9,7 @@ use crate::args::flags;
 use crate::args::settings::{Setting, settings};
 
 /// The starts of the flags that only a link uses.
-const LINK_FLAGS: &str = "-l -L -Wl, -shared -static-lib -fuse-ld= -rdynamic -nostdlib";
+const LINK_FLAGS: &str = "-l -L -Wl, -shared -static-lib -fuse-ld= -rdynamic";
 /// The starts of the linker's options that are known to write nothing but the library.
 const LINKER_OPTIONS: &str = "-rpath -soname -z -O -Bsymbolic --as-needed --no-as-needed \
     --no-undefined --gc-sections --exclude-libs --enable-new-dtags --disable-new-dtags";
@@ -41,7 +41,8 @@ pub(crate) fn split(all: &[OsString]) -> Option<(Vec<OsString>, Vec<OsString>)> 
         let is_known = |it: &str| {
             !it.starts_with('-') && !it.starts_with('@') || starts(it.as_ref(), LINKER_OPTIONS)
         };
-        if !options.all(is_known) || flag == "-Xlinker" {
+        // The value of `-mllvm` may start like a library's flag.
+        if !options.all(is_known) || flag == "-Xlinker" || flag == "-mllvm" {
             return None;
         }
         if !is_value && !starts(flag, LINK_FLAGS) {

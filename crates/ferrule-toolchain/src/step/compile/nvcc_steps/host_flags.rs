@@ -98,7 +98,7 @@ pub(crate) fn for_assembly(
 ) -> Vec<OsString> {
     let (flags, ending) = command.split_at(command.len() - 3);
     let source = [
-        argv::list(compiler.assembler_flags()),
+        argv::list(compiler.flags_for_one_step()),
         argv::list(&["-x", "assembler"]),
         vec![assembly.into()],
     ];
