@@ -85,8 +85,15 @@ def need_tool(path):
     """One that `.ci/tools` installs."""
     found = REPOSITORY / ".tools" / path
     is_extra = path.startswith(("torch-", "python-3.1", "sdists", "jit-builders", "rust-arm"))
+    is_extra = is_extra or path.endswith("/torch")
     command = ".ci/tools --exhaustive" if is_extra else ".ci/tools"
     return found if found.exists() else missing(f".tools/{path}", f"run `{command}`")
+
+
+def need_old_torch():
+    """Gives a Python 3.9 that has torch 2.6."""
+    need_tool("python-3.9/lib/python3.9/site-packages/torch")
+    return need_tool("python-3.9/bin/python")
 
 
 def driver_stub(folder):

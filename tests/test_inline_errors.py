@@ -70,10 +70,11 @@ def test_a_warning_on_a_hit_follows_the_string_when_it_moves(capsys):
     assert "is cached" in printed
 
 
-def test_other_strings_give_their_own_line():
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_other_strings_give_their_own_line(newline):
     generated = [f"int v{n} = {value};" for n, value in enumerate(["1", "2", "nothing"])]
     with pytest.raises(ferrule.BuildError, match=r"'tiny': c_source\[1\]:2:10: error"):
-        ferrule.load_inline("tiny", c_source=[generated[0], "\n".join(generated[1:])])
+        ferrule.load_inline("tiny", c_source=[generated[0] + newline, newline.join(generated[1:])])
 
 
 TEMPLATE = """#include <algorithm>

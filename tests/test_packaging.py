@@ -5,11 +5,21 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
 
 import pytest
 
-from support import REPOSITORY, device_code, module_text, need_program, need_tool, run, write
+from support import (
+    REPOSITORY,
+    device_code,
+    module_text,
+    need_old_torch,
+    need_program,
+    need_tool,
+    run,
+    write,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -55,7 +65,9 @@ def wheel(tmp_path_factory):
 
 
 @pytest.fixture
-def sdist(tmp_path):
+def sdist(tmp_path, monkeypatch):
+    # With maturin's fixed date on the sources, cargo would take its earlier results to be current.
+    monkeypatch.setenv("SOURCE_DATE_EPOCH", str(int(time.time())))
     return maturin("sdist", into=tmp_path / "package")
 
 
@@ -119,7 +131,7 @@ def test_other_pythons(version, wheel, tmp_path):
 
 @pytest.mark.exhaustive
 def test_torch_2_6_with_cuda_12_from_wheels_and_condas_nvcc(wheel, tmp_path, monkeypatch):
-    python = need_tool("python-3.9/bin/python")
+    python = need_old_torch()
     run(python, "-m", "pip", "install", "--target", tmp_path / "site", wheel)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     monkeypatch.setenv("CONDA_PREFIX", str(need_tool("cuda-12")))

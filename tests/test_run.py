@@ -14,6 +14,7 @@ from support import (
     ask_ferrule,
     device_code,
     module_text,
+    need_old_torch,
     need_package,
     need_tool,
     run,
@@ -71,7 +72,7 @@ def test_a_grandchild_in_an_environment_without_ferrule(tmp_path, cache, monkeyp
         tmp_path / "job.py",
         "from torch.utils.cpp_extension import load\nprint(load('tiny', 'main.cpp').__file__)",
     )
-    other = need_tool("python-3.9/bin/python")
+    other = need_old_torch()
     assert python(f"import os; os.system('{other} job.py')").startswith(str(cache))
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import ferrule
-from support import need_package, need_tool, run, write
+from support import need_old_torch, need_package, need_tool, run, write
 
 SOURCE = """
 #define QUOTED_AS_IS(text) #text
@@ -70,6 +70,8 @@ print(json.dumps([torch.__version__, answers(ferrule.torch), answers(cpp_extensi
 )
 def test_arguments_standard_and_macros(version, python, tmp_path, monkeypatch):
     need_package("torch")
+    if version == "2.6":
+        need_old_torch()
     (tmp_path / "site").mkdir()
     (tmp_path / "site/ferrule").symlink_to(Path(ferrule.__file__).parent)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))

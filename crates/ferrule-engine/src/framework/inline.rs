@@ -142,7 +142,9 @@ fn strings(
     let mut next = 1;
     let ranges = Vec::from_iter(parts.iter().map(|part| {
         let first = next;
-        next += 1 + part.find_iter("\n").count();
+        // Compilers also end a line at a lone carriage return.
+        let ended = [part, &b"\n"[..]].concat().replace("\r\n", "\n");
+        next += ended.iter().filter(|it| b"\r\n".contains(it)).count();
         first..next
     }));
     let own = ranges.into_iter().skip(parts.len() - count).enumerate();

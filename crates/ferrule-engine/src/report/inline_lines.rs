@@ -76,7 +76,8 @@ impl<'a> InlineLines<'a> {
             Source::Text { name, text } if name == file => Some(String::from_utf8_lossy(text)),
             _ => None,
         })?;
-        let all = Vec::from_iter(source.split('\n').map(str::trim));
+        let source = source.replace("\r\n", "\n");
+        let all = Vec::from_iter(source.split(['\n', '\r']).map(str::trim));
         // After a `#line`, the numbers are the user's own.
         if all.iter().any(|it| it.starts_with("#line")) {
             return None;
