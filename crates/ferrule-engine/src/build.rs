@@ -215,8 +215,7 @@ impl Build<'_> {
     }
 
     fn tell_of_kept_files(&mut self, plan: &Plan) {
-        let mut compilations = plan.compiles.iter().map(|it| &it.compilation);
-        let found = compilations.find_map(|it| Some((it, it.flag_that_keeps_files()?)));
+        let found = plan.compiles.iter().find_map(|it| Some((&it.compilation, it.keep_flag?)));
         let Some((compilation, flag)) = found else { return };
         if !self.request.policy.may_build {
             self.observer

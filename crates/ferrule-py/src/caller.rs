@@ -141,6 +141,11 @@ impl<'py> Console<'py> {
     pub fn new(describe: Bound<'py, PyAny>) -> Self {
         Self { describe }
     }
+
+    fn import(&self, name: &str, library: &Path) -> PyResult<Bound<'py, PyAny>> {
+        let loader = self.describe.py().import("ferrule._loader")?;
+        loader.call_method1("import_module", (name, FsText::of(library)))
+    }
 }
 
 impl Interpreter for Console<'_> {
@@ -176,8 +181,7 @@ impl Interpreter for Console<'_> {
         let call = || {
             let loader = self.describe.py().import("ferrule._loader")?;
             loader.call_method1("add_dll_folders", (FsText::list(dll_folders),))?;
-            let module = loader.call_method1("import_module", (name, FsText::of(library)))?;
-            module.call_method0("value")?.extract()
+            self.import(name, library)?.call_method0("value")?.extract()
         };
         call().map_err(|raised: PyErr| raised.value(self.describe.py()).to_string())
     }
@@ -185,10 +189,7 @@ impl Interpreter for Console<'_> {
     fn stub(&mut self, name: &str, library: &Path) -> Result<String, String> {
         let py = self.describe.py();
         let stub = || {
-            let module = py
-                .import("ferrule._loader")?
-                .call_method1("import_module", (name, FsText::of(library)))?;
-            py.import("ferrule")?.call_method1("stub", (module,))?.extract()
+            py.import("ferrule")?.call_method1("stub", (self.import(name, library)?,))?.extract()
         };
         stub().map_err(|raised: PyErr| raised.value(py).to_string())
     }

@@ -214,27 +214,16 @@ impl General {
 
 impl InlineData {
     fn into_inline(self) -> Inline {
-        let Self {
-            cpp,
-            c,
-            cuda,
-            functions,
-            torch_headers,
-            torch_error_handling,
-            gil_not_used,
-            is_cell,
-        } = self;
-        let functions = functions
-            .map(|all| all.into_iter().map(|(name, doc)| Function { name, doc }).collect());
+        let function = |(name, doc)| Function { name, doc };
         Inline {
-            cpp,
-            c,
-            cuda,
-            functions,
-            torch_headers,
-            torch_error_handling,
-            gil_not_used,
-            is_cell,
+            cpp: self.cpp,
+            c: self.c,
+            cuda: self.cuda,
+            functions: self.functions.map(|all| all.into_iter().map(function).collect()),
+            torch_headers: self.torch_headers,
+            torch_error_handling: self.torch_error_handling,
+            gil_not_used: self.gil_not_used,
+            is_cell: self.is_cell,
         }
     }
 }

@@ -64,8 +64,8 @@ impl Compiler {
 
     fn find_installation(&self, env: &Env, store: &Store) -> Result<Option<Installation>, Error> {
         let is_plain = self.role == Role::Host && self.features().has_cacheable_probes;
-        let home = installation::home_of(self.program()).filter(|_| is_plain && self.is_bare());
-        let Some(home) = home else { return Ok(None) };
+        let home = is_plain.then(|| installation::home_of(self.program())).flatten();
+        let Some(home) = home.filter(|_| self.is_bare()) else { return Ok(None) };
         let key = Key::builder("layout").digest("kind", self.kind_key(env).digest());
         let key = key.text("program", self.program()).finish();
         let layout = match store.note(key) {

@@ -45,10 +45,11 @@ pub(crate) fn layout(
     let Probe { quote, angle, missing, duplicates, parts, .. } = probe;
     let Parts { mut programs, program_folders, mut files, listed_folders, absent } = parts;
     programs.retain(|it| it != program);
-    let inside = |path: &PathBuf| path.strip_prefix(home).ok().map(|it| Path::new("~").join(it));
+    let without_home =
+        |path: &PathBuf| path.strip_prefix(home).map_or(path.clone(), |it| Path::new("~").join(it));
     // These two are in the order of their full paths.
     for list in [&mut programs, &mut files] {
-        list.sort_by_cached_key(|it| inside(it).unwrap_or(it.clone()));
+        list.sort_by_cached_key(without_home);
     }
     let lists = [
         quote,
@@ -62,7 +63,7 @@ pub(crate) fn layout(
         absent,
     ];
     let key = lists.iter().fold(Key::builder("layout"), |key, list| {
-        key.text("list", "").texts("path", list.iter().map(|it| inside(it).unwrap_or(it.clone())))
+        key.text("list", "").texts("path", list.iter().map(without_home))
     });
     Ok(Some(key.finish().digest()))
 }

@@ -1,1 +1,1 @@
-"""What builds a package. It is imported only for that, since setuptools is slow to import."""
+"""What builds a package. Each module is imported only when needed, since setuptools is slow."""

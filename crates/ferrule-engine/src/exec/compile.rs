@@ -138,7 +138,7 @@ impl<'a> Task<'a> {
         };
         let has_failed = (index == 0 && sources.has_failed)
             .then(|| Skip::because("the source has just failed with its fast paths"));
-        let keeps_files = compiles[index].compilation.flag_that_keeps_files().map(|flag| {
+        let keeps_files = compiles[index].keep_flag.map(|flag| {
             Skip::because(format!("`{flag}` asks for the files of a plain compile"))
                 .advise("remove that flag")
         });
@@ -193,7 +193,7 @@ fn lock_kept_files(
 ) -> Result<Option<Lock>, Error> {
     let name = compile.unit.path.file_stem().unwrap_or_default();
     let key = Key::builder("kept files").text("name", name).finish();
-    compile.compilation.flag_that_keeps_files().map(|_| context.lock(key)).transpose()
+    compile.keep_flag.map(|_| context.lock(key)).transpose()
 }
 
 fn run_attempt(step: &CompileStep, attempt: &CompileAttempt, job: &mut Job) -> Result<Ran, Error> {

@@ -155,7 +155,7 @@ impl Portable {
             });
             places.next().filter(|_| plan.library_folders.iter().any(|it| it == folder))
         };
-        let workdir = (folder == self.roots.workdir).then(|| Location::literal(""));
+        let workdir = (folder == self.roots.workdir).then(Location::workdir);
         named.map(|index| Location::anchor(index as u32)).or(workdir).or_else(around)
     }
 }

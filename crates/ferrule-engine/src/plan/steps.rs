@@ -72,6 +72,8 @@ pub(crate) struct Compile {
     pub demand: Demand,
     pub tool: Arc<Tool>,
     pub unit: Unit,
+    /// The flag, if any, that asks the compiler to keep its intermediate files.
+    pub keep_flag: Option<&'static str>,
     revision: Revision,
 }
 
@@ -119,15 +121,15 @@ impl Compile {
             Revision::First
         };
         let demand = Demand::of_compile(subject, unit.language, has_framework);
-        let mut this =
-            Self { compilation, key: Key::builder(""), subject, demand, tool, unit, revision };
+        let (key, keep_flag) = (Key::builder(""), compilation.flag_that_keeps_files());
+        let mut this = Self { compilation, key, subject, demand, tool, unit, keep_flag, revision };
         this.key = this.key_of(&this.compilation, env, policy);
         this
     }
 
     /// Why the source must be compiled even if its object is cached.
     pub fn reason_to_rerun(&self, policy: &Policy) -> Option<String> {
-        let flag = self.compilation.flag_that_keeps_files().filter(|_| policy.may_build);
+        let flag = self.keep_flag.filter(|_| policy.may_build);
         let keeping = || flag.map(|it| format!("`{it}` asks for files that only a compile makes"));
         policy.is_forced.then(|| "`force` is set".into()).or_else(keeping)
     }

@@ -107,7 +107,7 @@ impl<'a, 'r> Tracker<'a, 'r> {
         self.visit_at(source)?;
         for name in forced {
             self.look_up(
-                &Location::literal(""),
+                &Location::workdir(),
                 &Lookup { name: name.into(), quoted: true, past_first: false },
             )?;
         }
