@@ -14,7 +14,7 @@ export PATH := $(VENV)/bin:$(PATH)
 export MATURIN_NO_MISSING_BUILD_BACKEND_WARNING := 1
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: demo dist test test-gpu lint bench fuzz lock develop
+.PHONY: demo dist test test-gpu gpu-kit lint bench fuzz lock develop
 .NOTPARALLEL:
 
 demo: .venv/demo.installed develop
@@ -36,7 +36,16 @@ test: .venv/test.installed develop
 	pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 test-gpu: .venv/test.installed develop
-	pytest --gpu tests/test_gpu.py $(PYTEST_ARGS)
+	pytest --gpu tests/gpu $(PYTEST_ARGS)
+
+# The kit has ninja for torch's loader. It does not need ferrule-cc, which is in ferrule._native.data.
+gpu-kit: .venv/dist.installed
+	rm -rf dist/gpu-kit target/gpu-kit ferrule._native.data
+	maturin build --locked --profile $(RUST_PROFILE) --target x86_64-unknown-linux-gnu --zig \
+		--compatibility manylinux_2_17 --strip --out target/gpu-kit
+	python -m pip download --quiet --disable-pip-version-check --constraint requirements/test.txt \
+		--only-binary :all: --platform manylinux2014_x86_64 --dest target/gpu-kit ninja
+	python tools/gpu_kit.py dist/gpu-kit target/gpu-kit/*.whl
 
 lint: .venv/test.installed
 	cargo fmt --check
