@@ -12,26 +12,21 @@ from pathlib import Path
 
 import pytest
 
+import stand_in
 from reports import applied, fast_path, last_report
 from support import (
     ask_ferrule,
     device_code,
     launcher,
-    need_tool,
     run,
     run_ferrule,
     run_python,
+    script,
     wait_until,
     wheel_toolkit,
     write,
 )
 
-PACKAGE = """
-import types
-__version__ = "2.16.0"
-version = types.SimpleNamespace(cuda="%s", hip=None)
-_C = types.SimpleNamespace(__file__=__file__)
-"""
 HEADER = """#pragma once
 #include <cstdio>
 #include <stdexcept>
@@ -78,16 +73,10 @@ setuptools.setup(
     script_name="setup.py",
 )
 """
-LIBRARIES = "c10", "c10_cuda", "torch", "torch_cpu", "torch_cuda", "torch_python"
 
 
-def make_library(site, cuda="13.2"):
-    write(site / "torch/__init__.py", PACKAGE % cuda)
-    write(site / "torch/include/torch/extension.h", HEADER % 1)
-    (site / "torch/lib").mkdir()
-    for name in LIBRARIES:
-        run("cc", "-shared", "-x", "c", os.devnull, "-o", site / f"torch/lib/lib{name}.so")
-    return site
+def make_library(site):
+    return stand_in.make_library(site, HEADER % 1)
 
 
 @pytest.fixture(scope="module")
@@ -222,7 +211,7 @@ def test_a_package_makes_its_prelude_and_splits_behind_its_own_header(header, mo
     monkeypatch.setenv("MAX_JOBS", "1")
     printed = run_python(PACKAGE_SETUP)
     assert printed.count("has the device code of a plain compile") == 2
-    assert printed.count("/host.ii") == 2
+    assert printed.count("c++-cpp-output -DCUDA") == 2
     for name in "one", "two":
         (library,) = Path("build").glob(f"lib*/{name}.*")
         assert "cuda_split" in applied(last_report(name))[f"{name}.cu"]
@@ -270,87 +259,120 @@ def test_the_launcher_splits_a_source_too(header, monkeypatch):
     assert value(library, 1, -5) == [4, -1]
 
 
-@pytest.mark.exhaustive
-def test_nvcc_12(tmp_path, monkeypatch):
-    monkeypatch.setenv(
-        "PYTHONPATH", str(make_library(tmp_path / "site", "12.4")), prepend=os.pathsep
-    )
-    monkeypatch.setenv("CUDA_HOME", str(need_tool("cuda-12")))
-    warm()
-    assert value(build(FERRULE_VERIFY="1"), 1) == [2] and status() == "applied"
-
-
 @pytest.mark.parametrize(
-    ("addition", "flags", "reason"),
+    ("flags", "reason"),
     [
-        pytest.param(
-            "template <class F> __global__ void apply(F f) { f(); }\n"
-            "void go() { apply<<<1, 1>>>([] __device__ {}); }",
-            "",
-            "fell_back: line 10 of `kernel.cu` has device code inside host code",
-            marks=pytest.mark.exhaustive,
-        ),
-        (
-            "__managed__ int shared;",
-            "",
-            "fell_back: line 9 of `kernel.cu` has a `__managed__` variable",
-        ),
-        ("", "-rdc=true", r"skipped: relocatable device code \(`-rdc`\)"),
-        pytest.param(
-            "", "-G", "skipped: `-G` describes every declaration", marks=pytest.mark.exhaustive
-        ),
+        ("-rdc=true", r"skipped: relocatable device code \(`-rdc`\)"),
+        pytest.param("-G", "skipped: `-G` describes every", marks=pytest.mark.exhaustive),
     ],
-    ids=["lambda", "managed", "rdc", "debug"],
+    ids=["rdc", "debug"],
 )
-def test_what_cannot_be_split_is_built_whole_and_the_report_says_why(
-    warmed, addition, flags, reason
-):
-    flags = f"--extended-lambda {flags}"
-    if "fell_back" in reason:
-        warm("--cuda-flags", flags)
-    assert value(build(KERNEL + addition, "--cuda-flags", flags), 1) == [2]
+def test_what_cannot_be_split_is_built_whole_and_the_report_says_why(warmed, flags, reason):
+    assert value(build(KERNEL, f"--cuda-flags={flags}"), 1) == [2]
     assert re.match(reason, status())
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong", "message"),
+    ("addition", "what"),
     [
-        ("threadIdx", "thredIdx", r'kernel.cu\(3\): error: identifier "thredIdx" is undefined'),
-        (
-            "lib::checked",
-            "lib::chekced",
-            r"kernel.cu:7:(\d+:)? error: .chekced. is not a member of",
-        ),
+        ("__device__ int state(5);", "the device variable `state`"),
+        ("static __global__ void k() {}\ninline void go() { k<<<1, 1>>>(); }", "the kernel `k`"),
     ],
-    ids=["device", "host"],
+    ids=["variable", "kernel"],
 )
-def test_a_sure_mistake_is_reported_from_the_split(warmed, right, wrong, message):
-    assert re.search(message, errors_of(KERNEL.replace(right, wrong)))
-    assert status() == "applied"
+def test_a_library_with_device_state_of_its_own_is_left_to_nvcc(header, addition, what):
+    write(header, f"{HEADER % 1}#ifdef __CUDACC__\n{addition}\n#endif\n")
+    warm()
+    assert value(build(), 1) == [2]
+    assert status() == f"fell_back: the library's own headers have {what}"
 
 
 @pytest.mark.parametrize(
-    ("addition", "message"),
+    ("right", "wrong", "message", "is_sure"),
     [
-        (
-            "__global__ void k() {}\nvoid f() { k(); }",
-            "a __global__ function call must be configured",
-        ),
-        (
-            "__device__ int d() { return 1; }\nint f() { return d(); }",
-            "calling a __device__ function",
-        ),
-        ("__global__ void k() { lib::count(); }", "calling a __host__ function"),
-        pytest.param(
-            "void f() { __syncthreads(); }",
-            "calling a __device__ function",
-            marks=pytest.mark.exhaustive,
-        ),
+        ("threadIdx", "thredIdx", r'cu\(3\): error: identifier "thredIdx" is undefined', True),
+        ("lib::checked", "lib::chekced", r'cu\(7\): error: .* has no member "chekced"', True),
+        ("(1.f);", "(1.f)", r'cu\(4\): error: expected a ";"', True),
+        ("lib::checked", "checked", r'cu\(7\): error: identifier "checked" is undefined', False),
+        ("width(1.f)", "width()", r"cu\(3\): error.*too few arguments", False),
     ],
-    ids=["unconfigured", "device from host", "host from device", "intrinsic from host"],
+    ids=["device", "host", "syntax", "known name", "overload"],
 )
-def test_a_mistake_that_only_nvcc_knows_is_still_reported(warmed, addition, message):
-    assert message in errors_of(KERNEL + addition)
+def test_only_a_sure_mistake_is_reported_without_a_plain_compile(
+    warmed, right, wrong, message, is_sure
+):
+    assert re.search(message, errors_of(KERNEL.replace(right, wrong)))
+    assert (status() == "applied") == is_sure
+
+
+def test_deep_namespaces_cost_ferrule_little_memory(warmed):
+    text = f"#include <torch/extension.h>\n{'namespace a{' * 8000}{'}' * 8000}"
+    printed = run_python(f"""
+        import contextlib, ferrule, resource
+        with contextlib.suppress(ferrule.BuildError):
+            ferrule.build("tiny", {str(write(Path("deep.cu"), text))!r}, deps="torch", timeout=5)
+        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+    """)
+    assert int(printed) < 200
+
+
+def use_assembler(monkeypatch, edit, only_once=False):
+    """Has sed edit the assembly of each source with a kernel, or else of the next one."""
+    folder = Path("tools").absolute()
+    once = f"[ ! -e {folder}/done ] && touch {folder}/done &&" if only_once else ""
+    script(
+        folder / "as",
+        f"""for word; do
+            case $word in *.s) grep -q cudaRegisterAll $word && {once} sed -i '{edit}' $word;; esac
+        done
+        exec /usr/bin/as "$@" """,
+    )
+    monkeypatch.setenv("COMPILER_PATH", str(folder))
+
+
+def test_kernels_are_registered_through_an_old_gccs_constructors(header, monkeypatch):
+    use_assembler(monkeypatch, r"s/\.section\t\.init_array,/.section\t.ctors,/")
+    warm()
+    count = write(
+        Path("count.cpp").absolute(),
+        'int kernels; extern "C" void __cudaRegisterFunction() { kernels++; }',
+    )
+    text = KERNEL.replace("extern", "extern int kernels;\nextern").replace("(a);", "(kernels);")
+    library = build(text, count, "--ldflags=-Wl,-Bsymbolic", FERRULE_VERIFY="1")
+    assert value(library, 0) == [2] and status() == "applied"
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (r"s/\.init_array,/.data.lost,/", "`void fill<float>(float*)` is not registered"),
+        (r"s/\.globl\tvalue/.weak\tvalue/", "`value` has another linkage"),
+    ],
+    ids=["registration", "linkage"],
+)
+def test_verifying_finds_a_fault_in_the_host_code(header, monkeypatch, edit, message):
+    use_assembler(monkeypatch, edit, only_once=True)
+    warm()
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    assert message in errors_of(KERNEL)
+
+
+def test_verifying_accepts_stubs_for_old_gpus_and_a_real_mistake(warmed, monkeypatch):
+    options = "--cuda-archs", "7.5;9.0"
+    warm(*options)
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    old = "#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800\n#else\n  if (a == 99) %s\n#endif\n"
+    launch = "fill<<<1, 1>>>((float*)nullptr);"
+    build(KERNEL.replace(f"  if (a == 99) {launch}\n", old % launch), *options)
+    assert status() == "applied"
+    errors = errors_of(KERNEL.replace("threadIdx", "thredIdx"), *options, "--verbose")
+    assert "fails in a plain compile too" in errors and "FERRULE_VERIFY" not in errors
+
+
+def test_gcc_does_not_warn_of_a_kernels_parameters(warmed):
+    text = "#include <torch/extension.h>\n__global__ void k(int *p) { *p = 1; }\n"
+    done = run_ferrule(*command(text, "--cuda-flags=-Xcompiler -Wall,-Wextra", "--verbose"))
+    assert "warning:" not in done.stderr and status() == "applied"
 
 
 def test_a_warning_is_given_once_and_the_cut_adds_none(warmed):

@@ -110,7 +110,7 @@ def test_so_it_is_with_torchs_headers(tmp_path, monkeypatch, capsys):
     assert contents(fast) == contents(plain)
 
 
-def test_an_edit_to_a_kernel_runs_only_the_devices_steps(capsys):
+def test_an_edit_to_a_kernel_does_not_recompile_the_host_code(capsys):
     def load(constant, value):
         text = source(constant, value)
         module = ferrule.load_inline("tiny", cuda_source=text, verbose=True, **OPTIONS)
@@ -121,7 +121,7 @@ def test_an_edit_to_a_kernel_runs_only_the_devices_steps(capsys):
         return "cicc" in programs_in(printed), "cudafe++" in programs_in(printed), " -S " in printed
 
     assert load(1234567, 1) == (True, True, True)
-    assert load(7654321, 1) == (True, False, False)
+    assert load(7654321, 1) == (True, True, False)
     assert load(7654321, 2) == (True, True, True)
 
 
@@ -140,6 +140,11 @@ def test_an_error_in_a_kernel_is_plain_nvccs(tmp_path):
         ferrule.build("tiny", write(tmp_path / "kernels.cu", source("missing")), **OPTIONS)
     assert caught.value.log_path.read_text().split()[1].endswith("/nvcc")
     assert re.match('fell_back: .*identifier "missing" is undefined', steps_status())
+
+
+def test_a_kernel_must_be_valid_in_the_hosts_pass_too(tmp_path):
+    with pytest.raises(ferrule.BuildError, match='identifier "__CUDA_ARCH__" is undefined'):
+        ferrule.build("tiny", write(tmp_path / "kernels.cu", source("__CUDA_ARCH__")), **OPTIONS)
 
 
 @pytest.mark.parametrize("cause", ["flag", "wrapper"])

@@ -46,17 +46,16 @@ for name in {names}:
     return printed
 
 
-def test_the_kernels_are_split_and_launched_rightly():
-    assert "warning" not in build_and_check(corpus.NAMES)
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("names", [corpus.NAMES, *([it] for it in corpus.NAMES)], ids="+".join)
-def test_the_device_code_is_that_of_plain_nvcc(names, monkeypatch):
+@pytest.mark.parametrize(
+    "names",
+    [corpus.NAMES, *(pytest.param([it], marks=pytest.mark.exhaustive) for it in corpus.NAMES)],
+    ids=["all", *corpus.NAMES],
+)
+def test_the_kernels_are_plain_nvccs_and_are_launched_rightly(names, monkeypatch):
     monkeypatch.setenv("FERRULE_VERIFY", "1")
     printed = build_and_check(names, "-lineinfo")
     count = re.search(r"has the device code of a plain compile, in all (\d+) functions", printed)
-    assert int(count[1]) >= 2 * len(names)
+    assert int(count[1]) >= 2 * len(names) and "warning" not in printed
 
 
 def test_generated_bindings_are_pybind11s():

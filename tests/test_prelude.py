@@ -114,6 +114,67 @@ def test_earlier_lines_keep_their_effect(build, opening, value, expected, reason
     assert result == expected and status.startswith("skipped") and reason in status
 
 
+def test_a_header_that_depends_on_the_order_keeps_its_place(build, shared):
+    write(shared[0] / "pybind11/early.h", "#define OFFSET 6\n")
+    write(
+        shared[0] / "pybind11/late.h",
+        "#ifdef LIBRARY_VERSION\n#define A 1\n#else\n#define A 2\n#endif\n",
+    )
+    write(shared[0] / "pybind11/free.h", "inline int own() { return 9; }\n")
+    for name, value, expected in ("early", "lib::get()", 7), ("late", "A", 2):
+        result, status = build(f"#include <pybind11/{name}.h>\n{INCLUDE}", value)
+        assert result == expected and "changes if <pybind11/pybind11.h> is read before" in status
+    assert build(f"#include <pybind11/free.h>\n{INCLUDE}", "own()") == (9, "applied")
+
+
+def build_behind(library, addition, *arguments, **options):
+    write(library / "pybind11/pybind11.h", LIBRARY + addition)
+    warm("--dep", "pybind11", "-I", library)
+    return build_with(library, *arguments, **options)
+
+
+def test_a_macro_whose_name_the_header_pastes_together_keeps_its_effect(library):
+    test = "#define HAS(name) USE_##name\n"
+    test += "#if HAS(FAST)\nenum { A = 1 };\n#else\nenum { A = 2 };\n#endif\n"
+    assert build_behind(library, test, INCLUDE, "A") == (2, "applied")
+    assert build_with(library, INCLUDE, "A", ["-DUSE_FAST"])[0] == 1
+    assert build_with(library, f"#define USE_FAST 1\n{INCLUDE}", "A")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("addition", "value", "expected"),
+    [
+        ("static int a = 5; inline int next() { return ++a; }", "next() > 0 ? a : 0", 6),
+        ("namespace { int a(5); } inline int next() { return ++a; }", "next() > 0 ? a : 0", 6),
+        ("static struct { int b; } a; inline int next() { return ++a.b; }", "next() ? a.b : 0", 1),
+        ("inline int runs; inline int run() { return ++runs; } static int a = run();", "runs", 1),
+        (
+            "inline int runs; inline int run() { return ++runs + 6; }\n"
+            "static const int a = run(); inline int read() { return a; }",
+            "read() + runs",
+            8,
+        ),
+    ],
+    ids=["static", "anonymous", "class", "initialiser", "constant"],
+)
+def test_a_headers_private_variable_exists_once(library, addition, value, expected):
+    assert build_behind(library, addition, INCLUDE, value) == (expected, "applied")
+
+
+def test_an_initialiser_that_only_a_removed_body_instantiates_still_runs(library):
+    addition = """inline int runs;
+    template <class> struct Registered { static inline int a = ++runs; };
+    inline int unused() { return Registered<int>::a; }"""
+    value, status = build_behind(library, addition, INCLUDE, "runs")
+    assert value == 1 and status.startswith("fell_back: only the library's inline functions")
+
+
+def test_a_section_that_the_merge_does_not_know_is_refused(library):
+    addition = '__attribute__((section("odd"))) inline int odd() { return 4; }'
+    status = "fell_back: the code needs the unknown section `odd`"
+    assert build_behind(library, addition, INCLUDE, "odd()") == (4, status)
+
+
 def test_a_header_that_may_not_be_included_is_not_forced_on_the_source(build):
     opening = (
         f"#if OWN\n{INCLUDE}#endif\n#ifndef LIBRARY_VERSION\n#define LIBRARY_VERSION 0\n#endif\n"

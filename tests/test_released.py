@@ -16,8 +16,8 @@ from golden import RELEASED
 from server import Server
 from support import ask_ferrule, need_package, run_python
 
-# Results under these keys may be wrong, so they have new ones. See `Revision` in plan.rs.
-CORRECTED = json.loads((RELEASED.parent / "corrected_keys.json").read_text())
+# Results under the released keys of these requests may be wrong. See `Revision` in plan/steps.rs.
+CUT = "inline c++", "torch", "cuda"
 
 
 @pytest.fixture
@@ -31,9 +31,17 @@ def test_nothing_has_left_the_public_surface():
 
 
 def test_the_keys_of_fixed_requests():
-    released = json.loads((RELEASED / "keys.json").read_text())
-    assert golden.current_keys() == {**released, **CORRECTED}
-    assert all(released[name] != keys for name, keys in CORRECTED.items())
+    first = json.loads((RELEASED / "keys.json").read_text())
+    second = {**first, **json.loads((RELEASED.parent / "9055172/changed_keys.json").read_text())}
+    current = golden.current_keys()
+    assert current.keys() == first.keys()
+    for name, keys in current.items():
+        request, bucket = name.split(", ")
+        # An imported bundle still serves a machine that has no compiler.
+        if request in CUT and bucket != "imported-v1":
+            assert keys and not set(keys) & {*first[name], *second[name]}, name
+        else:
+            assert keys == first[name], name
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
-//! Empties the functions in preprocessed CUDA that one of nvcc's passes has no use for.
+//! Empties the host functions in preprocessed CUDA that nvcc's device pass has no use for.
 //!
-//! The other pass still sees each of them, and reports what is wrong in it. Lines keep their
+//! The host's pass still sees each of them, and reports what is wrong in it. Lines keep their
 //! numbers.
 
 use std::ops::Range;
@@ -17,55 +17,30 @@ use crate::unit::tokens::Tokens;
 /// all.
 pub const TRAP: &str = "ferrule_emptied_host_function";
 
-/// Empties the kernels, for the host's pass. That pass drops their bodies anyway, and without them
-/// its input stays the same when a kernel is edited.
-///
-/// The result is appended to `buffer`, here and in [`for_device`].
-pub fn for_host(text: &[u8], buffer: Vec<u8>) -> Vec<u8> {
-    emptied(text, buffer, "", |function, _, tokens| function.is_kernel(tokens))
-}
-
 /// Empties the host functions in the headers under `folders`, for the device's pass, which
 /// otherwise spends half of its time on them.
 ///
 /// Those headers must launch no kernel. Templates are kept, since they may call code of the user's
 /// that launches one.
+///
+/// The result is appended to `buffer`.
 pub fn for_device(text: &[u8], folders: &[PathBuf], buffer: Vec<u8>) -> Vec<u8> {
-    emptied(
-        text,
-        buffer,
-        &format!("asm volatile(\"{TRAP}\"); for (;;);"),
-        |function, is_generic, tokens| {
-            let parameters =
-                || function.parameters.into_iter().flat_map(|at| at..tokens.partner(at));
-            !is_generic
-                && function.is_host_function(tokens)
-                && function.removable_body(tokens).is_some()
-                && !parameters().any(|at| tokens.get(at) == b"auto")
-                && folders
-                    .iter()
-                    .any(|it| path(tokens.place(function.specifiers).file).starts_with(it))
-        },
-    )
-}
-
-/// `is_needless` also learns whether the function is a template or is inside one.
-fn emptied(
-    text: &[u8],
-    buffer: Vec<u8>,
-    filler: &str,
-    is_needless: impl Fn(&Declaration, bool, &Tokens) -> bool,
-) -> Vec<u8> {
     let (mut result, mut copied) = (buffer, 0);
     if let Some(tokens) = &Tokens::of(text) {
-        let mut empty = |function: &Declaration, is_generic| {
-            let Some(close) = function.function_body().map(|it| it.end - 1) else { return };
+        let mut empty = |function: &Declaration, is_generic: bool| {
+            let Some(close) = function.removable_body(tokens).map(|it| it.end - 1) else { return };
             let body = tokens.start(tokens.partner(close)) + 1..tokens.start(close);
-            if is_needless(function, is_generic, tokens)
+            let mut parameters =
+                function.parameters.into_iter().flat_map(|at| at..tokens.partner(at));
+            let file = || path(tokens.place(function.specifiers).file);
+            if !is_generic
+                && function.is_host_function(tokens)
+                && !parameters.any(|at| tokens.get(at) == b"auto")
+                && folders.iter().any(|it| file().starts_with(it))
                 && let Some(markers) = line_markers(text, &body)
             {
                 result.extend_from_slice(&text[copied..body.start]);
-                result.extend_from_slice(filler.as_bytes());
+                result.extend(format!("asm volatile(\"{TRAP}\"); for (;;);").bytes());
                 copied = body.start;
                 for marker in markers {
                     copy_newlines(&text[copied..marker.start], &mut result);
@@ -121,27 +96,6 @@ mod tests {
     }
 
     #[test]
-    fn the_host_goes_without_kernels() {
-        check(
-            |text| for_host(text, Vec::new()),
-            &[
-                "KERNEL void k(int* a) { if (a) { GONE; } } int f() { KEPT; }",
-                "namespace a { extern \"C\" { KERNEL void k(S s = S{1})\n{\n#pragma unroll\nGONE;\n} } }",
-                "template <class T, int N = 2> void KERNEL k() {\n# 3 \"KEPT}.cu\" 3\n GONE; }",
-                r#"KERNEL void k() { f("}\"", '}', '\\', 1'000, R"x(})")x"); GONE; }"#,
-                "KERNEL void k() { f(R\"(\n#pragma pack(1)\n# 1 \"GONE\"\n)\"); }",
-                "KERNEL void k(); int f() { KEPT; }",
-                "KERNEL auto k() -> void { GONE; } int f() { KEPT; } KERNEL void l() { GONE; }",
-                "KERNEL void k() {\n#pragma pack(1)\nKEPT; }",
-                "template <> KERNEL void k<S{KEPT}>() { GONE; }",
-                "template <class T> KERNEL void k(T t) requires requires (T a) { KEPT; } { GONE; }",
-                "s = \"KERNEL void k() { KEPT; }\"; t = R\"(\nKERNEL void k() { KEPT; })\";",
-                "KERNEL void k() { KEPT;",
-            ],
-        );
-    }
-
-    #[test]
     fn the_device_goes_without_plain_host_functions() {
         check(
             |text| for_device(text, &["/lib".into()], Vec::new()),
@@ -165,7 +119,7 @@ mod tests {
             text in "(__attribute__\\(\\(global\\)\\)|f\\(\\)|struct|R|1|# 1 \"|[(){};\"'\\\\\n ]){0,40}"
         ) {
             let lines = |text: &[u8]| text.find_iter("\n").count();
-            assert_eq!(lines(&for_host(text.as_bytes(), Vec::new())), lines(text.as_bytes()));
+            assert_eq!(lines(&for_device(text.as_bytes(), &["".into()], Vec::new())), lines(text.as_bytes()));
         }
     }
 }

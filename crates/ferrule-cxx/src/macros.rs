@@ -4,6 +4,7 @@
 //! record of which files had `#pragma once`. This gives it both.
 
 pub mod name_index;
+pub mod order;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;

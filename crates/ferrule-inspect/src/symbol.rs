@@ -37,6 +37,25 @@ pub(crate) fn signature(name: &str) -> String {
     demangle(name, &DemangleOptions::new()).unwrap_or(name.into())
 }
 
+/// A signature without the id that nvcc gives each module, and puts into its private names.
+pub(crate) fn without_module_id(name: &str) -> String {
+    let mut text = signature(name);
+    for mark in ["_INTERNAL_", "_GLOBAL__N_"] {
+        while let Some(at) = text.find(mark) {
+            let is_word = |it: char| it.is_ascii_alphanumeric() || it == '_';
+            let word = text[at..].find(|it| !is_word(it)).unwrap_or(text.len() - at);
+            // Where the name is still mangled, its length stands before it.
+            let digits = (2..=3).find_map(|count| {
+                let length = text.get(at.checked_sub(count)?..at)?.parse::<usize>().ok()?;
+                (length > mark.len() + 10 && length <= word).then_some((count, length))
+            });
+            let (count, length) = digits.unwrap_or((0, word));
+            text.replace_range(at - count..at + length, "(private)");
+        }
+    }
+    text.replace("(private)::", "").replace("(anonymous namespace)", "{anonymous}")
+}
+
 /// A symbol's bare name, such as `at::add`, without its parameters or the string ABI's tag.
 pub(crate) fn bare_name(name: &str) -> String {
     let options = DemangleOptions::new().no_params().no_return_type();

@@ -38,7 +38,7 @@ pub use step::compile::as_given::dependency_file::DependencyFile;
 pub use step::compile::compilation::Compilation;
 pub use step::compile::launcher::{LAUNCHER, Launcher};
 pub use step::compile::overlay::Overlay;
-pub use step::compile::prelude::parts::source as prelude_source;
+pub use step::compile::prelude::parts::{order_source, source as prelude_source};
 pub use step::compile::prelude::passes::Pass;
 pub use step::compile::shortcuts::{
     Mode, Part, PartRecipe, PassFiles, Precompiled, Prelude, Shortcuts,

@@ -53,12 +53,24 @@ pub trait Surroundings {
 pub enum Action {
     /// An independent header is included, whichever branches are taken.
     Includes(PathBuf),
+    /// One is included in some branches.
+    MayInclude(PathBuf),
     /// A macro may be defined or undefined.
     Changes(Vec<u8>),
     /// A condition may depend on a macro.
     Tests(Vec<u8>),
     /// The opening ends. The text says what the line does, as in "has code".
     Ends(String),
+}
+
+impl Action {
+    /// The independent header that is or may be included.
+    pub fn header(&self) -> Option<&Path> {
+        match self {
+            Self::Includes(header) | Self::MayInclude(header) => Some(header),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -195,7 +207,7 @@ impl Reader<'_> {
             Header::Independent if reach == Reach::Sure => {
                 self.add(place, Action::Includes(lookup.name));
             }
-            Header::Independent => {}
+            Header::Independent => self.add(place, Action::MayInclude(lookup.name)),
             _ => return self.end(place, format!("includes `{}`", lookup.name.display())),
         }
         Ok(())
@@ -334,6 +346,7 @@ mod tests {
         let lines = read("main".as_ref(), text.as_bytes(), &Files(files));
         let words = lines.into_iter().map(|line| match line.action {
             Action::Includes(name) => format!("<{}>", name.display()),
+            Action::MayInclude(name) => format!("({})", name.display()),
             Action::Changes(name) => format!("={}", name.as_bstr()),
             Action::Tests(name) => format!("?{}", name.as_bstr()),
             Action::Ends(what) => format!("{}:{} {what}", line.file.display(), line.number),
@@ -360,21 +373,21 @@ mod tests {
         assert_eq!(branches("#ifdef ON"), "?ON <a>");
         assert_eq!(branches("#if !defined OFF"), "?OFF <a>");
         assert_eq!(branches("#if 0\nint a;\n#if X\n#endif\n#elif defined(OFF)"), "?OFF =B");
-        assert_eq!(branches("#if X > 1"), "?X =B");
-        assert_eq!(branches("#undef ON\n#ifdef ON"), "=ON ?ON =B");
-        assert_eq!(branches("#if X\n#elif defined ON"), "?X ?ON");
+        assert_eq!(branches("#if X > 1"), "?X (a) =B");
+        assert_eq!(branches("#undef ON\n#ifdef ON"), "=ON ?ON (a) =B");
+        assert_eq!(branches("#if X\n#elif defined ON"), "?X ?ON (a)");
     }
 
     #[test]
     fn a_guard_that_something_else_may_set_is_a_condition_like_any_other() {
         let files = [("a.h", "#ifndef A\n#define A\n#include <x>\n#endif")];
-        assert_eq!(summary("#define A\n#include <a.h>", &files), "=A ?A =A");
+        assert_eq!(summary("#define A\n#include <a.h>", &files), "=A ?A =A (x)");
         assert_eq!(
             summary("#ifndef A\n#define A\n#include <x>\n#endif\n#undef B", &[]),
-            "?A =A =B"
+            "?A =A (x) =B"
         );
         let twice = "#if X\n#include <a.h>\n#endif\n#include <a.h>";
-        assert_eq!(summary(twice, &files), "?X ?A =A ?A =A <x>");
+        assert_eq!(summary(twice, &files), "?X ?A =A (x) ?A =A <x>");
     }
 
     #[test]

@@ -22,13 +22,18 @@ pub struct NameIndex(pub Vec<u8>);
 
 impl NameIndex {
     /// `listing` is the output of gcc's `-E -dD -dI`, and `texts` are the files that it read.
+    /// `seen` are the [`identifiers_in`] a precompiled header of it.
     /// `is_file` tells whether a quoted header is found beside the file that includes it.
-    pub fn of(listing: &[u8], texts: &[Vec<u8>], is_file: impl Fn(PathBuf) -> bool) -> Self {
-        // The listing has the words that are pasted together, and the files have those that a
-        // condition or a macro consumes.
+    pub fn of(
+        listing: &[u8],
+        texts: &[Vec<u8>],
+        seen: &[&[u8]],
+        is_file: impl Fn(PathBuf) -> bool,
+    ) -> Self {
+        // Only gcc has seen a word that is pasted together, and then consumed by a condition.
         let tokens = texts.iter().map(Vec::as_slice).chain([listing]).flat_map(lexer::tokens);
         let words = tokens.filter(|it| it.kind == Kind::Identifier).map(|it| it.spelling());
-        let words = HashSet::from_iter(words);
+        let words = HashSet::from_iter(words.chain(seen.iter().map(|it| (*it).into())));
         let mut names = BTreeSet::from_iter(words.into_iter().map(|it| (WORD, it.into_owned())));
 
         let header = |it: Lookup| (HEADER, it.name.into_os_string().into_encoded_bytes());
@@ -72,6 +77,23 @@ impl NameIndex {
     }
 }
 
+/// The identifiers that gcc's preprocessor met as it made a precompiled header. gcc stores them
+/// there, sorted, to refuse the header if one of them is a macro.
+pub fn identifiers_in(precompiled: &[u8]) -> Vec<&[u8]> {
+    let (mut longest, mut run) = (Vec::new(), Vec::<&[u8]>::new());
+    for word in precompiled.split(|it| *it == 0) {
+        let is_word = lexer::starts_with_identifier(word);
+        if !is_word || run.last().is_some_and(|last| *last >= word) {
+            if run.len() > longest.len() {
+                std::mem::swap(&mut run, &mut longest);
+            }
+            run.clear();
+        }
+        run.extend(is_word.then_some(word));
+    }
+    longest
+}
+
 #[cfg(test)]
 mod tests {
     use std::path::Path;
@@ -84,9 +106,15 @@ mod tests {
         let listing = "# 0 \"<command-line>\"\n#define GIVEN 1\n# 1 \"/lib/a.h\"\n#undef OWN\n\
                        #include \"beside.h\"\n#include \"far.h\"\n#include <x/y.h>\nint pasted;\n";
         let is_file = |it: PathBuf| it == Path::new("/lib/beside.h");
-        let index = NameIndex::of(listing.as_bytes(), &[text.into()], is_file);
+        let index = NameIndex::of(
+            listing.as_bytes(),
+            &[text.into()],
+            &identifiers_in(b"\0z\0\x01\0A_B\0C\0\0"),
+            is_file,
+        );
         let mentions = |word: &str| index.mentions(word.as_bytes());
         assert_eq!(["TESTED", "pasted", "TEST", "note"].map(mentions), [true, true, false, false]);
+        assert!(mentions("A_B") && !mentions("z"));
         assert!(index.changes(b"OWN") && !index.changes(b"GIVEN") && !index.changes(b"TESTED"));
         let sought = Vec::from_iter(index.sought_headers());
         assert_eq!(sought, ["far.h", "maybe.h", "x/y.h"].map(PathBuf::from));

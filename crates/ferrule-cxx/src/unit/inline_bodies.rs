@@ -59,6 +59,13 @@ fn edit(
                 open.push((!is_anonymous).then_some(names));
             }
             Kind::Close => drop(open.pop()),
+            // The support object shares these with each source, so gcc must neither drop one nor
+            // assume that it sees every use.
+            Kind::Variable | Kind::Class | Kind::Function
+                if is_private_variable(outer, open.contains(&None), tokens) =>
+            {
+                edits.insert(outer.specifiers, "__attribute__((used)) ");
+            }
             _ if open.contains(&None) => continue,
             _ => {}
         }
@@ -99,11 +106,33 @@ fn is_ordinary(function: &Declaration, is_member: bool, tokens: &Tokens) -> bool
     let is_inline = is_member
         || function.has(tokens, &["inline", "__inline", "__inline__"])
             && !function.has(tokens, &["static"]);
-    let special = ["always_inline", "__always_inline__", "gnu_inline", "__gnu_inline__", "used"];
+    let special = [
+        "always_inline",
+        "__always_inline__",
+        "gnu_inline",
+        "__gnu_inline__",
+        "used",
+        "constructor",
+        "destructor",
+    ];
     // `auto` makes it a template, and a default argument would be lost with the definition.
     let is_special =
         |at| tokens.get(at) == b"auto" || tokens.get(at) == b"=" && function.is_qualified();
     is_inline && !function.has_attribute(tokens, &special) && !parameters().any(is_special)
+}
+
+/// Whether each source has a variable of its own for this, whose value may be set as it runs.
+///
+/// A table of names does not count, since keeping it would keep every function that it names.
+fn is_private_variable(it: &Declaration, is_in_anonymous: bool, tokens: &Tokens) -> bool {
+    let last = it.tokens.end.saturating_sub(2);
+    let is_table =
+        tokens.get(last) == b"}" && (tokens.partner(last)..last).any(|at| tokens.is_identifier(at));
+    it.is_variable(tokens)
+        && !it.is_template
+        && !is_table
+        && !it.has(tokens, &["constexpr", "extern", "inline", "concept"])
+        && (is_in_anonymous || it.has(tokens, &["static"]))
 }
 
 fn is_destructor(function: &Declaration, tokens: &Tokens) -> bool {

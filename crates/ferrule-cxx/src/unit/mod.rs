@@ -1,18 +1,16 @@
 //! Reads a preprocessed translation unit as a list of declarations, and cuts it down.
 //!
-//! `tokens` and `outline` read the text. `inline_bodies`, `host_code` and `device_code` each
-//! make one cut, and keep every line's file and number.
+//! `tokens`, `parser` and `outline` read the text. `library` cuts the headers for nvcc, and
+//! `generated` takes the source's part of what nvcc makes of them. `host_headers` and
+//! `inline_bodies` prepare the headers for gcc. Each keeps every line's file and number.
 
-pub mod device_code;
 pub(crate) mod edits;
-pub mod host_code;
+pub mod generated;
+pub mod host_headers;
 pub mod inline_bodies;
-mod inner_names;
-mod launches;
+pub mod library;
 pub(crate) mod outline;
 pub(crate) mod parser;
-mod reachable;
-mod scopes;
 pub(crate) mod tokens;
 
 pub use tokens::unpaired;

@@ -79,9 +79,28 @@ impl Declaration {
         self.parameters.is_some() && self.has_attribute(tokens, &["global"])
     }
 
+    /// Whether it surely declares a variable, as `int a(5);` and `struct {} b;` also do.
+    pub fn is_variable(&self, tokens: &Tokens) -> bool {
+        let starts_value = |at| {
+            matches!(
+                tokens.get(at),
+                [b'0'..=b'9' | b'"' | b'\'' | b'-' | b'&', ..] | b"true" | b"false" | b"nullptr"
+            )
+        };
+        match (self.kind, self.body) {
+            (Kind::Class, Some(open)) => {
+                self.names.last().is_some_and(|it| it.last > tokens.partner(open))
+                    && !self.has(tokens, &["typedef"])
+            }
+            (Kind::Function, None) => self.parameters.is_some_and(|at| starts_value(at + 1)),
+            (kind, _) => kind == Kind::Variable,
+        }
+    }
+
     /// Whether it is a variable in the GPU's global or constant memory.
     pub fn is_device_variable(&self, tokens: &Tokens) -> bool {
-        self.kind != Kind::Function && self.has_attribute(tokens, &["device", "constant"])
+        self.has_attribute(tokens, &["constant", "managed"])
+            || self.is_variable(tokens) && self.has_attribute(tokens, &["device"])
     }
 
     /// Whether it is a function that device code can never call.
@@ -101,20 +120,20 @@ impl Declaration {
         self.names.first().map_or(&[], |name| tokens.get(name.last))
     }
 
+    /// Whether `name`, one of its own, is that of a class or an enumeration that it declares.
+    pub fn declares_class(&self, name: &Name, tokens: &Tokens) -> bool {
+        self.kind == Kind::Class && self.body.is_none_or(|at| name.last < at) && {
+            let mut earlier = tokens.outermost(self.specifiers..name.first);
+            earlier.any(|at| matches!(tokens.get(at), b"struct" | b"class" | b"union" | b"enum"))
+        }
+    }
+
     /// What follows the word `operator` in its name. It is empty for any other name.
     pub fn operator_symbol(&self, tokens: &Tokens) -> Vec<u8> {
         let word = self.names.first().filter(|it| tokens.get(it.last) == b"operator");
-        let symbol = word
-            .into_iter()
-            .flat_map(|it| it.last + 1..self.parameters.unwrap_or(self.tokens.end - 1));
+        let end = self.parameters.unwrap_or(self.tokens.end - 1);
+        let symbol = word.into_iter().flat_map(|it| it.last + 1..end);
         symbol.flat_map(|at| tokens.get(at)).copied().collect()
-    }
-
-    /// The suffix of the literals that it is for, if it is a literal operator.
-    pub fn literal_suffix<'a>(&self, tokens: &Tokens<'a>) -> Option<&'a [u8]> {
-        let at = self.names.first().filter(|it| tokens.get(it.last) == b"operator")?.last;
-        let suffix = tokens.get(at + 1).strip_prefix(b"\"\"")?;
-        Some(if suffix.is_empty() { tokens.get(at + 2) } else { suffix })
     }
 
     /// A function's body, with its member initialisers.

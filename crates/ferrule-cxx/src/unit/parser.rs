@@ -159,7 +159,8 @@ impl Parser<'_, '_> {
                 (Kind::Assertion, self.find(at, &[b";"])? + 1)
             }
             [b"template", _] | [b"extern", b"template"] => {
-                (Kind::Instantiation, self.declarators(at, &mut it)?)
+                let first = at + 1 + usize::from(tokens.get(at) == b"extern");
+                (Kind::Instantiation, self.declarators(first, &mut it)?)
             }
             _ => {
                 it.kind = Kind::Variable;
@@ -255,7 +256,10 @@ impl Parser<'_, '_> {
                         _ => self.after_initialiser(at)?,
                     }
                 }
-                b"struct" | b"class" | b"union" | b"enum" => self.class(at, it)?,
+                b"struct" | b"class" | b"union" | b"enum" => {
+                    latest = None;
+                    self.class(at, it)?
+                }
                 _ if next == b"(" && takes_operand(word) => tokens.after(at + 1),
                 b"(" => match self.name_in_brackets(at) {
                     Some(name) if tokens.get(at + 1) == tokens.get(name.first) => {

@@ -29,7 +29,6 @@ pub(crate) struct Place<'a> {
     /// As the preprocessor spells it, without the quotes.
     pub file: &'a [u8],
     pub line: usize,
-    pub is_system: bool,
 }
 
 /// The first token that lacks its partner.
@@ -159,6 +158,13 @@ impl<'a> Tokens<'a> {
         (self.get(at) == b"__attribute__" && self.get(at + 2) == b"(").then(|| self.get(at + 3))
     }
 
+    /// Whether the namespace whose name is at `at` is declared `inline` there.
+    pub fn opens_inline_namespace(&self, at: usize) -> bool {
+        let earlier = (0..at).rev().map(|at| self.get(at));
+        let mut own = earlier.take_while(|it| !matches!(*it, b"::" | b";" | b"{" | b"}"));
+        own.any(|it| it == b"inline")
+    }
+
     /// The token after the `>` that closes the template arguments which open at `at`.
     ///
     /// Only a compiler can be sure that a `<` among them compares. This takes one with a space on
@@ -212,7 +218,7 @@ impl<'a> Tokens<'a> {
             let marker = directive.line_marker()?;
             let newlines = memchr::memchr_iter(b'\n', &self.text[directive.end()..offset]).count();
             let line = (marker.line + newlines).saturating_sub(1);
-            Some(Place { file: marker.file, line, is_system: marker.is_system })
+            Some(Place { file: marker.file, line })
         };
         self.directives_in(0..offset).iter().rev().find_map(place).unwrap_or_default()
     }

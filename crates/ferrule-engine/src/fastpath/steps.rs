@@ -20,7 +20,7 @@ use crate::fastpath::pch::provider::{Pch, PchProvider};
 use crate::fastpath::workers::Workers;
 use crate::framework::header_library::HeaderLibrary;
 use crate::lookup::local::Stored;
-use crate::plan::steps::{Compile, Plan};
+use crate::plan::steps::{Compile, Plan, Revision};
 use crate::report::data::Skip;
 use crate::request::Request;
 use crate::request::dependency::Dependency;
@@ -208,6 +208,7 @@ impl Step for CompileStep<'_> {
         let texts = self.own_texts().iter().map(|text| Digest::of(text));
         Some(
             Key::builder("compile")
+                .text("revision", Revision::Cut.text())
                 .digest("subject", self.compile.subject.digest())
                 .digests("text", texts)
                 .finish(),

@@ -1,31 +1,45 @@
-//! Checks the device code of a split CUDA source against that of a plain compile.
+//! Checks a split CUDA source against a plain compile: the verdict, the device code, and what the
+//! host code registers and defines.
 
-use std::path::Path;
+use std::collections::BTreeSet;
 
-use ferrule_inspect::gpu::{self, Functions};
-use ferrule_toolchain::Shortcuts;
+use bstr::ByteSlice;
+use ferrule_inspect::gpu::{self, Functions, HostSide, Linkage};
+use ferrule_toolchain::{Ran, Shortcuts};
 
 use crate::error::{Cause, Error, Failure};
 use crate::fastpath::steps::{CompileStep, first_error};
 use crate::observer::Event;
 use crate::request::policy::{NO_FAST_PATHS, VERIFY};
 
-/// Compiles the step's source with nvcc alone. Any difference from `object` is an error.
-pub(crate) fn against_plain_build(step: &CompileStep, object: &Path) -> Result<(), Error> {
+/// Compiles the step's source with nvcc alone. Any difference from the split's result is an error.
+pub(crate) fn against_plain_build(step: &CompileStep, split: &Ran) -> Result<(), Error> {
     let (context, file) = (step.context, step.compile.unit.file_name());
     let scratch = context.workspace.scratch()?;
     let plain =
         step.compile.compilation.run(&context.tools, scratch.path(), Shortcuts::default(), &[])?;
-    let ours = gpu::functions(object)?;
-    let differences = match plain.succeeded() {
-        true => differences(&ours, &gpu::functions(&plain.product)?),
-        false => vec![format!("the plain compile fails: {}", first_error(&plain))],
+    let (differences, agreement) = match (split.succeeded(), plain.succeeded()) {
+        (true, true) => {
+            let (ours, theirs) = (gpu::functions(&split.product)?, gpu::functions(&plain.product)?);
+            let is_spare = |name: &str| is_spare_constant(name, step.own_texts());
+            let hosts = [gpu::host_side(&split.product)?, gpu::host_side(&plain.product)?];
+            let count = ours.keys().filter(|(_, name)| !name.starts_with(gpu::DATA)).count();
+            (
+                [in_device_code(&ours, &theirs, is_spare), in_host_code(&hosts, &theirs, is_spare)]
+                    .concat(),
+                format!("has the device code of a plain compile, in all {count} functions"),
+            )
+        }
+        (false, false) => (Vec::new(), "fails in a plain compile too".into()),
+        (true, false) => {
+            (vec![format!("the plain compile fails: {}", first_error(&plain))], String::new())
+        }
+        (false, true) => {
+            (vec![format!("only the split fails: {}", first_error(split))], String::new())
+        }
     };
     if differences.is_empty() {
-        (context.emit)(Event::Detail(format!(
-            "{file} has the device code of a plain compile, in all {} functions",
-            ours.len()
-        )));
+        (context.emit)(Event::Detail(format!("{file} {agreement}")));
         return Ok(());
     }
     let problem = format!(
@@ -38,38 +52,100 @@ pub(crate) fn against_plain_build(step: &CompileStep, object: &Path) -> Result<(
     Err(Error::Failed(Failure { hint, ..Failure::of(Cause::Tool, problem) }.into()))
 }
 
-fn differences(ours: &Functions, plain: &Functions) -> Vec<String> {
+/// Whether a variable that the split lacks is a library's, which it leaves out unless it is named.
+/// The user's own files declare every part of their variables' names.
+fn is_spare_constant(name: &str, own_texts: &[Vec<u8>]) -> bool {
+    let mut parts = name.split("::").filter(|it| ferrule_cxx::is_identifier(it));
+    !name.contains('(') && parts.any(|part| !own_texts.iter().any(|it| it.contains_str(part)))
+}
+
+fn in_device_code(
+    ours: &Functions,
+    plain: &Functions,
+    is_spare: impl Fn(&str) -> bool,
+) -> Vec<String> {
     let changed = ours.iter().filter_map(|(key, code)| match plain.get(key) {
         None => Some((key, "is not in the plain compile")),
         Some(other) => (!code.is_same_as(other)).then_some((key, "has other code")),
     });
-    // Plain nvcc also compiles instances that only dead host code names. No launch can reach them.
-    let is_instance = |name: &str| name.starts_with("void ") && name.contains('<');
-    let missing = plain.keys().filter(|key| !ours.contains_key(key) && !is_instance(&key.1));
+    let is_excused = |name: &str| name.strip_prefix(gpu::DATA).is_some_and(&is_spare);
+    let missing = plain.keys().filter(|key| !ours.contains_key(key) && !is_excused(&key.1));
     let all = changed.chain(missing.map(|key| (key, "is missing")));
     all.map(|((architecture, name), what)| format!("`{name}` for {architecture} {what}")).collect()
+}
+
+fn in_host_code(
+    [ours, plain]: &[HostSide; 2],
+    device: &Functions,
+    is_spare: impl Fn(&str) -> bool,
+) -> Vec<String> {
+    let is_kernel = |name: &str| device.keys().any(|(_, it)| it == name);
+    let lost =
+        plain.registered.difference(&ours.registered).filter(|it| is_kernel(it) || !is_spare(it));
+    let added = ours.registered.difference(&plain.registered);
+    let names = BTreeSet::from_iter(ours.linkage.keys().chain(plain.linkage.keys()));
+    // An optimiser may leave out a private or a weak function, but not one that is registered.
+    let relinked = names.into_iter().filter(|name| {
+        let both = [ours, plain].map(|it| it.linkage.get(*name).copied());
+        let matters = both.contains(&Some(Linkage::Strong))
+            || is_kernel(name) && plain.registered.contains(*name);
+        matters && both[0] != both[1]
+    });
+    let lost = lost.map(|it| format!("`{it}` is not registered"));
+    let added = added.map(|it| format!("`{it}` is not registered in the plain compile"));
+    lost.chain(added).chain(relinked.map(|it| format!("`{it}` has another linkage"))).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn code(all: &[(&str, u8)]) -> Functions {
+        all.iter()
+            .map(|(name, code)| (("sm_90".into(), name.to_string()), vec![*code].into()))
+            .collect()
+    }
+
+    fn is_spare(name: &str) -> bool {
+        is_spare_constant(name, &[b"namespace ops { __device__ int seq; }".into()])
+    }
+
     #[test]
-    fn every_kind_of_difference_is_named() {
-        let of = |all: &[(&str, u8)]| {
-            all.iter()
-                .map(|(name, code)| (("sm_90".into(), name.to_string()), vec![*code].into()))
-                .collect()
-        };
-        let ours = of(&[("same()", 1), ("changed()", 1), ("added()", 1)]);
-        let plain =
-            of(&[("same()", 1), ("changed()", 2), ("lost()", 1), ("void unused<int>()", 1)]);
+    fn every_kind_of_difference_in_device_code_is_named() {
+        let ours = code(&[("same()", 1), ("changed()", 1), ("added()", 1)]);
+        let lost = [("void lost<int>()", 1), ("data ops::seq", 1), ("data thrust::seq", 1)];
+        let plain = code(&[&[("same()", 1), ("changed()", 2)], &lost[..]].concat());
         assert_eq!(
-            differences(&ours, &plain),
+            in_device_code(&ours, &plain, is_spare),
             [
                 "`added()` for sm_90 is not in the plain compile",
                 "`changed()` for sm_90 has other code",
-                "`lost()` for sm_90 is missing",
+                "`data ops::seq` for sm_90 is missing",
+                "`void lost<int>()` for sm_90 is missing",
+            ]
+        );
+    }
+
+    #[test]
+    fn every_kind_of_difference_in_host_code_is_named() {
+        use Linkage::{Private, Strong, Weak};
+        let side = |registered: &[&str], linkage: &[(&str, Linkage)]| HostSide {
+            registered: registered.iter().map(|it| it.to_string()).collect(),
+            linkage: linkage.iter().map(|(name, it)| (name.to_string(), *it)).collect(),
+        };
+        let ours = side(&["k()", "more"], &[("k()", Weak), ("inlined()", Weak)]);
+        let plain = side(
+            &["k()", "plain_c", "ops::seq", "thrust::seq"],
+            &[("k()", Private), ("f()", Strong)],
+        );
+        assert_eq!(
+            in_host_code(&[ours, plain], &code(&[("k()", 1), ("plain_c", 1)]), is_spare),
+            [
+                "`ops::seq` is not registered",
+                "`plain_c` is not registered",
+                "`more` is not registered in the plain compile",
+                "`f()` has another linkage",
+                "`k()` has another linkage",
             ]
         );
     }

@@ -28,6 +28,9 @@ pub(crate) enum Revision {
     /// For sources that use the framework, and for GPU code. Under `First`, their fast paths could
     /// change a result.
     Corrected,
+    /// For C++ and GPU code with the fast paths on, and for preludes. It follows the source of the
+    /// cuts, through `build.rs`.
+    Cut,
 }
 
 impl Revision {
@@ -35,6 +38,7 @@ impl Revision {
         match self {
             Self::First => "1",
             Self::Corrected => "2",
+            Self::Cut => env!("FERRULE_CUT_VERSION"),
         }
     }
 }
@@ -115,7 +119,9 @@ impl Compile {
             .texts("header", unit.heavy_header)
             .finish();
         let has_framework = spec.uses(Dependency::Framework);
-        let revision = if has_framework || unit.language.is_for_gpus() {
+        let revision = if policy.has_fast_paths && unit.language != Language::C {
+            Revision::Cut
+        } else if has_framework || unit.language.is_for_gpus() {
             Revision::Corrected
         } else {
             Revision::First

@@ -9,8 +9,11 @@ use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget};
 use super::fat_binary;
 use crate::symbol;
 
-/// Each function's code, by its architecture and its demangled name.
+/// Each function's code and each variable's first value, by its architecture and its demangled name.
 pub type Functions = BTreeMap<(String, String), Code>;
+
+/// The start of each variable's name among the functions.
+pub const DATA: &str = "data ";
 
 /// The lowest bit of the offset in the instructions that read the table of addresses.
 const OFFSET_FIELDS: [u32; 3] = [32, 37, 38];
@@ -86,11 +89,25 @@ fn in_machine_code(cubin: &[u8]) -> object::Result<Vec<(String, Code)>> {
             |kind| file.section_by_name(&format!(".nv.{kind}.{name}")).map_or(0, |it| it.size());
         let sizes = ["constant0", "shared"].map(|kind| size(kind).to_le_bytes()).concat();
         found.push((
-            symbol::signature(name),
+            symbol::without_module_id(name),
             Code { bytes: [section.data()?, &sizes].concat(), table: table.clone() },
         ));
     }
+    found.extend(file.symbols().filter_map(|it| variable(&file, &it)));
     Ok(found)
+}
+
+/// A variable in global or constant memory. Strings are left out, since nvcc numbers them by position.
+fn variable(file: &object::File, symbol: &object::Symbol) -> Option<(String, Code)> {
+    let section = file.section_by_index(symbol.section_index()?).ok()?;
+    let (place, name) = (section.name().ok()?, symbol.name().ok()?);
+    let is_named = symbol.size() > 0 && !name.starts_with('$') && !name.starts_with("__unnamed_");
+    (is_named && matches!(place, ".nv.global" | ".nv.global.init" | ".nv.constant3"))
+        .then_some(())?;
+    let value =
+        section.data_range(symbol.address(), symbol.size()).ok().flatten().unwrap_or_default();
+    let bytes = [place.as_bytes(), &symbol.size().to_le_bytes(), value].concat();
+    Some((format!("{DATA}{}", symbol::without_module_id(name)), bytes.into()))
 }
 
 /// nvcc keeps the addresses of a module's variables and outside functions in constant bank 4.
@@ -123,7 +140,10 @@ fn in_ptx(ptx: &str) -> Vec<(String, Code)> {
                 .rsplit(' ')
                 .next()
                 .unwrap_or_default();
-            found.push((symbol::signature(name), without_numbering(&lines).into_bytes().into()));
+            found.push((
+                symbol::without_module_id(name),
+                without_numbering(&lines).into_bytes().into(),
+            ));
             lines.clear();
         }
     }

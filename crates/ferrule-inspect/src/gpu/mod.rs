@@ -4,6 +4,7 @@ mod bytes;
 mod compatibility;
 mod fat_binary;
 mod functions;
+mod host_side;
 mod kernel_code;
 mod offload_bundle;
 mod resource_text;
@@ -16,7 +17,8 @@ use object::{Object, ObjectSection, ReadCache};
 
 pub use compatibility::runs_on;
 pub use fat_binary::in_fat_binaries;
-pub use functions::{Code, Functions, functions};
+pub use functions::{Code, DATA, Functions, functions};
+pub use host_side::{HostSide, Linkage, host_side};
 pub use kernel_code::{KernelCode, kernel_code};
 pub use offload_bundle::in_bundles;
 pub use resource_text::{changes, spill_warning, table};

@@ -4,21 +4,14 @@ use std::io;
 
 use foldhash::HashMap;
 use object::read::elf::{ElfFile64, ElfSection64, ElfSymbol64};
-use object::{Object, ObjectComdat, ObjectSection, ObjectSymbol, SectionIndex, SymbolIndex};
+use object::{Object, ObjectComdat, SectionIndex, SymbolIndex};
 
 use crate::merge::eh_frame::EhFrame;
 
-pub(crate) type File<'a> = ElfFile64<'a>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// The object that is completed. All of it is kept, except its placeholders.
-    Own,
-    /// The whole of a prelude, compiled with the bodies of all its inline functions.
-    Support,
-    /// nvcc's object: the device code, its registration, and a stub that launches each kernel.
-    Stubs,
-}
+/// The index of the object that is completed.
+pub(crate) const OWN: usize = 0;
+/// The index of the whole of a prelude, compiled with the bodies of all its inline functions.
+pub(crate) const SUPPORT: usize = 1;
 
 /// A COMDAT group: sections that the linker keeps or drops together.
 pub(crate) struct Group {
@@ -27,8 +20,7 @@ pub(crate) struct Group {
 }
 
 pub(crate) struct Input<'a> {
-    pub role: Role,
-    pub file: File<'a>,
+    pub file: ElfFile64<'a>,
     pub groups: Vec<Group>,
     /// Each grouped section's index in `groups`.
     pub group_of: HashMap<SectionIndex, usize>,
@@ -36,8 +28,8 @@ pub(crate) struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    pub fn parse(role: Role, bytes: &'a [u8]) -> io::Result<Self> {
-        let file = File::parse(bytes).map_err(io::Error::other)?;
+    pub fn parse(bytes: &'a [u8]) -> io::Result<Self> {
+        let file = ElfFile64::parse(bytes).map_err(io::Error::other)?;
         let groups = file
             .comdats()
             .map(|it| Group { signature: it.symbol(), sections: it.sections().collect() });
@@ -46,7 +38,7 @@ impl<'a> Input<'a> {
             .iter()
             .enumerate()
             .flat_map(|(index, it)| it.sections.iter().map(move |it| (*it, index)));
-        Ok(Self { role, group_of: members.collect(), groups, eh_frame: EhFrame::of(&file)?, file })
+        Ok(Self { group_of: members.collect(), groups, eh_frame: EhFrame::of(&file)?, file })
     }
 
     pub fn section(&self, index: SectionIndex) -> io::Result<ElfSection64<'a, '_>> {
@@ -55,13 +47,5 @@ impl<'a> Input<'a> {
 
     pub fn symbol(&self, index: SymbolIndex) -> io::Result<ElfSymbol64<'a, '_>> {
         self.file.symbol_by_index(index).map_err(io::Error::other)
-    }
-
-    /// The name of the section in which a symbol is defined. It is empty if there is none.
-    pub fn section_name_of(&self, symbol: SymbolIndex) -> io::Result<&'a [u8]> {
-        match self.symbol(symbol)?.section_index() {
-            Some(index) => self.section(index)?.name_bytes().map_err(io::Error::other),
-            None => Ok(b""),
-        }
     }
 }

@@ -1,23 +1,28 @@
-//! Completes an object with the parts of other objects that it needs.
+//! Completes an object with the parts of the support object that it needs, and checks the result.
 //!
-//! The result is one ordinary object, which links without Ferrule. `ld -r --gc-sections` could do
-//! most of this, but takes two seconds to read a support object, and cannot replace placeholders.
+//! That is one ordinary object, which links without Ferrule. `ld -r --gc-sections` could do most of
+//! this, but takes two seconds to read a support object, and cannot share private variables.
 
 mod eh_frame;
 mod input;
 mod output;
-pub(crate) mod placeholders;
 mod selection;
+mod variables;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use ferrule_cxx::unit::host_code::{DEVICE_FUNCTION_MARK, KERNEL_MARK};
+use ferrule_cxx::unit::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK};
 use ferrule_sys::streaming_io;
+use object::{ObjectSection, ObjectSymbol, SectionIndex};
 
-use crate::merge::input::{Input, Role};
+use crate::merge::input::{Input, SUPPORT};
 use crate::merge::selection::Selection;
+
+/// The starts of the names of the sections that matter only through the symbols in them.
+const KNOWN_SECTIONS: &[&str] =
+    &[".text", ".rodata", ".data", ".bss", ".tdata", ".tbss", ".gcc_except_table"];
 
 /// The object that has the bodies which a prelude's header lacks.
 pub struct Support {
@@ -27,52 +32,56 @@ pub struct Support {
 }
 
 impl Support {
-    /// Completes a C++ source's `object` in place. The inner error says why that is not possible.
+    /// Completes a source's `object` in place. The inner error says why that is not possible.
     pub fn add_to(&self, object: &Path) -> io::Result<Result<(), String>> {
-        merge(object, self, None, object)
+        let (own, support) = (streaming_io::read(object)?, streaming_io::read(&self.object)?);
+        let inputs = [Input::parse(&own)?, Input::parse(&support)?];
+        let selection = Selection::of(&inputs)?;
+        let lack = selection.undefined().find_map(|it| self.lack_behind(it));
+        match lack.map_or_else(|| unfit_part(&inputs[SUPPORT], &selection), |it| Ok(Some(it)))? {
+            Some(refusal) => Ok(Err(refusal)),
+            None => fs_err::write(object, output::write(&inputs, &selection)?).map(Ok),
+        }
+    }
+
+    /// What an undefined symbol shows to be wrong, if no library can be expected to have it.
+    fn lack_behind(&self, symbol: &[u8]) -> Option<String> {
+        if symbol == DEVICE_FUNCTION_MARK.as_bytes() {
+            return Some("the host code uses a `__device__` function".into());
+        }
+        if symbol == KERNEL_MARK.as_bytes() {
+            return Some(
+                "the host code uses an instance of a kernel that has no device code".into(),
+            );
+        }
+        let namespace = self.omitted.iter().find(|it| symbol.contains_str(mangled(it)))?;
+        Some(format!("the code uses `{namespace}`, and the prelude was made without it"))
     }
 }
 
-/// Writes `object` to `product`, with the function bodies that it needs from `support`. `stubs` is
-/// nvcc's object for the device code, if `object` has placeholders for that.
-///
-/// The inner error says why the objects do not fit together.
-pub(crate) fn merge(
-    object: &Path,
-    support: &Support,
-    stubs: Option<&Path>,
-    product: &Path,
-) -> io::Result<Result<(), String>> {
-    // This is the order in which their static initialisers run.
-    let files =
-        [(Role::Support, Some(&*support.object)), (Role::Stubs, stubs), (Role::Own, Some(object))];
-    let files = files.into_iter().filter_map(|(role, path)| Some((role, path?)));
-    let files = files.map(|(role, path)| Ok((role, streaming_io::read(path)?)));
-    let files = files.collect::<io::Result<Vec<_>>>()?;
-    let inputs = files.iter().map(|(role, bytes)| Input::parse(*role, bytes));
-    let inputs = inputs.collect::<io::Result<Vec<_>>>()?;
-
-    let selection = match Selection::of(&inputs)? {
-        Ok(selection) => selection,
-        Err(name) => return Ok(Err(format!("the device code lacks `{name}`"))),
-    };
-    for name in selection.undefined() {
-        if let Some(namespace) = support.omitted.iter().find(|it| name.contains_str(mangled(it))) {
-            return Ok(Err(format!(
-                "the code uses `{namespace}`, and the prelude was made without it"
-            )));
-        }
-        if name == DEVICE_FUNCTION_MARK.as_bytes() {
-            return Ok(Err("the host code uses a `__device__` function".into()));
-        }
-        if name == KERNEL_MARK.as_bytes() {
-            return Ok(Err("the host code launches a kernel of the framework's headers".into()));
-        }
-        if ["threadIdx", "blockIdx", "blockDim", "gridDim"].iter().any(|it| name == it.as_bytes()) {
-            return Ok(Err(format!("the host code uses `{}`", name.as_bstr())));
+/// A part of the support object that would not behave as in a plain compile, if there is one.
+fn unfit_part(support: &Input, selection: &Selection) -> io::Result<Option<String>> {
+    let kept = &selection.kept[SUPPORT];
+    for section in kept {
+        let name =
+            support.section(SectionIndex(*section))?.name_bytes().map_err(io::Error::other)?;
+        if !KNOWN_SECTIONS.iter().any(|it| name.starts_with_str(it)) {
+            return Ok(Some(format!("the code needs the unknown section `{}`", name.as_bstr())));
         }
     }
-    fs_err::write(product, output::write(&inputs, &selection)?).map(Ok)
+    for variable in variables::initialised_at_start(support) {
+        let name = variable.name_bytes().map_err(io::Error::other)?;
+        // A guard stands for a template's variable, whose initialiser runs even if nothing reads it.
+        let matters = name.starts_with(b"_ZGV") && !name.starts_with(b"_ZGVZ")
+            || variable.section_index().is_some_and(|it| kept.contains(&it.0));
+        if matters && selection.resolve((SUPPORT, variable.index()))?.0 == SUPPORT {
+            return Ok(Some(format!(
+                "only the library's inline functions initialise `{}`",
+                name.as_bstr()
+            )));
+        }
+    }
+    Ok(None)
 }
 
 /// A namespace such as `a::bc` as a symbol spells it: `1a2bc`.

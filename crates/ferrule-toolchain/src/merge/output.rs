@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use bstr::ByteSlice;
 use foldhash::HashMap;
 use object::read::elf::Sym;
 use object::write::{self, Comdat, SectionId, SymbolId, SymbolSection};
@@ -11,8 +10,8 @@ use object::{BinaryFormat, ComdatKind, Object, ObjectSection, ObjectSymbol, Relo
 use object::{RelocationTarget, SectionFlags, SectionIndex, SectionKind, SymbolFlags, SymbolKind};
 use object::{SymbolScope, elf};
 
-use crate::merge::input::{Input, Role};
-use crate::merge::selection::{INITIALISERS, Selection, SymbolRef};
+use crate::merge::input::{Input, OWN, SUPPORT};
+use crate::merge::selection::{Selection, SymbolRef};
 
 pub(crate) fn write(inputs: &[Input], selection: &Selection) -> io::Result<Vec<u8>> {
     let file = &inputs[0].file;
@@ -77,16 +76,6 @@ impl<'a> Output<'_, 'a> {
             self.object.set_section_data(id, data, input.section(eh_frame.section)?.align().max(1));
             relocations.extend(own.into_iter().map(|(offset, it)| (id, offset, copied(it))));
         }
-        if let Some((_, registration)) = self.selection.registration.filter(|it| it.0 == index)
-            && let Some(section) = input.file.section_by_name(INITIALISERS)
-        {
-            let id = self.add_section(index, section.index())?;
-            self.object.set_section_data(id, vec![0; size_of::<u64>()], section.align().max(1));
-            let wanted = section
-                .relocations()
-                .filter(|(_, it)| it.target() == RelocationTarget::Symbol(registration));
-            relocations.extend(wanted.map(|(_, it)| (id, 0, copied(&it))));
-        }
         Ok(relocations)
     }
 
@@ -114,7 +103,7 @@ impl<'a> Output<'_, 'a> {
         for symbol in input.file.symbols() {
             let is_kept = match symbol.section_index() {
                 Some(section) => self.selection.kept[index].contains(&section.0),
-                None => input.role == Role::Own && !symbol.is_undefined(),
+                None => index == OWN && !symbol.is_undefined(),
             };
             let reference = (index, symbol.index());
             if is_kept && self.selection.resolve(reference)? == reference {
@@ -145,16 +134,10 @@ impl<'a> Output<'_, 'a> {
             object::SymbolSection::Common => SymbolSection::Common,
             _ => SymbolSection::Absolute,
         };
-        let (mut st_info, mut st_other) =
+        let (st_info, mut st_other) =
             (symbol.elf_symbol().st_info(), symbol.elf_symbol().st_other());
-        // nvcc makes an anonymous namespace's symbols global, under a name that may not be unique.
-        let is_local = symbol.is_local()
-            || !symbol.is_undefined() && !symbol.is_weak() && name.contains_str("_GLOBAL__N_");
-        if is_local {
-            st_info = elf::SymbolInfo::new(elf::STB_LOCAL, symbol.elf_symbol().st_type());
-        }
         // A plain compile might have inlined the function, and then would not export it.
-        if self.inputs[input].role == Role::Support
+        if input == SUPPORT
             && symbol.is_weak()
             && symbol.is_definition()
             && symbol.kind() == SymbolKind::Text
@@ -166,7 +149,7 @@ impl<'a> Output<'_, 'a> {
             value: symbol.address(),
             size: symbol.size(),
             kind: symbol.kind(),
-            scope: if is_local { SymbolScope::Compilation } else { SymbolScope::Dynamic },
+            scope: if symbol.is_local() { SymbolScope::Compilation } else { SymbolScope::Dynamic },
             weak: symbol.is_weak(),
             section,
             flags: SymbolFlags::Elf { st_info, st_other },
@@ -215,10 +198,8 @@ impl<'a> Output<'_, 'a> {
         (target, addend, flags): Copied,
     ) -> io::Result<()> {
         let RelocationTarget::Symbol(symbol) = target else { return Ok(()) };
-        // Only debugging information can still name a dropped placeholder. Its address stays zero.
-        let Some(symbol) = self.symbol(self.selection.resolve((input, symbol))?)? else {
-            return Ok(());
-        };
+        let symbol = self.symbol(self.selection.resolve((input, symbol))?)?;
+        let symbol = symbol.ok_or_else(|| io::Error::other("a symbol's section was dropped"))?;
         self.object
             .add_relocation(section, write::Relocation { offset, symbol, addend, flags })
             .map_err(io::Error::other)

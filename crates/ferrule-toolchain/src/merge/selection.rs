@@ -3,56 +3,44 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use bstr::ByteSlice;
 use foldhash::HashMap;
 use object::{Object, ObjectSection, ObjectSymbol, Relocation, RelocationTarget};
-use object::{SectionIndex, SectionKind, SymbolIndex, SymbolKind};
+use object::{SectionIndex, SectionKind, SymbolIndex};
 
-use crate::merge::input::{Input, Role};
-use crate::merge::placeholders;
-
-/// A part of the name of the function by which nvcc's object registers its kernels.
-const REGISTRATION: &str = "cudaRegisterAll";
-pub(crate) const INITIALISERS: &str = ".init_array";
+use crate::merge::input::{Input, OWN, SUPPORT};
+use crate::merge::variables;
 
 /// A symbol in one of the inputs, by the index of each.
 pub(crate) type SymbolRef = (usize, SymbolIndex);
 
 pub(crate) struct Selection<'i, 'a> {
-    inputs: &'i [Input<'a>],
+    inputs: &'i [Input<'a>; 2],
     /// The indices of the sections that are kept whole, for each input.
-    pub kept: Vec<BTreeSet<usize>>,
-    /// The one entry that is kept of the stubs' static initialisers. Any others are for variables
-    /// that the own object has too.
-    pub registration: Option<SymbolRef>,
+    pub kept: [BTreeSet<usize>; 2],
     globals: HashMap<&'a [u8], SymbolRef>,
-    /// The stub for each of the own object's placeholders, or else the name that no stub has.
-    stubs: HashMap<SectionIndex, Result<SymbolRef, String>>,
+    twins: HashMap<SectionIndex, SymbolIndex>,
     undefined: BTreeSet<&'a [u8]>,
     unread: Vec<(usize, SectionIndex)>,
-    missing_stub: Option<String>,
 }
 
 impl<'i, 'a> Selection<'i, 'a> {
-    /// The inner error names a placeholder that is used and has no stub.
-    pub fn of(inputs: &'i [Input<'a>]) -> io::Result<Result<Self, String>> {
-        let (registration, globals, stubs, undefined, unread, missing_stub) = Default::default();
-        let kept = vec![BTreeSet::new(); inputs.len()];
-        let mut this =
-            Self { inputs, kept, registration, globals, stubs, undefined, unread, missing_stub };
-        this.match_placeholders();
-        for role in [Role::Own, Role::Support, Role::Stubs] {
-            for (index, input) in inputs.iter().enumerate().filter(|(_, it)| it.role == role) {
-                this.add_globals(index, input);
+    /// Keeps all of the source's own object, and what that uses of the support object.
+    pub fn of(inputs: &'i [Input<'a>; 2]) -> io::Result<Self> {
+        let (kept, globals, undefined, unread) = Default::default();
+        let twins = variables::twins(&inputs[SUPPORT], &inputs[OWN]);
+        let mut this = Self { inputs, kept, globals, twins, undefined, unread };
+        for index in [OWN, SUPPORT] {
+            let symbols = inputs[index].file.symbols();
+            for symbol in symbols.filter(|it| !it.is_local() && !it.is_undefined()) {
+                let name = symbol.name_bytes().map_err(io::Error::other)?;
+                this.globals.entry(name).or_insert((index, symbol.index()));
             }
         }
-        for (index, input) in inputs.iter().enumerate() {
-            this.keep_roots(index, input)?;
-        }
+        inputs[OWN].file.sections().try_for_each(|it| this.keep(OWN, it.index()))?;
         while let Some((index, section)) = this.unread.pop() {
             this.read(index, section)?;
         }
-        Ok(this.missing_stub.take().map_or(Ok(this), Err))
+        Ok(this)
     }
 
     /// The symbols that kept sections use and no input defines.
@@ -63,75 +51,12 @@ impl<'i, 'a> Selection<'i, 'a> {
     /// The definition that a use of the symbol reaches, or the symbol itself if it has none.
     pub fn resolve(&self, (input, index): SymbolRef) -> io::Result<SymbolRef> {
         let symbol = self.inputs[input].symbol(index)?;
-        if let Some(Ok(stub)) = self.stub_for(input, symbol.section_index()) {
-            return Ok(*stub);
+        let section = symbol.section_index().filter(|_| input == SUPPORT);
+        if let Some(twin) = section.and_then(|it| self.twins.get(&it)) {
+            return Ok((OWN, *twin));
         }
         let global = symbol.name_bytes().ok().filter(|_| !symbol.is_local());
         Ok(global.and_then(|name| self.globals.get(name).copied()).unwrap_or((input, index)))
-    }
-
-    fn stub_for(
-        &self,
-        input: usize,
-        section: Option<SectionIndex>,
-    ) -> Option<&Result<SymbolRef, String>> {
-        self.stubs.get(&section.filter(|_| self.inputs[input].role == Role::Own)?)
-    }
-
-    fn match_placeholders(&mut self) {
-        let with_role = |role| self.inputs.iter().enumerate().find(|(_, it)| it.role == role);
-        let Some(((_, own), (index, stubs))) = with_role(Role::Own).zip(with_role(Role::Stubs))
-        else {
-            return;
-        };
-        let defined = stubs
-            .file
-            .symbols()
-            .filter(|it| it.section_index().is_some() && it.kind() != SymbolKind::Section);
-        let named = defined.filter_map(|it| {
-            Some((placeholders::common_name(it.name_bytes().ok()?), (index, it.index())))
-        });
-        let named: HashMap<_, _> = named.collect();
-        for (section, symbol) in placeholders::all(&own.file) {
-            let name = placeholders::common_name(symbol);
-            self.stubs.insert(section, named.get(&name).copied().ok_or(name));
-        }
-    }
-
-    fn add_globals(&mut self, index: usize, input: &Input<'a>) {
-        for symbol in input.file.symbols().filter(|it| !it.is_local() && !it.is_undefined()) {
-            if let (Ok(name), None) =
-                (symbol.name_bytes(), self.stub_for(index, symbol.section_index()))
-            {
-                self.globals.entry(name).or_insert((index, symbol.index()));
-            }
-        }
-    }
-
-    fn keep_roots(&mut self, index: usize, input: &Input) -> io::Result<()> {
-        for section in input.file.sections() {
-            let name = section.name_bytes().unwrap_or_default();
-            let is_root = match input.role {
-                Role::Own => self.stub_for(index, Some(section.index())).is_none(),
-                // These make the variables that the bodies use, as in any source with these headers.
-                Role::Support => name.starts_with_str(INITIALISERS),
-                Role::Stubs => name.starts_with(b".nv") || name.starts_with(b"__nv"),
-            };
-            if is_root {
-                self.keep(index, section.index())?;
-            }
-            if input.role == Role::Stubs && name == INITIALISERS.as_bytes() {
-                for (_, relocation) in section.relocations() {
-                    if let RelocationTarget::Symbol(symbol) = relocation.target()
-                        && input.section_name_of(symbol)?.contains_str(REGISTRATION)
-                    {
-                        self.registration = Some((index, symbol));
-                        self.follow(index, &relocation)?;
-                    }
-                }
-            }
-        }
-        Ok(())
     }
 
     fn keep(&mut self, index: usize, section: SectionIndex) -> io::Result<()> {
@@ -152,20 +77,16 @@ impl<'i, 'a> Selection<'i, 'a> {
             self.follow(index, relocation)?;
         }
         let section = input.section(section)?;
-        if !section.name_bytes().is_ok_and(|name| name.starts_with(b".debug")) {
-            section.relocations().try_for_each(|(_, it)| self.follow(index, &it))?;
-        }
-        Ok(())
+        section.relocations().try_for_each(|(_, it)| self.follow(index, &it))
     }
 
     fn follow(&mut self, input: usize, relocation: &Relocation) -> io::Result<()> {
         let RelocationTarget::Symbol(symbol) = relocation.target() else { return Ok(()) };
         let (input, symbol) = self.resolve((input, symbol))?;
         let symbol = self.inputs[input].symbol(symbol)?;
-        match (symbol.section_index(), self.stub_for(input, symbol.section_index())) {
-            (_, Some(Err(name))) => self.missing_stub = Some(name.clone()),
-            (Some(section), _) => self.keep(input, section)?,
-            (None, _) => self.undefined.extend(symbol.name_bytes()),
+        match symbol.section_index() {
+            Some(section) => self.keep(input, section)?,
+            None => self.undefined.extend(symbol.name_bytes()),
         }
         Ok(())
     }

@@ -66,8 +66,9 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
         _: &CompileAttempt,
         ran: &Ran,
     ) -> Result<Option<Objection>, Error> {
-        if self.0 == Language::Cuda && step.request.policy.verifies && ran.succeeded() {
-            verify::against_plain_build(step, &ran.product)?;
+        let is_final = ran.succeeded() || ran.is_users_mistake;
+        if self.0 == Language::Cuda && step.request.policy.verifies && is_final {
+            verify::against_plain_build(step, ran)?;
         }
         Ok(ran.prelude_refusal.clone().map(Objection::Refused))
     }
@@ -91,7 +92,9 @@ fn search(step: &CompileStep, need: Need) -> PreludeSearch {
     let spec_for = |candidate: Candidate| {
         let (spec, names) =
             PreludeSpec::new(candidate.header, users(step), candidate.needs_names(), step.context)?;
-        names.iter().try_for_each(|it| candidate.check(it)).map(|()| spec)
+        names.iter().try_for_each(|it| candidate.check(it))?;
+        let earlier = candidate.earlier_headers(step.compile.compilation.language());
+        spec.check_order(&earlier, users(step), step.context).map(|()| spec)
     };
     let lighter = || step.opening().candidates().skip(1).find_map(|it| spec_for(it).ok());
     match step.heaviest_header().and_then(spec_for).or_else(|skip| lighter().ok_or(skip)) {

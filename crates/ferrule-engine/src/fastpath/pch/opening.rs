@@ -12,15 +12,15 @@ use ferrule_cache::{LARGEST_SOURCE, Moment, read_at_most};
 use ferrule_cxx::Lookup;
 use ferrule_cxx::includes::opening::{self, Action, Header, Line, Surroundings};
 use ferrule_cxx::macros::name_index::NameIndex;
-use ferrule_toolchain::{Setting, settings};
+use ferrule_toolchain::{Language, Setting, settings};
 
 use crate::framework::FRAMEWORK;
 use crate::framework::header_library::HeaderLibrary;
 use crate::plan::tool::Tool;
 use crate::report::data::Skip;
 
-/// The headers of C, POSIX, the compiler, Python and CUDA that mean the same in any order. The C++
-/// library's are recognised by their form.
+/// The headers of C, POSIX, the compiler, Python and CUDA that may mean the same in any order. The
+/// C++ library's are recognised by their form. `PreludeSpec::check_order` then tries both orders.
 const INDEPENDENT_HEADERS: &str = "assert.h ctype.h errno.h fenv.h float.h inttypes.h limits.h \
     locale.h math.h signal.h stdarg.h stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h time.h \
     wchar.h dlfcn.h fcntl.h pthread.h unistd.h sys/mman.h sys/stat.h sys/time.h sys/types.h omp.h \
@@ -95,6 +95,12 @@ impl Opening {
 }
 
 impl Candidate<'_> {
+    /// The headers that are or may be included before it, without the one that nvcc includes itself.
+    pub fn earlier_headers(&self, language: Language) -> Vec<&Path> {
+        let is_new = |it: &&Path| language != Language::Cuda || *it != Path::new("cuda_runtime.h");
+        self.earlier.iter().filter_map(|it| it.action.header()).filter(is_new).collect()
+    }
+
     /// Whether only an index of the header's names can tell if it may be read first.
     pub fn needs_names(&self) -> bool {
         self.without_names().is_err()
@@ -102,7 +108,7 @@ impl Candidate<'_> {
 
     /// The header, if it may be read first whatever names it has.
     pub fn without_names(self) -> Result<&'static str, Skip> {
-        let mut others = self.earlier.iter().filter(|it| !matches!(it.action, Action::Includes(_)));
+        let mut others = self.earlier.iter().filter(|it| it.action.header().is_none());
         others.next().map_or(Ok(self.header), |line| {
             let reason =
                 format!("{} changes or tests a macro before <{}>", place(line), self.header);

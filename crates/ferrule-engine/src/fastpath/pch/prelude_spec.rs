@@ -9,7 +9,7 @@ use ferrule_cxx::macros::name_index::NameIndex;
 use ferrule_sys::schedule;
 use ferrule_toolchain::{
     Compilation, Language, Mode, Part, PartRecipe, Pass, PassFiles, Precompiled, Prelude, Setting,
-    Support, prelude_source, settings,
+    Support, order_source, prelude_source, settings,
 };
 use serde::{Deserialize, Serialize};
 
@@ -20,11 +20,10 @@ use crate::fastpath::pch::shared_flags::{self, Known};
 use crate::framework::Tier;
 use crate::framework::header_library::HeaderLibrary;
 use crate::plan::recipe::SYSTEM_FOLDERS;
+use crate::plan::steps::Revision;
 use crate::plan::tool::Tool;
 use crate::report::data::Skip;
 
-/// Goes into each part's key. Change it whenever the same headers would give different parts.
-const FORMAT: &str = "2";
 /// How long after a failure no build orders the same header again.
 pub(crate) const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -116,7 +115,10 @@ impl PreludeSpec {
                     is_needed_folder,
                     workdir: users.workdir,
                 };
-                let index = |flags: &[OsString]| name_index(&spec(flags), users.installed, context);
+                let index = |flags: &[OsString]| {
+                    quick_part(&spec(flags), (Part::Names, &[]), users.installed, context)
+                        .map(NameIndex)
+                };
                 shared_flags::reduce(&pass.flags, &known, needs_names, index)
             };
             // The header may not preprocess without one of the project's folders.
@@ -127,9 +129,43 @@ impl PreludeSpec {
         let reduced = error::all_or_first_error(passes.iter().map(reduce).collect());
         let (keys, passes, names): (Vec<_>, _, Vec<_>) =
             reduced.map_err(as_skip)?.into_iter().collect();
-        let key = Key::builder("prelude").digests("pass", keys).finish();
+        let key = Key::builder("prelude")
+            .text("revision", Revision::Cut.text())
+            .digests("pass", keys)
+            .finish();
         let this = Self { header: header.into(), passes, is_cuda, folder: folder.into(), key };
         Ok((this, names.into_iter().flatten().collect()))
+    }
+
+    /// Whether the header may be read before the `earlier` ones, which the source includes first.
+    pub fn check_order(
+        &self,
+        earlier: &[&Path],
+        users: Users,
+        context: &BuildContext,
+    ) -> Result<(), Skip> {
+        let _span = context.tools.env.span("check the order");
+        let folders =
+            [&users.folders()[..], users.installed, &[self.folder.clone().into()]].concat();
+        // The system's folders hold the standard headers, but may hold the library too.
+        let is_systems = |it: &PathBuf| SYSTEM_FOLDERS.iter().any(|system| it == Path::new(system));
+        let own = HeaderLibrary::of(&self.header).into_iter().flat_map(|it| it.header_prefixes);
+        let own = own.map(|it| Path::new(&self.folder).join(it));
+        let folders = Vec::from_iter(folders.into_iter().filter(|it| !is_systems(it)).chain(own));
+        let text = order_source(earlier, &self.header, self.is_cuda);
+        let passes = Vec::from_iter(self.passes.iter().filter(|_| !earlier.is_empty()));
+        let found = schedule::run_all(&passes, context.budget.jobs, |(spec, _)| {
+            let spec = spec.clone().with_text(text.clone().into());
+            quick_part(&spec, (Part::Order, &folders), users.installed, context)
+        });
+        let found = error::all_or_first_error(found).map_err(|it| Skip::because(headline(&it)))?;
+        found.iter().find(|it| !it.is_empty()).map_or(Ok(()), |file| {
+            let (file, header) = (String::from_utf8_lossy(file), &self.header);
+            let reason = format!(
+                "`{file}` changes if <{header}> is read before the headers that come first"
+            );
+            Err(Skip::because(reason).advise(format!("include <{header}> first")))
+        })
     }
 
     /// The prelude, if all its parts are in the cache and up to date, and it suits a source of `tier`.
@@ -292,31 +328,26 @@ impl PreludeSpec {
     }
 }
 
-/// The names in the header of `spec`. Indexing them takes about as long as preprocessing it.
-fn name_index(
+/// The content of a part that takes about as long to make as preprocessing the header does.
+fn quick_part(
     spec: &PchSpec,
+    (part, cut): (Part, &[PathBuf]),
     installed: &[PathBuf],
     context: &BuildContext,
-) -> Result<NameIndex, Error> {
+) -> Result<Vec<u8>, Error> {
     let (compilation, key) = spec.compilation(context)?;
-    let key = part_key(key, Part::Names, &[]);
+    let key = part_key(key, part, &[]);
     let mut checker = Checker::with_snapshots(context.store, installed);
     let hit = checker.look_up(Index::Precompiled, key, &[compilation.roots()]);
     let path = match hit.and_then(|hit| context.hold(hit)) {
         Ok(hit) => hit.path,
         Err(_) => {
             let _lock = context.lock(key)?;
-            let recipe = PartRecipe {
-                part: Part::Names,
-                is_cuda: false,
-                cut: &[],
-                inlined: &[],
-                omitted: &[],
-            };
+            let recipe = PartRecipe { part, is_cuda: false, cut, inlined: &[], omitted: &[] };
             spec.make(context, &compilation, (key, Mode::MakingPart(&recipe)), false)?
         }
     };
-    Ok(NameIndex(fs_err::read(path)?))
+    Ok(fs_err::read(path)?)
 }
 
 fn headline(error: &Error) -> String {
@@ -328,7 +359,7 @@ fn headline(error: &Error) -> String {
 
 fn part_key(pass: Key, part: Part, omitted: &[&str]) -> Key {
     Key::builder("prelude part")
-        .text("format", FORMAT)
+        .text("revision", Revision::Cut.text())
         .digest("pass", pass.digest())
         .text("part", part.file_name())
         .texts("without", omitted.iter().filter(|_| part == Part::Support))

@@ -1,16 +1,14 @@
 //! Decides whether an error from cut-down code is the user's own, which the plain compile would
 //! also report. If in doubt it says no, and the plain compile runs.
 
-use std::collections::HashSet;
 use std::path::Path;
 
 use bstr::ByteSlice;
 
 use crate::diagnostic::Diagnostic;
 
-/// gcc's messages about mistakes that no cut can cause. Behind a prelude every declaration is still
-/// there. In CUDA's host code, gcc sees the text without nvcc's repairs, such as a `template` or a
-/// `typename` that nvcc would add. Those show up as other messages.
+/// gcc's messages about mistakes that no cut can cause, since behind a prelude every declaration is
+/// still there.
 const HOST_MISTAKES: &[&str] = &[
     "was not declared in this scope",
     "has not been declared",
@@ -31,43 +29,32 @@ const HOST_MISTAKES: &[&str] = &[
     "assignment of read-only",
     "which is of non-class type",
 ];
-/// Parts of nvcc's messages that a missing operator, body or specialisation can cause.
-const DEVICE_DOUBTS: &[&str] =
-    &["operator", "defined", "incomplete", "constant", "range-based", "static assertion"];
+/// The starts of nvcc's messages about syntax.
+const SYNTAX_ERRORS: &[&str] = &["expected a", "unrecognized token", "missing closing quote"];
 
 /// Whether gcc's first error is a sure mistake in one of the user's files.
 pub(crate) fn is_host_mistake(output: &[u8], installed: &[impl AsRef<Path>]) -> bool {
     first_message(output, ":", installed).is_some_and(|message| {
         let message = message.replace(['‘', '’'], "'");
-        // A name that starts with two underscores may be one of nvcc's built-in ones.
-        HOST_MISTAKES.iter().any(|it| message.contains(it)) && !message.starts_with("'__")
+        HOST_MISTAKES.iter().any(|it| message.contains(it))
     })
 }
 
-/// Whether all of gcc's errors are in installed headers, and are of the kinds that `-fpermissive`
-/// allows. CUB has such code, which nvcc rewrites before gcc sees it.
-pub(crate) fn needs_leniency(output: &[u8], installed: &[impl AsRef<Path>]) -> bool {
-    let mut errors = output.lines().filter(|line| line.contains_str(": error: ")).peekable();
-    errors.peek().is_some()
-        && errors.all(|line| {
-            line.ends_with(b"[-fpermissive]") && first_message(line, ":", installed).is_none()
-        })
-}
-
-/// Whether nvcc's first error is in one of the user's files, and is not about a name of which the
-/// cut left some declarations out.
-pub(crate) fn is_device_mistake(
+/// Whether nvcc's first error is in one of the user's files, and no text that was cut could have
+/// prevented it: it is about syntax, or about a name for which `is_in_headers` does not hold.
+pub(crate) fn is_nvccs_verdict(
     output: &[u8],
     installed: &[impl AsRef<Path>],
-    omitted: &HashSet<Vec<u8>>,
+    is_in_headers: impl Fn(&str) -> bool,
 ) -> bool {
     first_message(output, "(", installed).is_some_and(|message| {
-        let quoted = message.split('"').skip(1).step_by(2);
-        let mut names =
-            quoted.flat_map(|it| it.split(|it: char| !it.is_alphanumeric() && it != '_'));
-        let claim = message.replace("is undefined", "").replace("already been defined", "");
-        !DEVICE_DOUBTS.iter().any(|it| claim.contains(it))
-            && !names.any(|it| omitted.contains(it.as_bytes()))
+        let unknown =
+            message.strip_prefix("identifier \"").and_then(|it| it.strip_suffix("\" is undefined"));
+        let member = || message.split_once(" has no member \"")?.1.strip_suffix('"');
+        match unknown.or_else(member) {
+            Some(name) => ferrule_cxx::is_identifier(name) && !is_in_headers(name),
+            None => SYNTAX_ERRORS.iter().any(|it| message.starts_with(it)),
+        }
     })
 }
 
@@ -99,22 +86,34 @@ mod tests {
         let is_mistake = |text: &str| is_host_mistake(text.as_bytes(), INSTALLED);
         assert!(is_mistake("/a/k.cu:3:5: error: ‘sise’ was not declared in this scope"));
         assert!(!is_mistake("/torch/a.h:3:5: error: ‘sise’ was not declared in this scope"));
-        assert!(!is_mistake("/a/k.cu:3:5: error: ‘__nv_x’ was not declared in this scope"));
+        assert!(is_mistake(
+            "/a/k.cc:3:5: error: ‘a’ was not declared in this scope [-Wtemplate-body]"
+        ));
         assert!(!is_mistake("/a/k.cu:3:5: error: expected primary-expression before ‘>’ token"));
         assert!(!is_mistake("cc1plus: error: too many arguments"));
     }
 
     #[test]
-    fn a_name_with_omissions_is_no_sure_mistake_for_the_device() {
-        let omitted = HashSet::from([b"exp".to_vec()]);
-        let is_mistake = |text: &str| is_device_mistake(text.as_bytes(), INSTALLED, &omitted);
-        assert!(is_mistake("/a/k.cu(3): error: identifier \"thredIdx\" is undefined"));
-        assert!(is_mistake("/a/k.cu(3): error: expected a \";\""));
-        assert!(!is_mistake(
-            "/a/k.cu(3): error: no instance of overloaded function \"std::exp\" matches"
-        ));
-        assert!(!is_mistake("/a/k.cu(3): error: no operator \"+\" matches these operands"));
-        assert!(!is_mistake("/torch/a.h(3): error: identifier \"x\" is undefined"));
-        assert!(!is_mistake("<kernel instances>(2): error: expected an expression"));
+    fn nvccs_error_stands_only_if_no_cut_could_have_caused_it() {
+        let stands = |place: &str, message: &str| {
+            let output = format!("{place}(3): error: {message}");
+            is_nvccs_verdict(output.as_bytes(), INSTALLED, |it| it == "exp")
+        };
+        for message in [
+            r#"identifier "thredIdx" is undefined"#,
+            r#"namespace "std" has no member "epx""#,
+            r#"expected a ";""#,
+        ] {
+            assert!(stands("/a/k.cu", message) && !stands("/torch/a.h", message), "{message}");
+        }
+        for message in [
+            r#"identifier "exp" is undefined"#,
+            r#"identifier "a" is undefined in device code"#,
+            r#"class "S" has no member "exp""#,
+            r#"class "S" has no member "operator+""#,
+            r#"no instance of overloaded function "f" matches the argument list"#,
+        ] {
+            assert!(!stands("/a/k.cu", message), "{message}");
+        }
     }
 }

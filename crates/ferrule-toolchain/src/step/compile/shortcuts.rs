@@ -72,10 +72,13 @@ pub enum Part {
     Header,
     /// A precompiled header that has only the macros, for a pass that gcc just preprocesses.
     Macros,
-    /// The preprocessed headers, from which device code takes the declarations that it reaches.
+    /// The preprocessed headers in pieces, of which nvcc gets those that a source reaches.
     Text,
     /// An index of the names in the headers, which tells what could change them.
     Names,
+    /// The name of a file that changes if the source's last header is read first. It is empty if
+    /// there is none.
+    Order,
 }
 
 impl Part {
@@ -84,8 +87,9 @@ impl Part {
             Self::Support => "support.o",
             Self::Header => "prelude.h.gch",
             Self::Macros => "macros.h.gch",
-            Self::Text => "prelude.ii",
+            Self::Text => "prelude.pieces",
             Self::Names => "names.txt",
+            Self::Order => "order.txt",
         }
     }
 }
@@ -93,7 +97,8 @@ impl Part {
 pub struct PartRecipe<'a> {
     pub part: Part,
     pub is_cuda: bool,
-    /// The folders of the headers that lose their inline functions' bodies.
+    /// The folders of the headers that lose their inline functions' bodies. For [`Part::Order`], all
+    /// the folders but the compiler's own.
     pub cut: &'a [PathBuf],
     /// The folders and files in them that keep them, so that they can be inlined.
     pub inlined: &'a [PathBuf],

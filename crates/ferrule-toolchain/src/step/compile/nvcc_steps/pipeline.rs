@@ -108,7 +108,10 @@ impl Pipeline<'_> {
 
 impl Progress<'_> {
     pub fn run(&self, stages: &Stages) -> Result<(), Stop> {
-        self.make_fat_binary(stages, |index, chain| self.preprocess(&chain.preprocess, index))?;
+        self.make_fat_binary(stages, |index, chain| {
+            self.preprocess(&chain.preprocess, index)?;
+            self.strip_bodies(chain)
+        })?;
         self.compile_host(stages)
     }
 
@@ -123,18 +126,13 @@ impl Progress<'_> {
         stages: &Stages,
         write_input: impl Fn(usize, &Chain) -> Result<(), Stop> + Sync,
     ) -> Result<(), Stop> {
-        let mut chains: Vec<_> = stages.chains.iter().enumerate().collect();
-        if lock(&self.module_id).is_some() {
-            // Start with the architectures' chains, since only they find a mistake in a kernel.
-            chains.sort_by_key(|(_, chain)| chain.is_for_host());
-        }
+        let chains: Vec<_> = stages.chains.iter().enumerate().collect();
         let ids = schedule::run_on_tokens(
             &chains,
             chains.len(),
             self.pipeline.job_tokens,
             |&(index, chain)| {
                 write_input(index, chain)?;
-                self.strip_bodies(chain)?;
                 self.front_end(chain, index)
             },
         );
@@ -181,16 +179,13 @@ impl Progress<'_> {
         Ok(())
     }
 
-    /// Removes the function bodies that a front end does not need from its input.
+    /// Removes from a front end's input what it does not need: for the host, the path of an inline
+    /// source, and for a device, the bodies of the library's host functions.
     fn strip_bodies(&self, chain: &Chain) -> Result<(), Stop> {
         let input = chain.input().ok_or(Stop::NotUnderstood)?;
         let folders = self.pipeline.host_only_folders;
         let _turn = lock(&self.pipeline.toolbox.large_text);
-        if chain.goes_without_kernels() {
-            fs_err::write(
-                input,
-                bodies::for_host(&streaming_io::read(input)?, streaming_io::buffer()),
-            )?;
+        if chain.is_for_host() {
             if let Some((path, name)) = self.pipeline.renamed {
                 let quoted = |it: &Path| [b"\"", it.as_os_str().as_encoded_bytes(), b"\""].concat();
                 streaming_io::change_lines(input, |lines| {
@@ -221,11 +216,6 @@ impl Progress<'_> {
         if let Some((path, name)) = self.pipeline.renamed {
             // Use the stable name, since the module id includes a hash of the source's path.
             command.iter_mut().filter(|word| *word == path).for_each(|word| *word = name.into());
-        }
-        if chain.goes_without_kernels() {
-            // Silence the warnings about unused code, since the kernels' bodies are gone. The
-            // device passes still report what is really unused.
-            command.insert(1, "--diag_suppress=177,550".into());
         }
         self.cached(&command, &inputs)?;
         if chain

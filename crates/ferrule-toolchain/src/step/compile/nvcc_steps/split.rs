@@ -1,36 +1,26 @@
-//! Compiles a CUDA source's host code and its device code apart, behind a prelude.
+//! Compiles a CUDA source behind a prelude, with nvcc's own steps.
 //!
-//! gcc compiles the host code as plain C++. nvcc's own steps get only the device code, with the
-//! declarations that it reaches. The two objects are then merged.
+//! nvcc's front ends get the whole source, after those parts of the headers that it can reach. gcc
+//! gets the host code that they generate for the source, after the precompiled headers. So nvcc
+//! itself judges the source, and writes its stubs and its registration.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use bstr::ByteSlice;
-use ferrule_cxx::directives::with_system_headers;
-use ferrule_cxx::unit::device_code::{self, Instance, Unit};
-use ferrule_cxx::unit::{host_code, unpaired};
-use ferrule_sys::{Outcome, argv, schedule, streaming_io};
+use ferrule_cache::{Digest, record};
+use ferrule_cxx::directives::{Item, Items};
+use ferrule_cxx::unit::library::Library;
+use ferrule_cxx::unit::{generated, unpaired};
+use ferrule_sys::{Outcome, argv, streaming_io};
 
-use crate::merge::{self, placeholders};
 use crate::step::compile::blame;
-use crate::step::compile::nvcc_steps::pipeline::{Progress, Stop, lock};
+use crate::step::compile::nvcc_steps::pipeline::{Progress, Stop};
 use crate::step::compile::nvcc_steps::stages::{Chain, RUNTIME_HEADER, Stages, value, with_value};
-use crate::step::compile::shortcuts::{LIBRARY_MARK, PassFiles, Prelude};
+use crate::step::compile::shortcuts::Prelude;
 
 /// gcc writes this where it has read a precompiled header in place of text.
 const PCH_PRAGMA: &str = "#pragma GCC pch_preprocess";
-
-/// nvcc's stubs define the host's `rsqrtf` and the like, through this macro, as inline functions.
-/// These flags make gcc emit them. `-fkeep-inline-functions` would too, in four times the time.
-const KEEP_HOST_MATH: &[&str] =
-    &["-D__FUNC_MACRO_H__", "-D__func__(decl)=__attribute__((used)) inline decl"];
-
-/// nvcc names the anonymous namespace after this. Without `-rdc`, nothing in it is seen outside its
-/// object, so every source can have the same.
-const MODULE_ID: &str = "_ferrule";
 
 pub(crate) struct Split<'a> {
     pub progress: &'a Progress<'a>,
@@ -38,10 +28,13 @@ pub(crate) struct Split<'a> {
     pub prelude: &'a Prelude,
 }
 
-#[derive(Clone, Copy)]
-enum Half {
-    Device,
-    Host,
+/// A source as one pass preprocessed it.
+struct Preprocessed {
+    /// The first line, which names the source.
+    start: Vec<u8>,
+    /// The line that makes gcc load the precompiled header.
+    pragma: Vec<u8>,
+    source: Vec<u8>,
 }
 
 impl Split<'_> {
@@ -51,57 +44,26 @@ impl Split<'_> {
         let index = index
             .filter(|_| stages.chains.len() == prelude.passes.len())
             .ok_or(Stop::NotUnderstood)?;
-        let text = self.preprocess(index)?;
-        let host = host_code::of(&text).map_err(|reason| match unpaired::error_in(&text) {
-            Some(error) => Stop::Mistake(Outcome::failure(error.into())),
-            None => Stop::Refused(reason),
-        })?;
-        fs_err::write(self.file("host.ii"), host.text)?;
-
-        if host.has_kernel_templates {
-            self.compile_host()?;
-            self.compile_device(&text, &placeholders::kernel_instances(&self.file("host.o"))?)?;
-        } else {
-            let run = |half: &Half| {
-                let result = match half {
-                    Half::Device => self.compile_device(&text, &[]),
-                    Half::Host => self.compile_host(),
-                };
-                // After a mistake in a kernel, the user should not wait for the host code.
-                if matches!((half, &result), (Half::Device, Err(_))) {
-                    progress.runner.cancel.request();
-                }
-                result
-            };
-            let halves = schedule::run_on_tokens(
-                &[Half::Device, Half::Host],
-                2,
-                progress.pipeline.job_tokens,
-                run,
-            );
-            halves.into_iter().collect::<Result<(), _>>()?;
+        let for_host = self.preprocess(index)?;
+        if let Some(error) = unpaired::error_in(&for_host.source) {
+            return Err(Stop::Mistake(Outcome::failure(error.into())));
         }
+        progress.set_module_id(module_id(&for_host));
+        self.run_front_ends(&for_host)?;
+        self.compile_host(&for_host)?;
 
         let _span = progress.pipeline.toolbox.env.span("merge objects");
         let product = Path::new(value(&stages.host, "-o").ok_or(Stop::NotUnderstood)?);
-        merge::merge(
-            &self.file("host.o"),
-            prelude.support.as_ref().ok_or(Stop::NotUnderstood)?,
-            Some(&self.file("stubs.o")),
-            product,
-        )?
-        .map_err(Stop::Refused)
+        prelude.support.as_ref().ok_or(Stop::NotUnderstood)?.add_to(product)?.map_err(Stop::Refused)
     }
 
     fn file(&self, name: &str) -> PathBuf {
         self.progress.runner.scratch.join(name)
     }
 
-    /// Preprocesses the source for one pass. The text has a pragma in place of the prelude.
-    fn preprocess(&self, index: usize) -> Result<Vec<u8>, Stop> {
+    fn preprocess(&self, index: usize) -> Result<Preprocessed, Stop> {
         let _span = self.progress.pipeline.toolbox.env.span("preprocess");
-        let (chain, PassFiles { macros, .. }) =
-            (&self.stages.chains[index], &self.prelude.passes[index]);
+        let (chain, macros) = (&self.stages.chains[index], &self.prelude.passes[index].macros);
         let header = |word: &OsString| {
             if word == RUNTIME_HEADER { macros.with_extension("").into() } else { word.clone() }
         };
@@ -109,31 +71,39 @@ impl Split<'_> {
         command.extend(argv::list(&["-fpch-preprocess", "-Winvalid-pch"]));
         self.progress.preprocess(&command, index)?;
         let text = fs_err::read(chain.input().ok_or(Stop::NotUnderstood)?)?;
-        let is_installed =
-            |file: &Path| self.prelude.installed.iter().any(|it| file.starts_with(it));
-        Ok(with_system_headers(&text, is_installed))
+        let parts = || {
+            let (start, rest) = (text.lines().next()?, &text[text.find(PCH_PRAGMA)?..]);
+            let (pragma, source) = rest.split_once_str("\n")?;
+            Some(Preprocessed { start: start.into(), pragma: pragma.into(), source: source.into() })
+        };
+        parts().ok_or(Stop::NotUnderstood)
     }
 
-    fn compile_host(&self) -> Result<(), Stop> {
-        let _span = self.progress.pipeline.toolbox.env.span("host code");
-        let command = with_value(&self.stages.host, "-x", "c++-cpp-output");
-        let mut command = with_value(&command, "-o", self.file("host.o"));
-        let source = command.len() - 3;
-        command[source] = self.file("host.ii").into();
-        // Each placeholder needs a section of its own.
-        command.push("-ffunction-sections".into());
-        let result = match self.progress.run_and_print(&command) {
-            Err(Stop::Failed(outcome))
-                if blame::needs_leniency(&outcome.output, &self.prelude.installed) =>
-            {
-                command.push("-fpermissive".into());
-                self.progress.run_and_print(&command)
-            }
-            result => result,
+    fn library(&self, index: usize) -> Result<Library, Stop> {
+        let bytes = streaming_io::read(&self.prelude.passes[index].text)?;
+        Ok(record::decode(&bytes).ok_or(Stop::NotUnderstood)?.1)
+    }
+
+    /// Makes the host code, its stubs and the fat binary.
+    fn run_front_ends(&self, for_host: &Preprocessed) -> Result<(), Stop> {
+        let Self { progress, stages, prelude } = *self;
+        let _span = progress.pipeline.toolbox.env.span("device code");
+        let write_input = |index: usize, chain: &Chain| {
+            let for_device = (!chain.is_for_host()).then(|| self.preprocess(index)).transpose()?;
+            let Preprocessed { start, source, .. } = for_device.as_ref().unwrap_or(for_host);
+            let _span = progress.pipeline.toolbox.env.span("cut");
+            let headers = self.library(index)?.cut_for(source).map_err(Stop::Refused)?;
+            let input = chain.input().ok_or(Stop::NotUnderstood)?;
+            Ok(fs_err::write(input, generated::input(start, &headers, source))?)
         };
-        match result {
+        let is_in_headers = |name: &str| {
+            let has_it =
+                |index| self.library(index).map_or(true, |it| it.has_word(name.as_bytes()));
+            (0..stages.chains.len()).any(has_it)
+        };
+        match progress.make_fat_binary(stages, write_input) {
             Err(Stop::Failed(outcome))
-                if blame::is_host_mistake(&outcome.output, &self.prelude.installed) =>
+                if blame::is_nvccs_verdict(&outcome.output, &prelude.installed, is_in_headers) =>
             {
                 Err(Stop::Mistake(outcome))
             }
@@ -141,45 +111,39 @@ impl Split<'_> {
         }
     }
 
-    /// `host_text` is the source as the host's pass preprocessed it.
-    fn compile_device(&self, host_text: &[u8], instances: &[Instance]) -> Result<(), Stop> {
-        let Self { progress, stages, prelude } = *self;
-        let _span = progress.pipeline.toolbox.env.span("device code");
-        progress.set_module_id(MODULE_ID.into());
-        let omitted = Mutex::new(HashSet::new());
-        let write_input = |index: usize, chain: &Chain| {
-            let text =
-                if chain.is_for_host() { host_text.to_vec() } else { self.preprocess(index)? };
-            let _span = progress.pipeline.toolbox.env.span("cut");
-            let headers = streaming_io::read(&prelude.passes[index].text)?;
-            let (runtime, library) =
-                headers.split_once_str(LIBRARY_MARK).ok_or(Stop::NotUnderstood)?;
-            let source =
-                text.split_once_str(PCH_PRAGMA).and_then(|(_, rest)| rest.split_once_str("\n"));
-            let (_, source) = source.ok_or(Stop::NotUnderstood)?;
-            let code = device_code::of(Unit { runtime, library, source }, instances);
-            let code =
-                code.ok_or_else(|| Stop::Refused("a bracket or a quote has no partner".into()))?;
-            lock(&omitted).extend(code.names_with_omissions);
-            Ok(fs_err::write(chain.input().ok_or(Stop::NotUnderstood)?, code.text)?)
-        };
-        match progress.make_fat_binary(stages, write_input) {
-            Err(Stop::Failed(outcome))
-                if blame::is_device_mistake(
-                    &outcome.output,
-                    &prelude.installed,
-                    &lock(&omitted),
-                ) =>
-            {
-                return Err(Stop::Mistake(outcome));
-            }
-            result => result?,
-        }
-        let _span = progress.pipeline.toolbox.env.span("stubs");
-        let mut command = with_value(&stages.host, "-o", self.file("stubs.o"));
-        // The merge takes only the stubs, and the host code has already given its warnings.
-        command.extend(argv::list(&["-ffunction-sections", "-fdata-sections", "-w", "-g0"]));
-        command.extend(argv::list(KEEP_HOST_MATH));
-        progress.run_and_print(&command)
+    /// Runs nvcc's last step in two, with the precompiled headers put in after the preprocessor.
+    fn compile_host(&self, for_host: &Preprocessed) -> Result<(), Stop> {
+        let Self { progress, stages, .. } = *self;
+        let _span = progress.pipeline.toolbox.env.span("host code");
+        let (mut command, source) = (stages.host.clone(), stages.host.len() - 3);
+        let expanded = self.file("host.ii");
+        let preprocess = with_value(&command, "-o", &expanded).into_iter();
+        let preprocess = preprocess.map(|word| if word == "-c" { "-E".into() } else { word });
+        progress.preprocess(&Vec::from_iter(preprocess), stages.chains.len())?;
+        let code = generated::without_headers(&streaming_io::read(&expanded)?);
+        let code = code.and_then(|it| generated::with_guards(&it)).ok_or(Stop::NotUnderstood)?;
+        // With `-g`, the second line names the working folder, and must stay the second.
+        let count = 1 + usize::from(code.lines().nth(1).is_some_and(|it| it.ends_with(b"//\"")));
+        let second = code.lines().nth(1).filter(|_| count == 2).unwrap_or_default();
+        let rest = code.splitn_str(count + 1, "\n").last().unwrap_or_default();
+        fs_err::write(
+            &expanded,
+            bstr::join("\n", [&for_host.start[..], second, &for_host.pragma, rest]),
+        )?;
+
+        command[source] = expanded.into();
+        progress.run_and_print(&with_value(&command, "-x", "c++-cpp-output"))
     }
+}
+
+/// nvcc names the anonymous namespace after this, so it must differ between sources. nvcc's own comes
+/// from the source's path, and only once the first front end has run.
+fn module_id(Preprocessed { start, source, .. }: &Preprocessed) -> Vec<u8> {
+    let mut text = start.rsplit_str("/").next().unwrap_or_default().to_vec();
+    for item in Items::new(source) {
+        if let Item::Code(token) = item {
+            text.extend(token.text.iter().chain(b" "));
+        }
+    }
+    format!("_{:.16}", Digest::of(&text).to_string()).into()
 }

@@ -43,12 +43,6 @@ impl Chain {
         self.front_end.iter().any(is_strict)
     }
 
-    /// Whether this is the host's chain, and may run without the kernels' bodies. It may not if a
-    /// warning could fail the compile.
-    pub fn goes_without_kernels(&self) -> bool {
-        self.is_for_host() && !self.is_strict()
-    }
-
     /// The PTX file that this chain writes, unless it also writes code for LTO.
     pub fn ptx(&self) -> Option<&Path> {
         let is_for_lto = self.front_end.iter().any(|word| word == "-lto" || word == "-olto");
@@ -81,7 +75,7 @@ impl Stages {
         } else if any_has("-g") {
             "`-G` describes every declaration in the device code's debugging information"
         } else if self.chains.iter().any(Chain::is_strict) {
-            "the flags turn nvcc's warnings into errors, and it would not see the host code"
+            "the flags turn nvcc's warnings into errors, and the cut may change those"
         } else if self.chains.iter().any(|it| !it.is_for_host() && it.ptx().is_none()) {
             "the device code is not compiled to PTX alone"
         } else {

@@ -5,10 +5,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
+use ferrule_cache::record;
 use ferrule_cxx::directives::with_system_headers;
 use ferrule_cxx::macros::Macros;
-use ferrule_cxx::macros::name_index::NameIndex;
-use ferrule_cxx::unit::{device_code, host_code, inline_bodies};
+use ferrule_cxx::macros::name_index::{self, NameIndex};
+use ferrule_cxx::macros::order;
+use ferrule_cxx::unit::library::Library;
+use ferrule_cxx::unit::{host_headers, inline_bodies};
 use ferrule_sys::{Error, Runner, argv};
 
 use crate::deps::depfile;
@@ -29,6 +32,24 @@ const BLANK_LINES: usize = 2_500_000;
 pub fn source(header: &str, is_cuda: bool) -> String {
     let runtime = format!("#include <{RUNTIME_HEADER}>\n{LIBRARY_MARK}\n");
     format!("{}#include <{header}>\n", if is_cuda { &runtime } else { "" })
+}
+
+/// The source from which [`Part::Order`] learns whether `header` may be read before `earlier`.
+pub fn order_source(earlier: &[&Path], header: &str, is_cuda: bool) -> String {
+    // A header may be named only in a branch for another machine.
+    let include = |it| format!("#if __has_include(<{it}>)\n#include <{it}>\n#endif\n");
+    let includes = earlier.iter().map(|it| include(it.display()));
+    let text = source(header, is_cuda);
+    let (start, last) = text.split_at(text.rfind("#include").unwrap_or_default());
+    format!("{start}\n{}{last}", String::from_iter(includes))
+}
+
+/// Moves the last `#include` of an [`order_source`] before the earlier ones.
+fn with_last_line_first(source: &[u8]) -> Vec<u8> {
+    let mut lines = Vec::from_iter(source.lines());
+    let first = lines.iter().position(|it| it.is_empty()).unwrap_or_default();
+    lines[first..].rotate_right(1);
+    bstr::join("\n", lines)
 }
 
 pub(crate) fn make(
@@ -54,7 +75,7 @@ pub(crate) fn make(
     let mut more =
         [argv::list(&["-MD", "-MT", depfile::TARGET, "-MF"]), vec![list.clone().into()]].concat();
     more.extend(argv::list(match recipe.part {
-        Part::Header | Part::Macros => &["-dD"],
+        Part::Header | Part::Macros | Part::Order => &["-dD"],
         Part::Names => &["-dD", "-dI"],
         Part::Support | Part::Text => &[],
     }));
@@ -67,7 +88,35 @@ pub(crate) fn make(
         let texts = read.iter().flatten().map(|file| fs_err::read(runner.workdir.join(file)));
         let texts = texts.collect::<io::Result<Vec<_>>>()?;
         let is_file = |file| runner.workdir.join(file).is_file();
-        fs_err::write(&product, NameIndex::of(&fs_err::read(&input)?, &texts, is_file).0)?;
+        let (empty, precompiled) = (scratch.join("empty"), scratch.join("names.gch"));
+        fs_err::write(&empty, "")?;
+        let outcome =
+            run(&["-x", "c++-header"], &empty, &precompiled, &["-imacros".into(), source.into()])?;
+        if outcome.status.success() {
+            let precompiled = fs_err::read(precompiled)?;
+            let seen = name_index::identifiers_in(&precompiled);
+            fs_err::write(
+                &product,
+                NameIndex::of(&fs_err::read(&input)?, &texts, &seen, is_file).0,
+            )?;
+        }
+        return Ok(Compiled::new(outcome, read));
+    }
+    if recipe.part == Part::Order {
+        let (reversed, other) = (scratch.join("reversed"), scratch.join("other"));
+        let flags = ["-x", "c++", "-E", "-fno-working-directory", "-dD"];
+        fs_err::write(&reversed, with_last_line_first(&fs_err::read(&source)?))?;
+        let outcome = run(&flags, &reversed, &other, &[])?;
+        if outcome.status.success() {
+            let listings = [&fs_err::read(&input)?[..], &fs_err::read(other)?];
+            let is_standard = |file: &Path| {
+                !recipe.cut.iter().any(|it| runner.workdir.join(file).starts_with(it))
+            };
+            fs_err::write(
+                &product,
+                order::first_difference(listings, is_standard).unwrap_or_default(),
+            )?;
+        }
         return Ok(Compiled::new(outcome, read));
     }
     if recipe.part == Part::Text {
@@ -113,33 +162,24 @@ pub(crate) fn make(
 
 /// The code that a part is compiled from.
 fn rewritten(preprocessed: &[u8], recipe: &PartRecipe) -> io::Result<Vec<u8>> {
-    let unreadable =
-        |why: &str| io::Error::other(format!("the preprocessed headers cannot be cut: {why}"));
-    let unpaired = || unreadable("a bracket has no partner");
+    let unpaired = || io::Error::other("a bracket in the preprocessed headers has no partner");
     if recipe.part == Part::Macros {
         return Ok(Vec::new());
     }
     // A `setup.py` names the library's folders with `-I`. The cuts would then take its code for the
     // user's, and gcc would warn of each inline function that has no body.
     let preprocessed = &with_system_headers(preprocessed, |_| true);
+    let is_in = |paths: &[PathBuf], file: &Path| paths.iter().any(|it| file.starts_with(it));
     if recipe.part == Part::Text {
-        let (runtime, library) =
-            preprocessed.split_at(preprocessed.find(LIBRARY_MARK).unwrap_or_default());
-        let library = device_code::without_host_bodies(library).ok_or_else(unpaired)?;
-        return Ok([runtime, &library].concat());
+        let (runtime, headers) = preprocessed.split_once_str(LIBRARY_MARK).ok_or_else(unpaired)?;
+        let library = Library::of(runtime, headers, |file| is_in(recipe.cut, file));
+        return Ok(record::encode(&library.ok_or_else(unpaired)?)?.1);
     }
     let whole = match recipe.is_cuda {
-        true => [
-            host_code::preamble().into_bytes(),
-            host_code::of(preprocessed).map_err(|why| unreadable(&why))?.text,
-        ]
-        .concat(),
+        true => host_headers::of(preprocessed).ok_or_else(unpaired)?,
         false => preprocessed.to_vec(),
     };
-    let is_cut = |file: &Path| {
-        let is_in = |paths: &[PathBuf]| paths.iter().any(|it| file.starts_with(it));
-        is_in(recipe.cut) && !is_in(recipe.inlined)
-    };
+    let is_cut = |file: &Path| is_in(recipe.cut, file) && !is_in(recipe.inlined, file);
     let edited = match recipe.part {
         Part::Support => inline_bodies::mark_used(&whole, is_cut, recipe.omitted),
         _ => inline_bodies::remove(&whole, is_cut),

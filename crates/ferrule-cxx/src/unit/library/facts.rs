@@ -1,0 +1,79 @@
+//! The facts about the kept text on which the rules depend.
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::unit::library::scopes::Scope;
+
+/// Every operator counts as having this name, and all text as calling it.
+pub(super) const OPERATOR: &[u8] = b"operator";
+/// The operators that a library has for nearly every class.
+pub(super) const PROBED: &[&[u8]] = &[b"==", b"!=", b"<<"];
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Fact<'a> {
+    /// The word is used in a way that does not depend on any namespace.
+    Word(&'a [u8], Use),
+    /// Lookup seeks the name in this namespace.
+    Sought(&'a [u8], Scope),
+    /// The same, for a name that is called or has a qualifier.
+    Invoked(&'a [u8], Scope),
+    /// A call seeks functions of that name in this namespace, through its arguments.
+    Called(&'a [u8], Scope),
+    /// This namespace's class or enumeration of that name is declared.
+    Declared(&'a [u8], Scope),
+    /// The declaration with this index has the word, where it may name one of its own members.
+    Inside(&'a [u8], usize),
+    /// The namespace has a class, so lookup may enter it through an argument.
+    Associated(Scope),
+    /// A name in the source may be sought in the namespace.
+    Visible(Scope),
+    /// The namespace's block that starts at this token is not empty.
+    Occupied(usize),
+}
+
+/// A condition, which is met if any of its facts holds.
+pub(super) type Need<'a> = Vec<Fact<'a>>;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) enum Use {
+    /// It may name a member of any class.
+    Member,
+    /// It may name a member function of any class.
+    Method,
+    /// The same, in the source or the library's own headers, and not in those that they include.
+    OwnMethod,
+    /// A kept class has a member of this name.
+    MemberKept,
+    /// It may be called without a qualifier, and so be sought in its arguments' namespaces.
+    Call,
+    /// A call of it has a braced argument, which can become a class that the text does not name.
+    Braced,
+    /// It has template arguments, so its first template parameter need not be deduced.
+    WithArgument,
+    /// It has several, so none of its template parameters need be deduced.
+    WithArguments,
+    /// For the word `operator`: the source may test whether an expression is valid.
+    Probed,
+    /// For the word `operator`: the source may have a conversion to a type that it does not name.
+    ConvertsToAny,
+    /// It is the suffix of a literal.
+    Suffix,
+    /// The source has it where it may name something in a namespace.
+    InSource,
+    /// The source calls it, or has it after a qualifier.
+    InvokedInSource,
+    /// The source has it where it may name a namespace.
+    NamespaceInSource,
+}
+
+/// Gives each fact a number.
+#[derive(Default)]
+pub(super) struct Numbers<'a>(pub HashMap<Fact<'a>, u32>);
+
+impl<'a> Numbers<'a> {
+    pub fn of(&mut self, fact: Fact<'a>) -> u32 {
+        let next = self.0.len() as u32;
+        *self.0.entry(fact).or_insert(next)
+    }
+}

@@ -1,0 +1,49 @@
+//! Removes the bodies of a library's host functions.
+//!
+//! Device code cannot call a host function, and a caller's meaning does not depend on the body
+//! unless it is `constexpr` or gives the return type. gcc compiles the bodies from its own copy.
+//!
+//! A template's body can call the user's code, and so instantiate a kernel or break a rule of CUDA.
+//! So only the library's own templates lose theirs, and `generated` guards against what they do.
+
+use std::path::Path;
+
+use crate::names::path;
+use crate::unit::edits::Edits;
+use crate::unit::outline::Declaration;
+use crate::unit::parser;
+use crate::unit::tokens::Tokens;
+
+/// `None` if a bracket has no partner.
+pub(super) fn remove(text: &[u8], is_own: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
+    let tokens = &Tokens::of(text)?;
+    let (mut edits, mut result) = (Edits::new(tokens), Vec::with_capacity(text.len()));
+    for outer in &parser::declarations(tokens) {
+        outer.visit(&mut |it, is_generic| {
+            let Some(body) = it.removable_body(tokens) else { return };
+            let parameters = || it.parameters.into_iter().flat_map(|at| at..tokens.partner(at));
+            let is_generic = is_generic || parameters().any(|at| tokens.get(at) == b"auto");
+            // nvcc accepts a host constructor for a device variable only if it sees an empty body.
+            let is_empty = body.clone().all(|at| matches!(tokens.get(at), b"{" | b";" | b"}"));
+            if is_empty
+                || !it.is_host_function(tokens)
+                || is_generic && !is_own(&path(tokens.place(body.start).file))
+            {
+                return;
+            }
+            if !it.is_qualified() || it.is_specialisation {
+                edits.replace(body, ";");
+            } else if is_only_a_definition(it, tokens) {
+                edits.replace(it.tokens.clone(), "");
+            }
+        });
+    }
+    edits.apply(0..text.len(), &mut result);
+    Some(result)
+}
+
+/// Whether a member's definition adds nothing to its declaration, such as a default argument.
+fn is_only_a_definition(function: &Declaration, tokens: &Tokens) -> bool {
+    let mut parameters = function.parameters.into_iter().flat_map(|at| at..tokens.partner(at));
+    parameters.all(|at| tokens.get(at) != b"=")
+}

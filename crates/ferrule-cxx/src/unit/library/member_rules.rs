@@ -1,0 +1,108 @@
+//! The rules by which a member of a kept class may be dropped, each with its argument.
+
+use crate::unit::library::facts::{Fact, Need, OPERATOR, Use};
+use crate::unit::library::rules::Rules;
+use crate::unit::outline::{Declaration, Kind};
+
+/// In each rule, `outer` is the index of the declaration at namespace scope that holds the member.
+impl<'a> Rules<'_, 'a> {
+    /// Rule: a member goes unless its name is used as a member's.
+    ///
+    /// That leaves the class's layout and traits as they are, since data, virtual functions,
+    /// constructors and operators stay. So do using-declarations, which may inherit constructors.
+    /// A function that overrides silently has a name that the base's declaration uses.
+    pub fn for_member(&self, it: &Declaration, class: &Declaration, outer: usize) -> Vec<Need<'a>> {
+        let tokens = self.tokens;
+        if it.has(tokens, &["friend"]) {
+            return self.for_friend(it, outer);
+        }
+        let names = Vec::from_iter(it.names.iter().map(|it| tokens.get(it.last)));
+        let may_go = match (it.kind, it.names.as_slice()) {
+            (_, []) => false,
+            _ if names.contains(&OPERATOR) || names.contains(&class.name(tokens)) => {
+                return self.for_conversion(it, class, outer);
+            }
+            (Kind::Function, [name]) => {
+                // Without a return type it is data, such as `const T (a);`.
+                name.first > it.specifiers
+                    && !matches!(tokens.before(name.first), b"const" | b"mutable")
+                    && (!it.has(tokens, &["virtual", "override", "final"])
+                        || self.may_lose_virtual(it, class, outer))
+            }
+            (Kind::Alias, _) => true,
+            (Kind::Class, _) => it.body.is_none_or(|at| tokens.get(tokens.after(at)) == b";"),
+            (Kind::Variable, _) => it.has(tokens, &["static"]),
+            _ => false,
+        };
+        let used = |how| {
+            let ways = |it: &&'a [u8]| [Fact::Word(it, how), Fact::Inside(it, outer)];
+            Vec::from_iter(names.iter().flat_map(ways))
+        };
+        let is_function = it.kind == Kind::Function && !it.has(tokens, &["static"]);
+        let mut needs = vec![used(if is_function { Use::Method } else { Use::Member })];
+        // Rule: another library's template keeps no host function of this one, unless the source
+        // tests expressions. Only host code may call it, as in `for_host_function`.
+        if is_function
+            && self.is_own[outer]
+            && it.is_host_function(tokens)
+            && !self.declarations[outer].is_template
+        {
+            needs.push([used(Use::OwnMethod), vec![Fact::Word(OPERATOR, Use::Probed)]].concat());
+        }
+        if may_go { needs } else { Vec::new() }
+    }
+
+    /// Rule: a virtual function counts as any other if its class is the library's own, has no device
+    /// code, and stays polymorphic. Only host code then uses its table, and gcc lays that out.
+    fn may_lose_virtual(&self, it: &Declaration, class: &Declaration, outer: usize) -> bool {
+        let tokens = self.tokens;
+        let is_virtual_destructor = |it: &Declaration| {
+            it.name(tokens) == class.name(tokens) && it.has(tokens, &["virtual", "override"])
+        };
+        self.is_own[outer]
+            && !class.members.iter().any(|it| it.has_attribute(tokens, &["device"]))
+            && (it.has(tokens, &["override"]) || class.members.iter().any(is_virtual_destructor))
+    }
+
+    /// Rule: a friend that is defined in its class goes unless it is called, since only a call finds
+    /// it. A friend class goes with that class, since it only gains access.
+    fn for_friend(&self, it: &Declaration, outer: usize) -> Vec<Need<'a>> {
+        let [name] = it.names[..] else { return Vec::new() };
+        let word = self.tokens.get(name.last);
+        let need = match it.kind {
+            Kind::Function if it.body.is_some() && word != OPERATOR => {
+                let scope = self.classes.scopes.scope_of[outer];
+                Some(vec![Fact::Word(word, Use::Call), Fact::Sought(word, scope)])
+            }
+            // Without a qualifier, the name may also be a member's.
+            Kind::Class => self.classes.named_at(name.first, outer).map(|class| {
+                let member = (name.first == name.last).then_some(Fact::Word(word, Use::MemberKept));
+                class.facts.into_iter().chain(member).collect()
+            }),
+            _ => None,
+        };
+        Vec::from_iter(need)
+    }
+
+    /// Rule: a constructor, an assignment or a conversion that deduces its template's arguments from
+    /// a class goes with that class. A call gives it no arguments, so no other type can choose it.
+    fn for_conversion(&self, it: &Declaration, class: &Declaration, outer: usize) -> Vec<Need<'a>> {
+        let (tokens, Some(open)) = (self.tokens, it.parameters) else { return Vec::new() };
+        let has_default = (it.tokens.start..it.specifiers).any(|at| tokens.get(at) == b"=");
+        // Without any constructor, the class would be an aggregate and have a default one.
+        let has_other = class.members.iter().any(|it| {
+            !it.is_template
+                && it.name(tokens) == class.name(tokens)
+                && tokens.before(it.names[0].last) != b"~"
+        });
+        let list = match it.name(tokens) {
+            OPERATOR if tokens.is_identifier(it.names[0].last + 1) => it.names[0].last + 1..open,
+            OPERATOR if it.operator_symbol(tokens) == b"=" => open + 1..tokens.partner(open),
+            OPERATOR => return Vec::new(),
+            _ if has_other => open + 1..tokens.partner(open),
+            _ => return Vec::new(),
+        };
+        let is_alone = tokens.items(list.clone()).len() == 1 && it.is_template && !has_default;
+        Vec::from_iter(self.classes.deducing(list, it, outer).filter(|_| is_alone))
+    }
+}

@@ -1,0 +1,143 @@
+//! Cuts a library's preprocessed headers down to what one CUDA source can reach.
+//!
+//! nvcc's front ends then read the result in place of the headers. They get the CUDA runtime's
+//! headers and the source whole, so they judge every line of the user's code themselves.
+//!
+//! Everything stays unless `host_bodies` or one of the `rules` or `member_rules` drops it. The headers are divided
+//! into `pieces` once, and each source only chooses among those.
+
+mod classes;
+mod facts;
+mod fragments;
+mod host_bodies;
+mod member_rules;
+mod parameters;
+mod pieces;
+mod rules;
+mod scopes;
+#[cfg(test)]
+mod tests;
+mod uses;
+
+use std::path::Path;
+
+use bstr::{BString, ByteSlice};
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+
+use crate::names::path;
+use crate::unit::library::facts::{Fact, Use};
+use crate::unit::library::fragments::Fragment;
+use crate::unit::library::pieces::{ALWAYS, Piece, Pieces};
+use crate::unit::outline::Declaration;
+use crate::unit::parser;
+use crate::unit::tokens::{Tokens, unpaired};
+
+/// The names that the language looks up although no text has them.
+const IMPLICIT_USES: &[u8] =
+    b"operator std::initializer_list std::type_info std::source_location::__impl \
+    begin() end() get<> this->begin() this->end() this->get<> \
+    std::tuple_size::value std::tuple_element::type \
+    std::strong_ordering::less std::strong_ordering::equal std::weak_ordering::equivalent \
+    std::weak_ordering::greater std::partial_ordering::unordered \
+    std::align_val_t std::destroying_delete_t std::nothrow_t std::byte \
+    std::coroutine_traits::promise_type std::coroutine_handle::from_address \
+    this->await_ready() this->await_suspend() this->await_resume()";
+
+#[derive(Serialize, Deserialize)]
+pub struct Library {
+    text: BString,
+    /// The end of the CUDA runtime's headers in the text.
+    start: usize,
+    files: Vec<Vec<u8>>,
+    fragments: Vec<Fragment>,
+    pieces: Vec<Piece>,
+    count_of_facts: usize,
+    /// The facts that a source can give, with their numbers.
+    uses: Vec<(u32, BString, Use)>,
+    /// The pieces that only a plain compile can build, and what each is.
+    obstacles: Vec<(u32, String)>,
+}
+
+impl Library {
+    /// `runtime` is the text that nvcc puts before every source. `is_own` tells the library's files
+    /// from those that it only includes. `None` if a bracket has no partner.
+    pub fn of(runtime: &[u8], headers: &[u8], is_own: impl Fn(&Path) -> bool) -> Option<Self> {
+        let (text, start) =
+            ([runtime, &host_bodies::remove(headers, &is_own)?].concat(), runtime.len());
+        let tokens = &Tokens::of(&text)?;
+        let declarations = parser::declarations(tokens);
+        let files = declarations.iter().map(|it| path(tokens.place(it.tokens.start).file));
+        let is_own = Vec::from_iter(files.map(|it| is_own(&it)));
+        let Pieces { numbers, list: pieces, owners, .. } =
+            Pieces::of(tokens, &declarations, &is_own);
+        let (mut fragments, files) = fragments::of(tokens, &owners, start);
+        let later = declarations.iter().filter(|it| tokens.start(it.tokens.start) >= start);
+        let obstacles =
+            later.filter_map(|it| Some((owners[it.tokens.start], obstacle(it, tokens)?))).collect();
+        let mut uses = Vec::from_iter(numbers.0.iter().filter_map(|(fact, number)| match *fact {
+            Fact::Word(word, how) => Some((*number, word.into(), how)),
+            _ => None,
+        }));
+        uses.sort_by_key(|it| it.0);
+        let (count_of_facts, text) =
+            (numbers.0.len(), fragments::compact(&text, start, &mut fragments).into());
+        Some(Self { text, start, files, fragments, pieces, count_of_facts, uses, obstacles })
+    }
+
+    /// Whether the headers have this identifier outside the bodies that are dropped.
+    pub fn has_word(&self, word: &[u8]) -> bool {
+        crate::lexer::words::find(&self.text, word).next().is_some()
+    }
+
+    /// The text that stands for the headers before `source`, which is preprocessed. The error says
+    /// why none can.
+    pub fn cut_for(&self, source: &[u8]) -> Result<Vec<u8>, String> {
+        let (mut used, mut holds) = (HashSet::default(), vec![false; self.count_of_facts]);
+        for text in [source, IMPLICIT_USES] {
+            let tokens = Tokens::of(text).filter(|_| !unpaired::has_digraph(text));
+            let tokens = tokens.ok_or("a bracket or a quote has no partner, or is a digraph")?;
+            uses::in_source(&tokens, |word, how| _ = used.insert((word, how)));
+        }
+        for (number, word, how) in &self.uses {
+            holds[*number as usize] = used.contains(&(word, *how));
+        }
+        let (is_kept, mut result) = (self.kept_pieces(holds), self.text[..self.start].to_vec());
+        if let Some((_, what)) = self.obstacles.iter().find(|it| is_kept[it.0 as usize]) {
+            return Err(format!("the library's own headers have {what}"));
+        }
+        let kept = self.fragments.iter().filter(|it| is_kept[it.piece as usize]);
+        fragments::write(kept, (&self.text, &self.files), &mut result);
+        Ok(result)
+    }
+
+    fn kept_pieces(&self, mut holds: Vec<bool>) -> Vec<bool> {
+        let mut is_kept = vec![false; self.pieces.len()];
+        let mut waiting = Vec::from_iter(0..self.pieces.len());
+        loop {
+            let count = waiting.len();
+            waiting.retain(|&index| {
+                let Piece { parent, needs, gives } = &self.pieces[index];
+                let is_met = |need: &Vec<u32>| need.iter().any(|it| holds[*it as usize]);
+                is_kept[index] = index == ALWAYS as usize
+                    || is_kept[*parent as usize] && needs.iter().all(is_met);
+                if is_kept[index] {
+                    gives.iter().for_each(|it| holds[*it as usize] = true);
+                }
+                !is_kept[index]
+            });
+            if waiting.len() == count {
+                return is_kept;
+            }
+        }
+    }
+}
+
+/// gcc's copy of the headers is made without nvcc, so it has no stub for a kernel and no shadow for
+/// a variable. A constant is its own shadow.
+fn obstacle(it: &Declaration, tokens: &Tokens) -> Option<String> {
+    let is_variable = it.is_device_variable(tokens) && !it.has(tokens, &["const", "constexpr"]);
+    let what =
+        if it.is_kernel(tokens) { "kernel" } else { is_variable.then_some("device variable")? };
+    Some(format!("the {what} `{}`", it.name(tokens).as_bstr()))
+}

@@ -1,0 +1,222 @@
+//! Divides a library's text into the pieces that are kept or dropped as one.
+
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+
+use crate::unit::library::facts::{Fact, Need, Numbers, OPERATOR, Use};
+use crate::unit::library::rules::Rules;
+use crate::unit::library::scopes::{GLOBAL, Scopes};
+use crate::unit::library::uses::{self, Context};
+use crate::unit::outline::{Declaration, Kind};
+use crate::unit::tokens::Tokens;
+
+/// The piece that is always kept.
+pub(super) const ALWAYS: u32 = 0;
+
+/// A declaration without those of its members that are pieces themselves, or a namespace's braces.
+/// A piece with no text states one step of lookup.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Piece {
+    /// The piece of the class around it.
+    pub parent: u32,
+    /// It is kept if its parent is, and each of these lists has a fact that holds.
+    pub needs: Vec<Vec<u32>>,
+    /// The facts that hold once it is kept.
+    pub gives: Vec<u32>,
+}
+
+pub(super) struct Pieces<'t, 'a> {
+    tokens: &'t Tokens<'a>,
+    pub numbers: Numbers<'a>,
+    pub list: Vec<Piece>,
+    /// Each token's piece.
+    pub owners: Vec<u32>,
+}
+
+impl<'t, 'a> Pieces<'t, 'a> {
+    pub fn of(tokens: &'t Tokens<'a>, declarations: &'t [Declaration], is_own: &'t [bool]) -> Self {
+        let (list, owners) = (vec![Piece::default()], vec![ALWAYS; tokens.len()]);
+        let mut this = Self { tokens, numbers: Numbers::default(), list, owners };
+        let (rules, mut scopes) =
+            (Rules::new(tokens, declarations, is_own), Scopes::of(tokens, declarations));
+        for (index, it) in declarations.iter().enumerate().filter(|(_, it)| !is_brace(it)) {
+            let scope = scopes.scope_of[index];
+            let piece = this.add(ALWAYS, rules.for_declaration(index));
+            this.add_with_members(it, piece, (&rules, index));
+            for name in it.names.iter().filter(|name| it.declares_class(name, tokens)) {
+                this.give(piece, Fact::Declared(tokens.get(name.last), scope));
+            }
+            if it.kind == Kind::Class {
+                this.give(piece, Fact::Associated(scope));
+            }
+        }
+        this.add_lookup(declarations, &scopes);
+        this.add_braces(declarations);
+        // From here on, a fact that no piece needs has no number, and is not noted.
+        for (index, it) in declarations.iter().enumerate().filter(|(_, it)| !is_brace(it)) {
+            this.add_uses(it, index, is_own[index], &mut scopes);
+        }
+        for Piece { gives, .. } in &mut this.list {
+            gives.sort_unstable();
+            gives.dedup();
+        }
+        this
+    }
+
+    fn add(&mut self, parent: u32, needs: Vec<Need<'a>>) -> u32 {
+        let mut numbered =
+            |need: Need<'a>| need.into_iter().map(|it| self.numbers.of(it)).collect();
+        let needs = needs.into_iter().map(&mut numbered).collect();
+        self.list.push(Piece { parent, needs, gives: Vec::new() });
+        self.list.len() as u32 - 1
+    }
+
+    fn give(&mut self, piece: u32, fact: Fact<'a>) {
+        self.list[piece as usize].gives.push(self.numbers.of(fact));
+    }
+
+    fn give_if_needed(&mut self, piece: u32, fact: Fact<'a>) {
+        self.list[piece as usize].gives.extend(self.numbers.0.get(&fact));
+    }
+
+    fn add_with_members(
+        &mut self,
+        it: &Declaration,
+        piece: u32,
+        (rules, index): (&Rules<'t, 'a>, usize),
+    ) {
+        self.owners[it.tokens.clone()].fill(piece);
+        for member in &it.members {
+            let needs = rules.for_member(member, it, index);
+            let own = if needs.is_empty() { piece } else { self.add(piece, needs) };
+            for name in member.names.iter().filter(|_| !member.has(self.tokens, &["friend"])) {
+                self.give(own, Fact::Word(self.tokens.get(name.last), Use::MemberKept));
+            }
+            self.add_with_members(member, own, (rules, index));
+        }
+    }
+
+    fn add_step(&mut self, needs: [Fact<'a>; 2], result: Fact<'a>) {
+        let piece = self.add(ALWAYS, needs.map(|it| vec![it]).into());
+        self.give(piece, result);
+    }
+
+    /// Adds the steps by which the source's names, and calls anywhere, reach a namespace.
+    fn add_lookup(&mut self, declarations: &[Declaration], scopes: &Scopes<'t, 'a>) {
+        let mut seen = HashSet::default();
+        for (it, &scope) in declarations.iter().zip(&scopes.scope_of).filter(|it| !is_brace(it.0)) {
+            for word in it.names.iter().map(|name| self.tokens.get(name.last)) {
+                if asks_about_operators(it, self.tokens) {
+                    let by_source = [Fact::Word(word, Use::InSource), Fact::Visible(scope)];
+                    self.add_step(by_source, Fact::Word(OPERATOR, Use::Probed));
+                }
+                if seen.insert((word, scope)) {
+                    let by_source = [Fact::Word(word, Use::InSource), Fact::Visible(scope)];
+                    self.add_step(by_source, Fact::Sought(word, scope));
+                    let by_call = [Fact::Word(word, Use::InvokedInSource), Fact::Visible(scope)];
+                    self.add_step(by_call, Fact::Invoked(word, scope));
+                    let by_arguments = [Fact::Word(word, Use::Call), Fact::Associated(scope)];
+                    self.add_step(by_arguments, Fact::Called(word, scope));
+                }
+            }
+        }
+        for (scope, namespace) in scopes.namespaces.iter().enumerate() {
+            let mut children = Vec::from_iter(&namespace.children);
+            children.sort();
+            for (name, child) in
+                children.into_iter().flat_map(|(a, b)| b.iter().map(move |b| (a, b)))
+            {
+                let needs = [Fact::Word(name, Use::NamespaceInSource), Fact::Visible(scope)];
+                self.add_step(needs, Fact::Visible(*child));
+            }
+            // The source may declare a class in any namespace that it can see.
+            self.add_step([Fact::Visible(scope); 2], Fact::Associated(scope));
+            for used in &namespace.used {
+                self.add_step([Fact::Visible(scope); 2], Fact::Visible(*used));
+            }
+        }
+        self.give(ALWAYS, Fact::Visible(GLOBAL));
+    }
+
+    /// A namespace's block goes if it is left empty, unless it is the first to be spelled so. That
+    /// one declares the namespace, and may make it `inline` or give it attributes.
+    fn add_braces(&mut self, declarations: &[Declaration]) {
+        let (tokens, mut open, mut seen) = (self.tokens, Vec::new(), HashSet::default());
+        for it in declarations {
+            let outer = open.last().map(|it: &&Declaration| it.tokens.start);
+            let mut piece = self.owners[it.tokens.start];
+            match (it.kind, outer) {
+                (Kind::Open, _) => {
+                    open.push(it);
+                    let path = open.iter().map(|it| &tokens.text[tokens.bytes(it.tokens.clone())]);
+                    let is_first = seen.insert(Vec::from_iter(path));
+                    let need = (!is_first).then(|| vec![Fact::Occupied(it.tokens.start)]);
+                    piece = self.add(ALWAYS, Vec::from_iter(need));
+                    self.owners[it.tokens.clone()].fill(piece);
+                }
+                (Kind::Close, Some(start)) => {
+                    self.owners[it.tokens.start] = self.owners[start];
+                    open.pop();
+                    continue;
+                }
+                _ => {}
+            }
+            outer.into_iter().for_each(|start| self.give(piece, Fact::Occupied(start)));
+        }
+    }
+
+    fn add_uses(
+        &mut self,
+        it: &Declaration,
+        index: usize,
+        is_own: bool,
+        scopes: &mut Scopes<'t, 'a>,
+    ) {
+        let (tokens, scope) = (self.tokens, scopes.scope_of[index]);
+        if matches!(it.kind, Kind::UsingDirective | Kind::NamespaceAlias) {
+            return;
+        }
+        // The names in `void a::B::f() {}` are also sought from `a`.
+        let defined = it.names.iter().filter(|_| it.kind != Kind::UsingDeclaration);
+        let steps = defined.flat_map(|it| {
+            scopes.steps(it.first, &scopes.searched_from(scope)).into_iter().skip(1)
+        });
+        let outer = Vec::from_iter(steps.flat_map(|it| it.1).chain([scope]));
+        let mut declarators = HashSet::default();
+        it.visit(&mut |member, _| {
+            declarators.extend(uses::declarators(member, tokens));
+            // Any class may override it.
+            if member.kind == Kind::Function
+                && member.has(tokens, &["virtual", "override", "final"])
+            {
+                for how in [Use::Method, Use::OwnMethod] {
+                    let fact = Fact::Word(member.name(tokens), how);
+                    self.give_if_needed(self.owners[member.tokens.start], fact);
+                }
+            }
+        });
+        let sees_other_members = uses::sees_other_members(it, tokens);
+        scopes.inside(it, &outer, |scopes, searched| {
+            let context = Context { tokens, scopes, searched, index, sees_other_members, is_own };
+            for scope in searched {
+                self.give_if_needed(self.owners[it.tokens.start], Fact::Sought(OPERATOR, *scope));
+            }
+            for at in it.tokens.clone().filter(|at| !declarators.contains(at)) {
+                context.read(at, |fact| self.give_if_needed(self.owners[at], fact));
+            }
+        });
+    }
+}
+
+fn is_brace(it: &Declaration) -> bool {
+    matches!(it.kind, Kind::Open | Kind::Close)
+}
+
+/// Whether it is a concept, or a class that tests for operators. A class with a constructor is taken
+/// to hold data, and not to answer a question.
+fn asks_about_operators(it: &Declaration, tokens: &Tokens) -> bool {
+    it.has(tokens, &["concept"])
+        || it.kind == Kind::Class
+            && it.members.iter().all(|member| member.name(tokens) != it.name(tokens))
+            && uses::probes_operators(tokens, it.tokens.clone())
+}

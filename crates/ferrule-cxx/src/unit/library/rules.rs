@@ -1,0 +1,183 @@
+//! The rules by which a library's declaration may be dropped, each with its argument.
+//!
+//! A rule gives what the kept text must have for the declaration to matter. A declaration that no
+//! rule covers needs nothing, and so stays.
+
+use foldhash::HashSet;
+
+use crate::unit::library::classes::Classes;
+use crate::unit::library::facts::{Fact, Need, OPERATOR, PROBED, Use};
+use crate::unit::outline::{Declaration, Kind, Name};
+use crate::unit::tokens::Tokens;
+
+pub(super) struct Rules<'t, 'a> {
+    pub tokens: &'t Tokens<'a>,
+    pub declarations: &'t [Declaration],
+    /// Whether each declaration is in the library's own headers.
+    pub is_own: &'t [bool],
+    pub classes: Classes<'t, 'a>,
+    /// The first function, and the first function template, of each name in each namespace.
+    first_overloads: HashSet<usize>,
+    function_names: HashSet<&'a [u8]>,
+}
+
+impl<'t, 'a> Rules<'t, 'a> {
+    pub fn new(
+        tokens: &'t Tokens<'a>,
+        declarations: &'t [Declaration],
+        is_own: &'t [bool],
+    ) -> Self {
+        let (classes, mut seen) = (Classes::of(tokens, declarations), HashSet::default());
+        let functions = declarations.iter().enumerate().filter(|(_, it)| is_function(it, tokens));
+        let function_names = functions.clone().map(|(_, it)| it.name(tokens)).collect();
+        let (scopes, mut used_operators) = (&classes.scopes, HashSet::default());
+        for (it, scope) in declarations.iter().zip(&scopes.scope_of) {
+            if it.kind == Kind::UsingDeclaration && it.name(tokens) == OPERATOR {
+                let target = scopes.steps(it.names[0].first, &scopes.searched_from(*scope)).pop();
+                let targets = target.into_iter().flat_map(|it| it.1);
+                used_operators.extend(targets.map(|scope| (it.operator_symbol(tokens), scope)));
+            }
+        }
+        let firsts = functions.filter(|(index, it)| {
+            let key = (it.operator_symbol(tokens), scopes.scope_of[*index]);
+            let is_template = it.is_template && key.0.is_empty();
+            (key.0.is_empty() || used_operators.contains(&key))
+                && seen.insert((it.name(tokens), key, is_template))
+        });
+        let first_overloads = firsts.map(|(index, _)| index).collect();
+        Self { tokens, declarations, is_own, classes, first_overloads, function_names }
+    }
+
+    /// What the declaration with this index needs.
+    pub fn for_declaration(&self, index: usize) -> Vec<Need<'a>> {
+        let (tokens, it) = (self.tokens, &self.declarations[index]);
+        // A kernel or a variable is registered although nothing names it. A constant is left to the
+        // rules, since only its name can reach it.
+        let is_registered = it.is_kernel(tokens)
+            || it.is_device_variable(tokens) && !it.has(tokens, &["const", "constexpr"]);
+        match (it.kind, it.names.as_slice()) {
+            _ if is_registered && !it.is_template => Vec::new(),
+            (Kind::Assertion, _) => self.for_assertion(index),
+            (Kind::NamespaceAlias | Kind::UsingDirective | Kind::Unknown, _) | (_, []) => {
+                Vec::new()
+            }
+            // Only the first name of `using a::f, a::g;` has been read.
+            (Kind::UsingDeclaration, _) if it.has(tokens, &[","]) => Vec::new(),
+            (Kind::UsingDeclaration, _) => vec![self.for_names(index)],
+            // Rule: a function's explicit instantiation goes, since it only says who emits the code.
+            (Kind::Instantiation, _) if it.parameters.is_some() => vec![Vec::new()],
+            (_, [name]) if tokens.before(name.last) == b"::" || it.is_qualified() => {
+                self.for_redeclaration(index, name)
+            }
+            (Kind::Function, [name]) => {
+                [vec![self.for_names(index)], self.for_overload(index, name)].concat()
+            }
+            (_, [name]) => {
+                [vec![self.for_names(index)], self.for_arguments(index, name.last)].concat()
+            }
+            _ => vec![self.for_names(index)],
+        }
+    }
+
+    /// Rule: a declaration goes unless lookup seeks one of its names in its namespace, since nothing
+    /// else finds it. All the overloads and specialisations of a name meet this need together.
+    fn for_names(&self, index: usize) -> Need<'a> {
+        let (tokens, it) = (self.tokens, &self.declarations[index]);
+        let scope = self.classes.scopes.scope_of[index];
+        let may_be_called = |name: &&[u8]| match it.kind {
+            Kind::UsingDeclaration => self.function_names.contains(name),
+            _ => is_function(it, tokens),
+        };
+        let names = it.names.iter().map(|name| tokens.get(name.last));
+        let called = names.clone().filter(may_be_called).map(|name| Fact::Called(name, scope));
+        names.map(|name| Fact::Sought(name, scope)).chain(called).collect()
+    }
+
+    /// Rule: a definition outside its class or namespace goes with what it defines.
+    fn for_redeclaration(&self, index: usize, name: &Name) -> Vec<Need<'a>> {
+        let (tokens, word, scopes) =
+            (self.tokens, self.tokens.get(name.last), &self.classes.scopes);
+        let mut needs = self.for_arguments(index, name.last);
+        match scopes.steps(name.first, &scopes.searched_from(scopes.scope_of[index])).pop() {
+            Some((at, scopes)) if at == name.last => {
+                let ways = |scope| [Fact::Sought(word, scope), Fact::Called(word, scope)];
+                needs.push(scopes.into_iter().flat_map(ways).collect());
+            }
+            _ => {
+                let is_special =
+                    word == OPERATOR || (name.first..name.last).any(|at| tokens.get(at) == word);
+                needs.extend((!is_special).then(|| vec![Fact::Word(word, Use::MemberKept)]));
+                if let Some(class) = self.classes.named_at(name.first, index) {
+                    needs.extend(self.for_arguments(index, class.name));
+                    needs.push(class.facts);
+                }
+            }
+        }
+        needs
+    }
+
+    /// Rule: a specialisation or an instantiation for a class goes with the class, since no other
+    /// argument can match it.
+    fn for_arguments(&self, index: usize, name: usize) -> Vec<Need<'a>> {
+        match self.tokens.get(name) {
+            OPERATOR => Vec::new(),
+            _ => self.classes.in_arguments(name, index),
+        }
+    }
+
+    /// Rule: an overload goes with a parameter's class if no other type converts to that parameter,
+    /// since it can then never be viable. The first one stays if its name is sought, so that the
+    /// name is declared. A literal operator goes unless a literal has its suffix.
+    fn for_overload(&self, index: usize, name: &Name) -> Vec<Need<'a>> {
+        let (tokens, word) = (self.tokens, self.tokens.get(name.last));
+        if let Some(joined) = tokens.get(name.last + 1).strip_prefix(b"\"\"") {
+            let suffix = if joined.is_empty() { tokens.get(name.last + 2) } else { joined };
+            return vec![vec![Fact::Word(suffix, Use::Suffix)]];
+        }
+        let mut needs = self.classes.in_parameters(index);
+        needs.extend(self.for_host_function(index));
+        if self.first_overloads.contains(&index) {
+            let sought = if word == OPERATOR { Fact::Sought } else { Fact::Invoked };
+            let sought = sought(word, self.classes.scopes.scope_of[index]);
+            needs.iter_mut().for_each(|need| need.push(sought));
+        }
+        [needs, self.for_arguments(index, name.last)].concat()
+    }
+
+    /// Rule: a host function goes with a parameter's class, even if other types convert to it, where
+    /// its name says nothing: it is `==`, `!=` or `<<`, and the source does not test for those; or it
+    /// is the library's own, and its name is only used as a variable's would be.
+    ///
+    /// Only host code may use it, and there gcc chooses among all the library's functions. If nvcc's
+    /// front end misses it and fails, plain nvcc decides.
+    fn for_host_function(&self, index: usize) -> Vec<Need<'a>> {
+        let (tokens, it) = (self.tokens, &self.declarations[index]);
+        let (word, scope) = (it.name(tokens), self.classes.scopes.scope_of[index]);
+        let other_ways = match word {
+            _ if !it.is_host_function(tokens) => return Vec::new(),
+            OPERATOR if PROBED.contains(&&it.operator_symbol(tokens)[..]) => {
+                vec![Fact::Word(OPERATOR, Use::Probed)]
+            }
+            _ if word != OPERATOR && self.is_own[index] => {
+                vec![Fact::Invoked(word, scope), Fact::Called(word, scope)]
+            }
+            _ => return Vec::new(),
+        };
+        let needs = self.classes.in_parameter_types(index).into_iter();
+        needs.map(|it| [it, other_ways.clone()].concat()).collect()
+    }
+
+    /// Rule: an assertion about the library's classes goes with them, since it declares nothing and
+    /// the source cannot change its value. One about the target alone stays.
+    fn for_assertion(&self, index: usize) -> Vec<Need<'a>> {
+        let tokens = self.tokens;
+        let starts_name = |at: &usize| tokens.is_identifier(*at) && tokens.before(*at) != b"::";
+        let names = self.declarations[index].tokens.clone().filter(starts_name);
+        names.filter_map(|at| Some(self.classes.named_at(at, index)?.facts)).collect()
+    }
+}
+
+/// Whether it is a function, and not a deduction guide, which only its class's name finds.
+fn is_function(it: &Declaration, tokens: &Tokens) -> bool {
+    it.kind == Kind::Function && (it.has(tokens, &["auto", "operator"]) || !it.has(tokens, &["->"]))
+}

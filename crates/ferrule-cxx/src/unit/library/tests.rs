@@ -1,0 +1,226 @@
+//! Each rule drops what is marked `GONE`, and each of its conditions keeps what is marked `KEPT`.
+
+use bstr::ByteSlice;
+
+use super::*;
+use crate::unit::{generated, host_headers, inline_bodies};
+
+/// `OTHER` starts the text of another library's header, and `OWN` goes back to this one's.
+fn library(text: &str) -> Option<Library> {
+    let text = format!("OWN{text}\n")
+        .replace("OWN", "\n# 1 \"/lib/a.h\" 3\n")
+        .replace("OTHER", "\n# 1 \"/std/a.h\" 3\n")
+        .replace("DEVICE", "__attribute__((device))")
+        .replace("KERNEL", "__attribute__((global))");
+    Library::of(b"", text.as_bytes(), |file| file.starts_with("/lib"))
+}
+
+fn check(cases: &[(&str, &str)]) {
+    for (headers, source) in cases {
+        let text = library(headers).unwrap().cut_for(source.as_bytes()).unwrap();
+        let counts = ["KEPT", "GONE"].map(|mark| text.find_iter(mark).count());
+        assert_eq!(counts, [headers.matches("KEPT").count(), 0], "{source}: {}", text.as_bstr());
+    }
+}
+
+#[test]
+fn a_name_is_kept_whole_wherever_lookup_may_find_it() {
+    check(&[
+        ("namespace a { int f(KEPT); } namespace b { int f(GONE); }", "a::f(1)"),
+        ("int f(int KEPT); int f(float KEPT); int g(GONE);", "f(1)"),
+        ("int f(GONE); int g(KEPT);", "a.f(), auto h() const -> g"),
+        ("enum { A = KEPT, B }; typedef int (*P)(KEPT);", "P p = B"),
+        ("namespace a { int f(KEPT); } namespace b { using a::f; } namespace c = b;", "c::f(1)"),
+        ("namespace a { inline namespace v { int f(KEPT); } } using namespace a;", "f(1)"),
+        ("namespace a::b { int f(KEPT); }", "using namespace a; using namespace b; f(1)"),
+        (
+            "namespace a::b { int f(KEPT); } namespace c { int f(GONE); }
+             DEVICE int g() { using namespace a; namespace d = b; using namespace d; f(1); }",
+            "g()",
+        ),
+        ("namespace a { int g(KEPT); struct S { DEVICE int f(); }; } DEVICE int a::S::f() { g(); }
+          using T = a::S;", "T().f()"),
+        ("namespace a { struct S {}; int f(S KEPT); int operator+(S, S KEPT); } using T = a::S;", "f(T())"),
+        ("namespace std { template <class> struct tuple_size { int KEPT; }; }", "auto [a] = b"),
+        ("int operator\"\"_a(KEPT); int operator\"\" d(GONE); int operator\"\"s(KEPT);", "1_a 0xd \"\"s"),
+    ]);
+}
+
+#[test]
+fn a_declarator_uses_no_name_but_an_initialiser_does() {
+    check(&[
+        (
+            "struct A { int GONE; }; enum class E { A }; struct B { int GONE; }; int f(int B);",
+            "f(E())",
+        ),
+        ("constexpr int c = KEPT; constexpr int a(2 * c);", "a"),
+    ]);
+}
+
+#[test]
+fn a_specialisation_goes_only_with_a_class_that_it_must_match() {
+    let start = "template <class...> struct T; struct S { using type = int; struct N {}; };
+        enum E { VALUE }; using Alias = S; template <class> using Void = void;";
+    let case = |arguments: &str, mark: &str, source: &str| {
+        check(&[(
+            &format!("{start} template <> struct T<{arguments}> {{ int {mark}; }};"),
+            source,
+        )]);
+    };
+    for arguments in ["S", "const S*", "T<S>", "S::N", "Alias", "int, E"] {
+        case(arguments, "GONE", "T<>");
+        case(arguments, "KEPT", "T<S, E>");
+    }
+    for arguments in ["VALUE", "S{}", "sizeof(S)", "S::type", "Void<S>", "S..."] {
+        case(arguments, "KEPT", "T<>");
+    }
+    check(&[(&format!("{start} template <class S> struct T<S*> {{ int KEPT; }};"), "T<>")]);
+}
+
+#[test]
+fn an_overload_goes_only_if_it_can_never_be_viable() {
+    let start =
+        "struct Plain {}; struct From { From(int); }; struct Strict { explicit Strict(int); };
+        struct Heir : From { using From::From; }; enum E {}; struct FromE { FromE(E); };
+        template <class T> struct Box { Box(T); }; int f(); template <class> int f();";
+    let case = |declaration: &str, mark: &str, source: &str| {
+        check(&[(&format!("{start} {};", declaration.replace('_', mark)), source)]);
+    };
+    for (declaration, keeping) in [
+        ("int f(Plain _)", "f({})"),
+        ("int f(const Strict& _)", "f(Strict(1))"),
+        ("int f(From& _)", "From a; f(a)"),
+        ("int f(Plain _)", "struct A { template <class T> operator T(); }; int a = f(A());"),
+        ("int f(FromE _)", "f(E())"),
+        ("template <class T> int f(const Box<T>& _)", "f<int>(1)"),
+        ("template <int, class T> int f(const Box<T>& _)", "f<1, int>(1)"),
+    ] {
+        case(declaration, "GONE", "f(1)");
+        case(declaration, "KEPT", keeping);
+    }
+    for parameter in ["From _", "const Heir& _", "Plain* _", "Plain _ = {}", "Box<int> _"] {
+        case(&format!("int f({parameter})"), "KEPT", "f(1)");
+    }
+    check(&[(
+        "struct S {}; struct T {}; namespace a { int f(S KEPT); int f(T GONE); }",
+        "a::f(1)",
+    )]);
+}
+
+#[test]
+fn a_host_function_that_is_not_named_goes_with_its_class() {
+    let start = "struct S { S(int); }; namespace std { template <class T> concept c = true; }";
+    let equality = |mark| format!("{start} bool operator==(S, S {mark});");
+    check(&[
+        (&equality("GONE"), "a == b"),
+        (&equality("KEPT"), "decltype(a == b)"),
+        (&equality("KEPT"), "requires (T a) { a == a; }"),
+        (&equality("KEPT"), "std::c<int>"),
+        (&format!("{start} DEVICE bool operator==(S, S KEPT); int operator+(S, S KEPT);"), "a"),
+        (&format!("{start} int index(S GONE);"), "int index;"),
+        (&format!("{start} OTHER int size(S KEPT);"), "int size;"),
+        (&format!("{start} int index(S KEPT);"), "p = &index"),
+    ]);
+}
+
+#[test]
+fn a_member_goes_only_if_the_class_stays_the_same_without_it() {
+    check(&[
+        (
+            "struct S { int f(GONE); using T = GONE; static int a[GONE]; struct N { int GONE; }; };",
+            "S",
+        ),
+        (
+            "struct S { int KEPT; explicit S(KEPT); virtual int f(KEPT); int operator()(KEPT);
+             struct N {} KEPT; union { int KEPT; }; const KEPT (a); using KEPT::g; };",
+            "S",
+        ),
+        (
+            "struct S { int f(KEPT); DEVICE S() { f(); } int g(KEPT); int h(GONE); };",
+            "int a = S().g() + h();",
+        ),
+        ("struct S { int f(KEPT); };", "struct D : S { int g() { f(); } };"),
+        ("struct B { int f(KEPT); }; struct S : B { DEVICE S() { f(); } };", "S"),
+        (
+            "struct S { DEVICE int f(); DEVICE int g(); }; DEVICE int S::f() { KEPT; } DEVICE int S::g() { GONE; }",
+            "S().f()",
+        ),
+        ("struct B { virtual int f(); }; struct S : B { int f(KEPT); };", "S"),
+        ("struct S { virtual ~S(); virtual int f(GONE); };", "S"),
+        (
+            "struct S { virtual ~S(); virtual int f(KEPT); DEVICE S(); }; OTHER struct T { virtual ~T(); virtual int g(KEPT); };",
+            "S T",
+        ),
+        (
+            "struct S { int f(GONE); DEVICE int f(KEPT); }; OTHER template <class T> int g(T a) { a.f(); }",
+            "g(S())",
+        ),
+        (
+            "struct F { int GONE; }; struct S { friend struct F; friend constexpr int f(S) { KEPT; } };",
+            "f(S())",
+        ),
+        (
+            "template <class> struct C { int GONE; }; struct S { S(); template <class T> S(C<T>); template <class T> operator C<T>(); };",
+            "S",
+        ),
+        ("template <class> struct C { int KEPT; }; struct S { template <class T> S(C<T>); };", "S"),
+    ]);
+}
+
+#[test]
+fn a_body_goes_only_from_a_host_function_whose_callers_do_without_it() {
+    check(&[
+        (
+            "int f() { GONE; } template <class T> int f(T) { GONE; } OTHER int f(int) { GONE; }",
+            "f()",
+        ),
+        ("constexpr int f() { KEPT; } auto f(int) { KEPT; } DEVICE int f(long) { KEPT; }", "f()"),
+        ("OTHER template <class T> int f(T) { KEPT; } int f(auto) { KEPT; }", "f()"),
+    ]);
+    let text = library("struct S { S() {} };").unwrap().cut_for(b"S").unwrap();
+    assert!(text.contains_str("S() {}"));
+}
+
+#[test]
+fn what_no_rule_covers_stays() {
+    check(&[
+        ("static_assert(900 > 1000, KEPT); struct S {}; static_assert(sizeof(S), GONE);", ""),
+        ("1 + KEPT; namespace a { int f(), g(); } using a::f, KEPT::g;", ""),
+        ("DEVICE constexpr int a = GONE; template int f<int>(GONE);", "f<int>()"),
+    ]);
+}
+
+#[test]
+fn what_gccs_copy_cannot_stand_for_is_refused() {
+    for (headers, source, what) in [
+        ("KERNEL void k() {}", "", "the kernel `k`"),
+        ("template <int> KERNEL void k() {}", "k<1>", "the kernel `k`"),
+        ("DEVICE int a(5);", "", "the device variable `a`"),
+        ("", "void f() <% %>", "is a digraph"),
+    ] {
+        let refusal = library(headers).unwrap().cut_for(source.as_bytes()).unwrap_err();
+        assert!(refusal.ends_with(what), "{refusal}");
+    }
+    check(&[("template <int> KERNEL void k() { GONE; }", "")]);
+}
+
+#[test]
+fn a_kept_declaration_keeps_its_place_and_the_pragmas_that_last() {
+    let headers = "#pragma pack(1)\n#pragma unroll\nint gone;\n\n  struct S {};";
+    let text = library(headers).unwrap().cut_for(b"S").unwrap();
+    assert_eq!(text.as_bstr(), "\n#pragma pack(1)\n# 5 \"/lib/a.h\" 3\n  struct S {};\n");
+}
+
+proptest::proptest! {
+    #[test]
+    fn no_text_breaks_a_cut(
+        text in "(DEVICE |KERNEL |struct |template |namespace |using |inline |operator|<<<|>>>|::|a |f\\(\\)|\\{\\}|\\(a\\)|[(){};<>=,:~*\n]){0,24}"
+    ) {
+        let _ = library(&text).map(|it| it.cut_for(text.as_bytes()));
+        let _ = host_headers::of(text.as_bytes());
+        let rewritten = [inline_bodies::remove(text.as_bytes(), |_| true), generated::with_guards(text.as_bytes())];
+        for result in rewritten.iter().flatten() {
+            assert_eq!(result.find_iter("\n").count(), text.matches('\n').count());
+        }
+    }
+}
