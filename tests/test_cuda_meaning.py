@@ -14,7 +14,7 @@ from support import REPOSITORY, need_tool, run_python, wheel_toolkit
 pytestmark = pytest.mark.slow
 
 # The cut declines some forms of these. It must split every form of the others.
-MAY_BE_DECLINED = "launch under a guard", "launch in a lambda", "host operator"
+MAY_BE_DECLINED = "launch under a guard", "host operator"
 START = f"""
 import pathlib, sys
 sys.path.insert(0, {str(REPOSITORY / "tests")!r})

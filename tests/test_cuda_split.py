@@ -276,9 +276,9 @@ def test_what_cannot_be_split_is_built_whole_and_the_report_says_why(warmed, fla
     ("addition", "what"),
     [
         ("__device__ int state(5);", "the device variable `state`"),
-        ("static __global__ void k() {}\ninline void go() { k<<<1, 1>>>(); }", "the kernel `k`"),
+        ("__constant__ int table[2] = {1, 2};", "the device variable `table`"),
     ],
-    ids=["variable", "kernel"],
+    ids=["global", "constant"],
 )
 def test_a_library_with_device_state_of_its_own_is_left_to_nvcc(header, addition, what):
     write(header, f"{HEADER % 1}#ifdef __CUDACC__\n{addition}\n#endif\n")
@@ -303,6 +303,22 @@ def test_only_a_sure_mistake_is_reported_without_a_plain_compile(
 ):
     assert re.search(message, errors_of(KERNEL.replace(right, wrong)))
     assert (status() == "applied") == is_sure
+
+
+def test_thrust_and_cub_may_be_partly_in_the_library_as_in_torch(header):
+    included = (
+        "#ifdef __CUDACC__\n#include <thrust/complex.h>\n#include <cub/util_device.cuh>\n#endif\n"
+    )
+    write(header, HEADER % 1 + included)
+    warm("--cuda-flags=--extended-lambda")
+    text = """#include <torch/extension.h>
+    #include <thrust/execution_policy.h>
+    #include <thrust/for_each.h>
+    void clear(float *start, int count) {
+      thrust::for_each_n(thrust::device, start, count, [] __device__(float &a) { a = 0; });
+    }"""
+    build(text, "--cuda-flags=--extended-lambda", FERRULE_VERIFY="1")
+    assert status() == "applied"
 
 
 def test_deep_namespaces_cost_ferrule_little_memory(warmed):

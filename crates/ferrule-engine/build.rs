@@ -9,9 +9,7 @@ const SOURCES: &[&str] = &[
     "../ferrule-toolchain/src/merge",
     "../ferrule-toolchain/src/step/compile",
     "src/fastpath",
-    "src/framework/known_libraries.rs",
-    "src/framework/torch/lean_headers.rs",
-    "src/framework/torch/profile.rs",
+    "src/framework",
 ];
 
 fn main() -> io::Result<()> {

@@ -97,6 +97,19 @@ CORRECT = [
         "template <class T> struct B@ { __device__ int f(int a = blockIdx.x) { return a + $; } };",
         "r += B@<int>().f();",
     ),
+    Kind(
+        "library's kernel",
+        host="c10::«probe<<<1, 6>>>(&r)|plain_kernel<<<1, 7>>>()»; "
+        "cudaMemcpyToSymbol((const void *)c10::probe_address(), &r, 0, 0, cudaMemcpyDefault);",
+    ),
+    Kind(
+        "template that the library instantiates",
+        "template <class T> __device__ T v@ = $;\ntemplate <class T> __global__ void e@(T) {}\n"
+        "struct F@ { template <class T> int operator()(T a) {"
+        " «cudaMemcpyToSymbol(v@<T>, &a, 4)|e@<<<1, 8>>>(a)»; return a; } };",
+        host="r += torch::call(F@());",
+    ),
+    both("abstract class", "", "r += std::is_abstract_v<torch::«Abstract|Hook»>;"),
     Kind("library's device code", "", "r += c10::«table[r & 1]|device_only()»;"),
     Kind(
         "device variable",
@@ -154,7 +167,8 @@ CORRECT = [
     Kind(
         "device lambda",
         "template <class F> __global__ void e@(F f, int *p) { *p = f(); }",
-        host="e@<<<1, 4>>>([=] «__device__|__host__ __device__» { return r + $; }, &r);",
+        host="auto f = [=] «__device__|__host__ __device__» { return r + $; };"
+        " e@<<<1, 4>>>(f, &r); r += c10::kind_of(f);",
     ),
     Kind(
         "host overload",
@@ -240,6 +254,11 @@ MISTAKEN = [
         "library calls inline device",
         "struct F@ { __device__ int operator()(int) { return 1; } };",
         host="r += torch::call(F@());",
+    ),
+    Kind(
+        "library calls without a launch",
+        "template <class T> __global__ void e@(T) {}\ntemplate __global__ void e@(int);",
+        host="r += torch::call([](auto a) { e@(a); return a; });",
     ),
     Kind("device calls host", "", "r += «torch::count()|torch::Tensor().size()|torch::calls»;"),
     Kind(

@@ -2,6 +2,7 @@
 // rule for, and each gives another number if the wrong one is chosen.
 #pragma once
 #include <initializer_list>
+#include <type_traits>
 #include <utility>
 #ifdef __CUDACC__
 #define BOTH __host__ __device__
@@ -103,6 +104,12 @@ inline int operator<<(Stream &, const Text &) { return 41; }
 #ifdef __CUDACC__
 __device__ constexpr int table[2] = {42, 43};
 __device__ inline int device_only() { return 44; }
+inline namespace v1 { template <class T> __global__ void probe(T *p) { *p = 54; } }
+static inline void *probe_address() { return (void *)probe<char>; }
+static __global__ void plain_kernel() {}
+template <class F> int kind_of(F) {
+  return __nv_is_extended_device_lambda_closure_type(F) + 2 * __nv_is_extended_host_device_lambda_closure_type(F);
+}
 #endif
 #ifdef __CUDA_ARCH__
 constexpr int pass = __CUDA_ARCH__;
@@ -130,5 +137,6 @@ inline int scale(const Tensor &, Scalar by) { return 50 + by.a; }
 inline int scale(const Tensor &, ...) { return 51; }
 template <class F> int call(F f) { return f(1); }
 struct Hook { virtual ~Hook() = default; virtual int run() { return 52; } virtual int other() { return 53; } };
+struct Abstract { virtual ~Abstract(); virtual int pure() = 0; };
 inline int run_hook(Hook &&hook) { return hook.run() + hook.other(); }
 }

@@ -7,18 +7,20 @@
 use bstr::ByteSlice;
 
 use crate::unit::edits::Edits;
-use crate::unit::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK};
-use crate::unit::outline::Declaration;
+use crate::unit::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK, LAMBDA_TRAITS, TRAIT};
+use crate::unit::outline::{Declaration, Kind};
 use crate::unit::parser;
 use crate::unit::tokens::Tokens;
 
-const SKIP: &[u8] = b"\n#pragma ferrule_skip\n";
-const TAKE: &[u8] = b"\n#pragma ferrule_take\n";
-const HEADERS: &[u8] = b"\n# 1 \"<headers>\" 3";
+const SKIP: &str = "\n#pragma ferrule_skip\n";
+const TAKE: &str = "\n#pragma ferrule_take\n";
+const HEADERS: &str = "\n# 1 \"<headers>\" 3\n";
+/// The start of the name of a kernel template's stub.
+const STUB: &[u8] = b"__wrapper__device_stub_";
 /// The front end writes the support for `__device__` lambdas in place of this class.
 const LAMBDA_SUPPORT: &str = "__nv_lambda_preheader_injection";
 /// The front end gives `threadIdx` and the like this prefix, which gcc's copy of the headers lacks.
-const BUILT_IN: &str = "__device_builtin_variable_";
+const BUILT_IN: &[u8] = b"__device_builtin_variable_";
 /// The body of a kernel template's stub, which each instance that has device code replaces.
 const MISSING_STUB: &str = "{ ::cudaLaunchKernel(0, 0, 0, 0, 0, 0);}";
 /// The start of the body that the front end gives a `__device__` function.
@@ -32,23 +34,73 @@ pub fn input(start: &[u8], headers: &[u8], source: &[u8]) -> Vec<u8> {
     };
     let marked = match headers.find(LAMBDA_SUPPORT).map(line_around) {
         Some((from, to)) => {
-            [&headers[..from], TAKE, &headers[from..to], SKIP, &headers[to..]].concat()
+            [&headers[..from], TAKE.as_bytes(), &headers[from..to], SKIP.as_bytes(), &headers[to..]]
+                .concat()
         }
         None => headers.into(),
     };
-    [start, SKIP, &marked, HEADERS, TAKE, source].concat()
+    [start, SKIP.as_bytes(), &marked, HEADERS.as_bytes(), TAKE.as_bytes(), source].concat()
 }
 
-/// The front end's preprocessed output without the headers. `None` if its marks are not as in the [`input`].
+/// Gives gcc's copy of the headers the answers about lambdas that the front end's output has as
+/// macros. `None` if its marks are not as in the [`input`].
+pub fn with_lambda_traits(output: &[u8]) -> Option<Vec<u8>> {
+    let (headers, source) = output.split_at(output.rfind(TAKE)? + TAKE.len());
+    let answers = LAMBDA_TRAITS.iter().enumerate().map(|(index, name)| {
+        format!(
+            "#ifdef {name}\ntemplate <class T> struct {TRAIT}<{index}, T, typename {TRAIT}_if<T, ({name}(T))>::type> \
+             {{ static constexpr bool value = true; }};\n#endif\n"
+        )
+    });
+    Some([headers, String::from_iter(answers).as_bytes(), source].concat())
+}
+
+/// The front end's preprocessed output without the headers. `None` if its marks are not as in the
+/// [`input`], or gcc's copy of the headers cannot go with it.
 pub fn without_headers(output: &[u8]) -> Option<Vec<u8>> {
     let (start, rest) = output.split_once_str(SKIP)?;
-    let (mut result, parts) = (start.to_vec(), rest.split_str(SKIP));
-    for part in parts {
+    let mut result = start.to_vec();
+    for part in rest.split_str(SKIP) {
         let (skipped, taken) = part.split_once_str(TAKE)?;
-        let renamed =
-            skipped.lines().filter(|it| it.starts_with(b"extern ") && it.contains_str(BUILT_IN));
-        let renamed = renamed.map(|it| [b"extern \"C\" { ", it, b" }\n"].concat());
-        result.extend([HEADERS, b"\n", &Vec::from_iter(renamed).concat(), taken].concat());
+        result.extend([HEADERS.as_bytes(), &additions_to(skipped)?, taken].concat());
+    }
+    Some(result)
+}
+
+/// What the front end has added to the headers, and the source may use: stubs for kernel templates,
+/// other names for the built-in variables, and aliases for namespaces that a later name hides.
+fn additions_to(headers: &[u8]) -> Option<Vec<u8>> {
+    let tokens = &Tokens::of(headers)?;
+    let (mut open, mut result) = (Vec::new(), Vec::new());
+    let spell = |it: &Declaration| {
+        let words = it
+            .tokens
+            .clone()
+            .map(|at| [tokens.get(at), if tokens.touches_next(at) { b"" } else { b" " }]);
+        Vec::from_iter(words.flatten()).concat()
+    };
+    for it in &parser::declarations(tokens) {
+        match it.kind {
+            Kind::Open => open.push(it),
+            Kind::Close => drop(open.pop()),
+            _ => {}
+        }
+        let is_added = match it.kind {
+            Kind::NamespaceAlias => it.name(tokens).starts_with(b"__T"),
+            Kind::Variable => it.name(tokens).starts_with(BUILT_IN),
+            _ => {
+                it.is_template
+                    && it.function_body().is_some_and(|_| {
+                        it.tokens.clone().any(|at| tokens.get(at).starts_with(STUB))
+                    })
+            }
+        };
+        if is_added {
+            let scopes = Vec::from_iter(open.iter().flat_map(|it| spell(it)));
+            // gcc's copy has no name for the anonymous namespace.
+            (!scopes.contains_str("_GLOBAL__N_")).then_some(())?;
+            result.extend([scopes, spell(it), vec![b'}'; open.len()], vec![b'\n']].concat());
+        }
     }
     Some(result)
 }
@@ -92,8 +144,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_source_and_the_support_for_lambdas_are_taken() {
-        let headers = format!("int a;\nstruct {LAMBDA_SUPPORT} {{}};\nint b;");
+    fn only_the_source_and_what_the_front_end_adds_are_taken() {
+        let alias = "namespace a { int b; namespace __T0 = c; }";
+        let headers = format!("int a;\nstruct {LAMBDA_SUPPORT} {{}};\n{alias}");
         let output = [b"int first;\n", &input(b"# 0 \"k.cu\"", headers.as_bytes(), b"int c;")[..]];
         let taken = without_headers(&output.concat()).unwrap();
         let lines = Vec::from_iter(
@@ -103,7 +156,16 @@ mod tests {
                 .map(<[u8]>::as_bstr),
         );
         let lambda = format!("struct {LAMBDA_SUPPORT} {{}};");
-        assert_eq!(lines, ["int first;", "# 0 \"k.cu\"", &lambda, "int c;"]);
+        assert_eq!(
+            lines,
+            [
+                "int first;",
+                "# 0 \"k.cu\"",
+                &lambda,
+                "namespace a { namespace __T0 = c; }",
+                "int c;"
+            ]
+        );
         assert_eq!(without_headers(b"int a;"), None);
     }
 }

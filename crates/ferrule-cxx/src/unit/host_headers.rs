@@ -5,6 +5,7 @@
 use std::collections::HashSet;
 
 use crate::unit::edits::Edits;
+use crate::unit::launches::{self, Launch};
 use crate::unit::outline::{Declaration, Kind};
 use crate::unit::parser;
 use crate::unit::tokens::Tokens;
@@ -14,6 +15,15 @@ pub const KERNEL_MARK: &str = "ferrule_missing_kernel";
 /// A device function's body is a call of this. So an object needs it only if its host code uses a
 /// device function.
 pub const DEVICE_FUNCTION_MARK: &str = "ferrule_device_function";
+
+/// nvcc's questions about a type, whose answers come with each source's host code.
+pub(crate) const LAMBDA_TRAITS: [&str; 3] = [
+    "__nv_is_extended_device_lambda_closure_type",
+    "__nv_is_extended_host_device_lambda_closure_type",
+    "__nv_is_extended_device_lambda_with_preserved_return_type",
+];
+/// The template that stands for those questions. It says no until a source specialises it.
+pub(crate) const TRAIT: &str = "ferrule_lambda_trait";
 
 /// Attributes that only nvcc knows.
 const CUDA_ATTRIBUTES: &[&str] = &[
@@ -36,8 +46,9 @@ const CUDA_ATTRIBUTES: &[&str] = &[
     "shared",
 ];
 
-/// `None` if a bracket has no partner.
-pub fn of(text: &[u8]) -> Option<Vec<u8>> {
+/// A kernel is only declared, since each source gets its stub from nvcc. For an object that is no
+/// source's, `has_stubs` is false. `None` if a bracket has no partner or a launch is malformed.
+pub fn of(text: &[u8], has_stubs: bool) -> Option<Vec<u8>> {
     let tokens = &Tokens::of(text)?;
     let (mut edits, mut constexpr_functions) = (Edits::new(tokens), HashSet::new());
     for outer in &parser::declarations(tokens) {
@@ -54,31 +65,41 @@ pub fn of(text: &[u8]) -> Option<Vec<u8>> {
                 // CUDA declares `std::abs` and the like again without `constexpr`, which gcc refuses.
                 edits.replace(it.tokens.clone(), "");
             }
-            remove_device_code(it, tokens, &mut edits);
+            if !has_stubs || !it.is_kernel(tokens) {
+                return remove_device_code(it, tokens, &mut edits);
+            }
+            // A template's stub is private to its source, as with nvcc 13's defaults.
+            if it.is_template && !it.has(tokens, &["static"]) {
+                edits.insert(it.specifiers, "static ");
+            }
+            it.function_body().into_iter().for_each(|body| edits.replace(body, ";"));
         });
     }
+    for at in (0..tokens.len()).filter(|&at| launches::starts_at(tokens, at)) {
+        Launch::read(tokens, at)?.rewrite(tokens, &mut edits);
+    }
     remove_cuda_words(tokens, &mut edits);
-    let mut result =
-        Vec::from_iter([KERNEL_MARK, DEVICE_FUNCTION_MARK].into_iter().flat_map(|it| {
-            format!("extern \"C\" __attribute__((noreturn)) void {it}() noexcept;\n").into_bytes()
-        }));
+    let mut result = Vec::from(format!(
+        "extern \"C\" __attribute__((noreturn)) void {KERNEL_MARK}() noexcept, {DEVICE_FUNCTION_MARK}() noexcept;
+        template <int, class, class = void> struct {TRAIT} {{ static constexpr bool value = false; }};
+        template <class, bool> struct {TRAIT}_if {{}};
+        template <class T> struct {TRAIT}_if<T, true> {{ using type = void; }};\n"
+    ));
     edits.apply(0..text.len(), &mut result);
     Some(result)
 }
 
 fn remove_device_code(it: &Declaration, tokens: &Tokens, edits: &mut Edits) {
-    let is_launch =
-        |at| (at..at + 3).all(|at| tokens.get(at) == b"<") && tokens.before(at) != b"operator";
     let has_device = it.has_attribute(tokens, &["device"]);
-    let Some(mut body) = it.function_body() else {
+    if it.function_body().is_none() {
         if has_device && is_intrinsic(it, tokens) {
             edits.insert(it.tokens.end - 1, format!(" __asm__(\"{DEVICE_FUNCTION_MARK}\")"));
         }
         return;
-    };
+    }
     let mark = if has_device && !it.has_attribute(tokens, &["host"]) {
         DEVICE_FUNCTION_MARK
-    } else if it.is_kernel(tokens) || body.any(is_launch) {
+    } else if it.is_kernel(tokens) {
         KERNEL_MARK
     } else {
         return;
@@ -92,6 +113,10 @@ fn remove_device_code(it: &Declaration, tokens: &Tokens, edits: &mut Edits) {
 
 fn remove_cuda_words(tokens: &Tokens, edits: &mut Edits) {
     for at in (0..tokens.len()).filter(|&at| tokens.get(at).starts_with(b"__")) {
+        if let Some(index) = LAMBDA_TRAITS.iter().position(|it| it.as_bytes() == tokens.get(at)) {
+            edits.replace(at..at + 2, format!(" ::{TRAIT}<{index}, "));
+            edits.replace(tokens.partner(at + 1)..tokens.after(at + 1), " >::value");
+        }
         match tokens.attribute(at) {
             Some(name) if CUDA_ATTRIBUTES.iter().any(|it| it.as_bytes() == name) => {
                 edits.replace(at..tokens.after(at + 1), "");
@@ -125,13 +150,31 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_launch_pushes_its_configuration_and_calls_the_kernel() {
+        for callee in [
+            "k",
+            "::a::k<B<int>, (1 > 2)>",
+            "(*p)",
+            "table[i]",
+            "it->pick(1)",
+            "S<int>::template k<1>",
+        ] {
+            let text = format!("void f() {{ if (x) {callee}<<<g >> 1, N<1>>>>(a); }}");
+            let wanted = format!(
+                "if (x) ((__cudaPushCallConfiguration(g >> 1, N<1>)) ? (void)0 : {callee}(a)); }}"
+            );
+            let result = of(text.as_bytes(), true).unwrap().replace(" ", "");
+            assert!(result.ends_with_str(wanted.replace(' ', "")), "{}", result.as_bstr());
+        }
+    }
+
+    #[test]
     fn what_only_a_gpu_can_run_becomes_a_mark() {
         for (text, mark) in [
             ("__attribute__((global)) void f() { a; }", KERNEL_MARK),
-            ("void f() { k<<<1, 1>>>(); }", KERNEL_MARK),
             ("__attribute__((device)) void f() { a; }", DEVICE_FUNCTION_MARK),
         ] {
-            let result = of(text.as_bytes()).unwrap();
+            let result = of(text.as_bytes(), false).unwrap();
             let last = result.lines().next_back().unwrap().replace(" ", "");
             assert_eq!(last.as_bstr(), &format!("inlinevoidf(){{{mark}();}}"));
         }

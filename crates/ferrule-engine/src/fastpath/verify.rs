@@ -21,12 +21,15 @@ pub(crate) fn against_plain_build(step: &CompileStep, split: &Ran) -> Result<(),
     let (differences, agreement) = match (split.succeeded(), plain.succeeded()) {
         (true, true) => {
             let (ours, theirs) = (gpu::functions(&split.product)?, gpu::functions(&plain.product)?);
-            let is_spare = |name: &str| is_spare_constant(name, step.own_texts());
+            let is_foreign = |name: &str| is_foreign(name, step.own_texts());
             let hosts = [gpu::host_side(&split.product)?, gpu::host_side(&plain.product)?];
             let count = ours.keys().filter(|(_, name)| !name.starts_with(gpu::DATA)).count();
             (
-                [in_device_code(&ours, &theirs, is_spare), in_host_code(&hosts, &theirs, is_spare)]
-                    .concat(),
+                [
+                    in_device_code(&ours, &theirs, is_foreign),
+                    in_host_code(&hosts, &theirs, is_foreign),
+                ]
+                .concat(),
                 format!("has the device code of a plain compile, in all {count} functions"),
             )
         }
@@ -52,23 +55,25 @@ pub(crate) fn against_plain_build(step: &CompileStep, split: &Ran) -> Result<(),
     Err(Error::Failed(Failure { hint, ..Failure::of(Cause::Tool, problem) }.into()))
 }
 
-/// Whether a variable that the split lacks is a library's, which it leaves out unless it is named.
-/// The user's own files declare every part of their variables' names.
-fn is_spare_constant(name: &str, own_texts: &[Vec<u8>]) -> bool {
-    let mut parts = name.split("::").filter(|it| ferrule_cxx::is_identifier(it));
-    !name.contains('(') && parts.any(|part| !own_texts.iter().any(|it| it.contains_str(part)))
+/// Whether a kernel or a variable is a library's. The user's own files have every part of the names
+/// that they declare.
+fn is_foreign(name: &str, own_texts: &[Vec<u8>]) -> bool {
+    let qualified = name.trim_start_matches("void ").split(['<', '(']).next().unwrap_or_default();
+    let mut parts = qualified.split("::").filter(|it| ferrule_cxx::is_identifier(it));
+    parts.any(|part| !own_texts.iter().any(|it| it.contains_str(part)))
 }
 
+/// The split leaves out a library's constants that the source does not reach.
 fn in_device_code(
     ours: &Functions,
     plain: &Functions,
-    is_spare: impl Fn(&str) -> bool,
+    is_foreign: impl Fn(&str) -> bool,
 ) -> Vec<String> {
     let changed = ours.iter().filter_map(|(key, code)| match plain.get(key) {
         None => Some((key, "is not in the plain compile")),
         Some(other) => (!code.is_same_as(other)).then_some((key, "has other code")),
     });
-    let is_excused = |name: &str| name.strip_prefix(gpu::DATA).is_some_and(&is_spare);
+    let is_excused = |name: &str| name.strip_prefix(gpu::DATA).is_some_and(&is_foreign);
     let missing = plain.keys().filter(|key| !ours.contains_key(key) && !is_excused(&key.1));
     let all = changed.chain(missing.map(|key| (key, "is missing")));
     all.map(|((architecture, name), what)| format!("`{name}` for {architecture} {what}")).collect()
@@ -77,11 +82,11 @@ fn in_device_code(
 fn in_host_code(
     [ours, plain]: &[HostSide; 2],
     device: &Functions,
-    is_spare: impl Fn(&str) -> bool,
+    is_foreign: impl Fn(&str) -> bool,
 ) -> Vec<String> {
     let is_kernel = |name: &str| device.keys().any(|(_, it)| it == name);
     let lost =
-        plain.registered.difference(&ours.registered).filter(|it| is_kernel(it) || !is_spare(it));
+        plain.registered.difference(&ours.registered).filter(|it| is_kernel(it) || !is_foreign(it));
     let added = ours.registered.difference(&plain.registered);
     let names = BTreeSet::from_iter(ours.linkage.keys().chain(plain.linkage.keys()));
     // An optimiser may leave out a private or a weak function, but not one that is registered.
@@ -89,7 +94,9 @@ fn in_host_code(
         let both = [ours, plain].map(|it| it.linkage.get(*name).copied());
         let matters = both.contains(&Some(Linkage::Strong))
             || is_kernel(name) && plain.registered.contains(*name);
-        matters && both[0] != both[1]
+        // The stub of a library's kernel template is private, even where nvcc would share it.
+        let is_librarys = both == [Some(Linkage::Private), Some(Linkage::Weak)] && is_foreign(name);
+        matters && both[0] != both[1] && !is_librarys
     });
     let lost = lost.map(|it| format!("`{it}` is not registered"));
     let added = added.map(|it| format!("`{it}` is not registered in the plain compile"));
@@ -106,8 +113,8 @@ mod tests {
             .collect()
     }
 
-    fn is_spare(name: &str) -> bool {
-        is_spare_constant(name, &[b"namespace ops { __device__ int seq; }".into()])
+    fn is_foreign(name: &str) -> bool {
+        super::is_foreign(name, &[b"namespace ops { __device__ int seq; }".into()])
     }
 
     #[test]
@@ -116,7 +123,7 @@ mod tests {
         let lost = [("void lost<int>()", 1), ("data ops::seq", 1), ("data thrust::seq", 1)];
         let plain = code(&[&[("same()", 1), ("changed()", 2)], &lost[..]].concat());
         assert_eq!(
-            in_device_code(&ours, &plain, is_spare),
+            in_device_code(&ours, &plain, is_foreign),
             [
                 "`added()` for sm_90 is not in the plain compile",
                 "`changed()` for sm_90 has other code",
@@ -139,7 +146,7 @@ mod tests {
             &[("k()", Private), ("f()", Strong)],
         );
         assert_eq!(
-            in_host_code(&[ours, plain], &code(&[("k()", 1), ("plain_c", 1)]), is_spare),
+            in_host_code(&[ours, plain], &code(&[("k()", 1), ("plain_c", 1)]), is_foreign),
             [
                 "`ops::seq` is not registered",
                 "`plain_c` is not registered",

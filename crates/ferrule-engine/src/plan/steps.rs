@@ -25,10 +25,9 @@ use crate::request::spec::Spec;
 #[derive(Clone, Copy)]
 pub(crate) enum Revision {
     First,
-    /// For sources that use the framework, and for GPU code. Under `First`, their fast paths could
-    /// change a result.
+    /// For C sources that use the framework. Under `First`, their fast paths could change a result.
     Corrected,
-    /// For C++ and GPU code with the fast paths on, and for preludes. It follows the source of the
+    /// For C++ and GPU code, and for preludes. It follows the source of the
     /// cuts, through `build.rs`.
     Cut,
 }
@@ -119,9 +118,9 @@ impl Compile {
             .texts("header", unit.heavy_header)
             .finish();
         let has_framework = spec.uses(Dependency::Framework);
-        let revision = if policy.has_fast_paths && unit.language != Language::C {
+        let revision = if unit.language != Language::C {
             Revision::Cut
-        } else if has_framework || unit.language.is_for_gpus() {
+        } else if has_framework {
             Revision::Corrected
         } else {
             Revision::First

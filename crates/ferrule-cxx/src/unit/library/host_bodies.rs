@@ -4,9 +4,11 @@
 //! unless it is `constexpr` or gives the return type. gcc compiles the bodies from its own copy.
 //!
 //! A template's body can call the user's code, and so instantiate a kernel or break a rule of CUDA.
-//! So only the library's own templates lose theirs, and `generated` guards against what they do.
+//! So only the library's own templates lose theirs, and only for a source without `callbacks`.
 
 use std::path::Path;
+
+use foldhash::HashSet;
 
 use crate::names::path;
 use crate::unit::edits::Edits;
@@ -15,10 +17,12 @@ use crate::unit::parser;
 use crate::unit::tokens::Tokens;
 
 /// `None` if a bracket has no partner.
-pub(super) fn remove(text: &[u8], is_own: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
+pub(super) fn remove(text: &[u8], cuts_templates: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
     let tokens = &Tokens::of(text)?;
     let (mut edits, mut result) = (Edits::new(tokens), Vec::with_capacity(text.len()));
-    for outer in &parser::declarations(tokens) {
+    let declarations = parser::declarations(tokens);
+    let kernels = kernel_names(&declarations, tokens);
+    for outer in &declarations {
         outer.visit(&mut |it, is_generic| {
             let Some(body) = it.removable_body(tokens) else { return };
             let parameters = || it.parameters.into_iter().flat_map(|at| at..tokens.partner(at));
@@ -26,8 +30,9 @@ pub(super) fn remove(text: &[u8], is_own: impl Fn(&Path) -> bool) -> Option<Vec<
             // nvcc accepts a host constructor for a device variable only if it sees an empty body.
             let is_empty = body.clone().all(|at| matches!(tokens.get(at), b"{" | b";" | b"}"));
             if is_empty
+                || body.clone().any(|at| kernels.contains(tokens.get(at)))
                 || !it.is_host_function(tokens)
-                || is_generic && !is_own(&path(tokens.place(body.start).file))
+                || is_generic && !cuts_templates(&path(tokens.place(body.start).file))
             {
                 return;
             }
@@ -40,6 +45,14 @@ pub(super) fn remove(text: &[u8], is_own: impl Fn(&Path) -> bool) -> Option<Vec<
     }
     edits.apply(0..text.len(), &mut result);
     Some(result)
+}
+
+/// Code that has one of these names may instantiate a kernel, which nvcc then registers.
+pub(super) fn kernel_names<'a>(
+    declarations: &[Declaration],
+    tokens: &Tokens<'a>,
+) -> HashSet<&'a [u8]> {
+    declarations.iter().filter(|it| it.is_kernel(tokens)).map(|it| it.name(tokens)).collect()
 }
 
 /// Whether a member's definition adds nothing to its declaration, such as a default argument.

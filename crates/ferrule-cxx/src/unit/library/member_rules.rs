@@ -13,6 +13,9 @@ impl<'a> Rules<'_, 'a> {
     /// A function that overrides silently has a name that the base's declaration uses.
     pub fn for_member(&self, it: &Declaration, class: &Declaration, outer: usize) -> Vec<Need<'a>> {
         let tokens = self.tokens;
+        if self.has_kernel(it) {
+            return Vec::new();
+        }
         if it.has(tokens, &["friend"]) {
             return self.for_friend(it, outer);
         }
@@ -48,6 +51,10 @@ impl<'a> Rules<'_, 'a> {
             && !self.declarations[outer].is_template
         {
             needs.push([used(Use::OwnMethod), vec![Fact::Word(OPERATOR, Use::Probed)]].concat());
+        }
+        // A pure function makes its class abstract, which the source may test.
+        if tokens.get(it.tokens.end - 2) == b"0" && is_function {
+            needs[0].push(Fact::Word(OPERATOR, Use::Probed));
         }
         if may_go { needs } else { Vec::new() }
     }

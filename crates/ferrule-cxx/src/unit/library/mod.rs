@@ -61,10 +61,19 @@ pub struct Library {
 
 impl Library {
     /// `runtime` is the text that nvcc puts before every source. `is_own` tells the library's files
-    /// from those that it only includes. `None` if a bracket has no partner.
-    pub fn of(runtime: &[u8], headers: &[u8], is_own: impl Fn(&Path) -> bool) -> Option<Self> {
-        let (text, start) =
-            ([runtime, &host_bodies::remove(headers, &is_own)?].concat(), runtime.len());
+    /// from those that it only includes. Its host templates lose their bodies unless `keeps_templates`
+    /// is set. `None` if a bracket has no partner.
+    pub fn of(
+        runtime: &[u8],
+        headers: &[u8],
+        is_own: impl Fn(&Path) -> bool,
+        keeps_templates: bool,
+    ) -> Option<Self> {
+        let (text, start) = (
+            [runtime, &host_bodies::remove(headers, |file| !keeps_templates && is_own(file))?]
+                .concat(),
+            runtime.len(),
+        );
         let tokens = &Tokens::of(&text)?;
         let declarations = parser::declarations(tokens);
         let files = declarations.iter().map(|it| path(tokens.place(it.tokens.start).file));
@@ -133,11 +142,9 @@ impl Library {
     }
 }
 
-/// gcc's copy of the headers is made without nvcc, so it has no stub for a kernel and no shadow for
-/// a variable. A constant is its own shadow.
+/// gcc's copy of the headers is made without nvcc, so it has no shadow for a device variable. A
+/// constant is its own shadow.
 fn obstacle(it: &Declaration, tokens: &Tokens) -> Option<String> {
-    let is_variable = it.is_device_variable(tokens) && !it.has(tokens, &["const", "constexpr"]);
-    let what =
-        if it.is_kernel(tokens) { "kernel" } else { is_variable.then_some("device variable")? };
-    Some(format!("the {what} `{}`", it.name(tokens).as_bstr()))
+    let is_state = it.is_device_variable(tokens) && !it.has(tokens, &["const", "constexpr"]);
+    is_state.then(|| format!("the device variable `{}`", it.name(tokens).as_bstr()))
 }

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 
 use crate::unit::library::classes::Classes;
 use crate::unit::library::facts::{Fact, Need, OPERATOR, PROBED, Use};
+use crate::unit::library::host_bodies;
 use crate::unit::outline::{Declaration, Kind, Name};
 use crate::unit::tokens::Tokens;
 
@@ -19,6 +20,7 @@ pub(super) struct Rules<'t, 'a> {
     /// The first function, and the first function template, of each name in each namespace.
     first_overloads: HashSet<usize>,
     function_names: HashSet<&'a [u8]>,
+    kernel_names: HashSet<&'a [u8]>,
 }
 
 impl<'t, 'a> Rules<'t, 'a> {
@@ -45,18 +47,31 @@ impl<'t, 'a> Rules<'t, 'a> {
                 && seen.insert((it.name(tokens), key, is_template))
         });
         let first_overloads = firsts.map(|(index, _)| index).collect();
-        Self { tokens, declarations, is_own, classes, first_overloads, function_names }
+        let kernel_names = host_bodies::kernel_names(declarations, tokens);
+        Self {
+            tokens,
+            declarations,
+            is_own,
+            classes,
+            first_overloads,
+            function_names,
+            kernel_names,
+        }
+    }
+
+    /// Whether it is a kernel, or may instantiate one. Either is registered although nothing uses it.
+    pub fn has_kernel(&self, it: &Declaration) -> bool {
+        !self.kernel_names.is_empty()
+            && it.tokens.clone().any(|at| self.kernel_names.contains(self.tokens.get(at)))
     }
 
     /// What the declaration with this index needs.
     pub fn for_declaration(&self, index: usize) -> Vec<Need<'a>> {
         let (tokens, it) = (self.tokens, &self.declarations[index]);
-        // A kernel or a variable is registered although nothing names it. A constant is left to the
-        // rules, since only its name can reach it.
-        let is_registered = it.is_kernel(tokens)
-            || it.is_device_variable(tokens) && !it.has(tokens, &["const", "constexpr"]);
+        // A device variable is registered too. A constant may go, since only its name can reach it.
+        let is_state = it.is_device_variable(tokens) && !it.has(tokens, &["const", "constexpr"]);
         match (it.kind, it.names.as_slice()) {
-            _ if is_registered && !it.is_template => Vec::new(),
+            _ if self.has_kernel(it) || is_state && !it.is_template => Vec::new(),
             (Kind::Assertion, _) => self.for_assertion(index),
             (Kind::NamespaceAlias | Kind::UsingDirective | Kind::Unknown, _) | (_, []) => {
                 Vec::new()

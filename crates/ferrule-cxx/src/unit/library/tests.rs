@@ -12,7 +12,7 @@ fn library(text: &str) -> Option<Library> {
         .replace("OTHER", "\n# 1 \"/std/a.h\" 3\n")
         .replace("DEVICE", "__attribute__((device))")
         .replace("KERNEL", "__attribute__((global))");
-    Library::of(b"", text.as_bytes(), |file| file.starts_with("/lib"))
+    Library::of(b"", text.as_bytes(), |file| file.starts_with("/lib"), false)
 }
 
 fn check(cases: &[(&str, &str)]) {
@@ -147,6 +147,7 @@ fn a_member_goes_only_if_the_class_stays_the_same_without_it() {
         ),
         ("struct B { virtual int f(); }; struct S : B { int f(KEPT); };", "S"),
         ("struct S { virtual ~S(); virtual int f(GONE); };", "S"),
+        ("struct S { virtual ~S(); virtual int f(KEPT) = 0; };", "is_abstract_v<S>"),
         (
             "struct S { virtual ~S(); virtual int f(KEPT); DEVICE S(); }; OTHER struct T { virtual ~T(); virtual int g(KEPT); };",
             "S T",
@@ -193,15 +194,13 @@ fn what_no_rule_covers_stays() {
 #[test]
 fn what_gccs_copy_cannot_stand_for_is_refused() {
     for (headers, source, what) in [
-        ("KERNEL void k() {}", "", "the kernel `k`"),
-        ("template <int> KERNEL void k() {}", "k<1>", "the kernel `k`"),
         ("DEVICE int a(5);", "", "the device variable `a`"),
         ("", "void f() <% %>", "is a digraph"),
     ] {
         let refusal = library(headers).unwrap().cut_for(source.as_bytes()).unwrap_err();
         assert!(refusal.ends_with(what), "{refusal}");
     }
-    check(&[("template <int> KERNEL void k() { GONE; }", "")]);
+    check(&[("template <int> KERNEL void k() { KEPT; } struct S { void f() { k<KEPT>; } };", "")]);
 }
 
 #[test]
@@ -217,7 +216,7 @@ proptest::proptest! {
         text in "(DEVICE |KERNEL |struct |template |namespace |using |inline |operator|<<<|>>>|::|a |f\\(\\)|\\{\\}|\\(a\\)|[(){};<>=,:~*\n]){0,24}"
     ) {
         let _ = library(&text).map(|it| it.cut_for(text.as_bytes()));
-        let _ = host_headers::of(text.as_bytes());
+        let _ = host_headers::of(text.as_bytes(), true);
         let rewritten = [inline_bodies::remove(text.as_bytes(), |_| true), generated::with_guards(text.as_bytes())];
         for result in rewritten.iter().flatten() {
             assert_eq!(result.find_iter("\n").count(), text.matches('\n').count());

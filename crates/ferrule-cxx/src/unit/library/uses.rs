@@ -29,6 +29,9 @@ pub(super) fn in_source<'a>(tokens: &Tokens<'a>, mut add: impl FnMut(&'a [u8], U
             continue;
         }
         follows_namespace |= word == b"namespace";
+        if ["abstract", "constructible", "convertible"].iter().any(|it| word.contains_str(it)) {
+            add(OPERATOR, Use::Probed);
+        }
         if word == OPERATOR && converts_to_parameter(tokens, at) {
             add(OPERATOR, Use::ConvertsToAny);
         }

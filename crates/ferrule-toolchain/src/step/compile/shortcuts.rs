@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use ferrule_cache::Moment;
+use ferrule_cache::{Moment, record};
+use ferrule_cxx::unit::library::Library;
 use ferrule_sys::JobTokens;
 use serde::{Deserialize, Serialize};
 
@@ -92,6 +93,14 @@ impl Part {
             Self::Order => "order.txt",
         }
     }
+}
+
+/// Reads a [`Part::Text`]. That holds a length, and then the library twice: without its own templates'
+/// bodies, and with them.
+pub(crate) fn read_library(part: &[u8], keeps_templates: bool) -> Option<Library> {
+    let (length, both) = part.split_first_chunk()?;
+    let (without, with) = both.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;
+    Some(record::decode(if keeps_templates { with } else { without })?.1)
 }
 
 pub struct PartRecipe<'a> {

@@ -8,16 +8,16 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use ferrule_cache::{Digest, record};
+use ferrule_cache::Digest;
 use ferrule_cxx::directives::{Item, Items};
 use ferrule_cxx::unit::library::Library;
-use ferrule_cxx::unit::{generated, unpaired};
+use ferrule_cxx::unit::{callbacks, generated, unpaired};
 use ferrule_sys::{Outcome, argv, streaming_io};
 
 use crate::step::compile::blame;
 use crate::step::compile::nvcc_steps::pipeline::{Progress, Stop};
 use crate::step::compile::nvcc_steps::stages::{Chain, RUNTIME_HEADER, Stages, value, with_value};
-use crate::step::compile::shortcuts::Prelude;
+use crate::step::compile::shortcuts::{Prelude, read_library};
 
 /// gcc writes this where it has read a precompiled header in place of text.
 const PCH_PRAGMA: &str = "#pragma GCC pch_preprocess";
@@ -79,9 +79,9 @@ impl Split<'_> {
         parts().ok_or(Stop::NotUnderstood)
     }
 
-    fn library(&self, index: usize) -> Result<Library, Stop> {
+    fn library(&self, index: usize, keeps_templates: bool) -> Result<Library, Stop> {
         let bytes = streaming_io::read(&self.prelude.passes[index].text)?;
-        Ok(record::decode(&bytes).ok_or(Stop::NotUnderstood)?.1)
+        read_library(&bytes, keeps_templates).ok_or(Stop::NotUnderstood)
     }
 
     /// Makes the host code, its stubs and the fat binary.
@@ -92,13 +92,14 @@ impl Split<'_> {
             let for_device = (!chain.is_for_host()).then(|| self.preprocess(index)).transpose()?;
             let Preprocessed { start, source, .. } = for_device.as_ref().unwrap_or(for_host);
             let _span = progress.pipeline.toolbox.env.span("cut");
-            let headers = self.library(index)?.cut_for(source).map_err(Stop::Refused)?;
+            let library = self.library(index, callbacks::may_reach_device_code(source))?;
+            let headers = library.cut_for(source).map_err(Stop::Refused)?;
             let input = chain.input().ok_or(Stop::NotUnderstood)?;
             Ok(fs_err::write(input, generated::input(start, &headers, source))?)
         };
         let is_in_headers = |name: &str| {
             let has_it =
-                |index| self.library(index).map_or(true, |it| it.has_word(name.as_bytes()));
+                |index| self.library(index, false).map_or(true, |it| it.has_word(name.as_bytes()));
             (0..stages.chains.len()).any(has_it)
         };
         match progress.make_fat_binary(stages, write_input) {
@@ -116,6 +117,8 @@ impl Split<'_> {
         let Self { progress, stages, .. } = *self;
         let _span = progress.pipeline.toolbox.env.span("host code");
         let (mut command, source) = (stages.host.clone(), stages.host.len() - 3);
+        let code = generated::with_lambda_traits(&streaming_io::read(Path::new(&command[source]))?);
+        fs_err::write(&command[source], code.ok_or(Stop::NotUnderstood)?)?;
         let expanded = self.file("host.ii");
         let preprocess = with_value(&command, "-o", &expanded).into_iter();
         let preprocess = preprocess.map(|word| if word == "-c" { "-E".into() } else { word });

@@ -172,11 +172,16 @@ fn rewritten(preprocessed: &[u8], recipe: &PartRecipe) -> io::Result<Vec<u8>> {
     let is_in = |paths: &[PathBuf], file: &Path| paths.iter().any(|it| file.starts_with(it));
     if recipe.part == Part::Text {
         let (runtime, headers) = preprocessed.split_once_str(LIBRARY_MARK).ok_or_else(unpaired)?;
-        let library = Library::of(runtime, headers, |file| is_in(recipe.cut, file));
-        return Ok(record::encode(&library.ok_or_else(unpaired)?)?.1);
+        let encoded = |keeps_templates| {
+            let library =
+                Library::of(runtime, headers, |it| is_in(recipe.cut, it), keeps_templates);
+            Ok::<_, io::Error>(record::encode(&library.ok_or_else(unpaired)?)?.1)
+        };
+        let (without, with) = (encoded(false)?, encoded(true)?);
+        return Ok([&(without.len() as u64).to_le_bytes()[..], &without, &with].concat());
     }
     let whole = match recipe.is_cuda {
-        true => host_headers::of(preprocessed).ok_or_else(unpaired)?,
+        true => host_headers::of(preprocessed, recipe.part == Part::Header).ok_or_else(unpaired)?,
         false => preprocessed.to_vec(),
     };
     let is_cut = |file: &Path| is_in(recipe.cut, file) && !is_in(recipe.inlined, file);
