@@ -25,10 +25,11 @@ __global__ void recall_kernel(float* out) { out[threadIdx.x] = state::kept[63 - 
 torch::Tensor device_data(torch::Tensor x, float scale, float shift) {
   auto out = torch::empty_like(x);
   const Affine given{scale, shift};
-  C10_CUDA_CHECK(cudaMemcpyToSymbol(affine, &given, sizeof given));
+  const cudaError_t copied = cudaMemcpyToSymbol(affine, &given, sizeof given);
   keep_kernel<<<1, 64>>>(x.data_ptr<float>());
   recall_kernel<<<1, 64>>>(out.data_ptr<float>());
   if (!x.is_cuda()) return out;
+  C10_CUDA_CHECK(copied);
   C10_CUDA_KERNEL_LAUNCH_CHECK();
 
   static unsigned expected = 5;
