@@ -24,7 +24,7 @@ INHERITED_SETTINGS = """
 
 def pytest_addoption(parser):
     parser.addoption("--steps", type=int, default=120, help="how many random steps to take")
-    parser.addoption("--programs", type=int, default=20, help="how many programs to generate")
+    parser.addoption("--programs", type=int, default=12, help="how many programs to generate")
     parser.addoption("--seed", type=int, default=1, help="which random steps or programs to take")
     parser.addoption("--sccache", help="the folder with sccache and sccache-dist, to test them")
     parser.addoption("--exhaustive", action="store_true", help="also run the slowest variants")

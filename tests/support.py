@@ -147,7 +147,7 @@ def start_python(code, mounts=None, **options):
 def run_python(code, **options):
     process = start_python(code, **options)
     output, errors = process.communicate(timeout=600)
-    assert process.returncode == 0, errors
+    assert process.returncode == 0, errors or output
     return output.strip()
 
 

@@ -15,6 +15,8 @@ pytestmark = pytest.mark.slow
 
 # The cut declines some forms of these. It must split every form of the others.
 MAY_BE_DECLINED = "launch under a guard", "host operator"
+# nvcc builds these, since the call is in a system header. The program then ends at that call.
+ACCEPTED_BY_NVCC = "library calls device", "library calls inline device"
 START = f"""
 import pathlib, sys
 sys.path.insert(0, {str(REPOSITORY / "tests")!r})
@@ -63,9 +65,10 @@ def test_correct_code_is_split_and_means_the_same(judge, kind):
 
 
 @pytest.mark.parametrize("kind", MISTAKEN, ids=lambda it: it.name)
-def test_a_mistake_is_refused(judge, kind):
+def test_a_mistake_gets_nvccs_verdict(judge, kind):
     # nvcc accepts some forms, such as those in a template that is never instantiated.
-    assert any(judge.way_of([part]) == "refused" for part in forms(kind, 8))
+    wanted = "declined" if kind.name in ACCEPTED_BY_NVCC else "refused"
+    assert any(judge.way_of([part]).startswith(wanted) for part in forms(kind, 8))
 
 
 @pytest.mark.parametrize("flags", [[], ["-static-global-template-stub=false"]], ids=["new", "old"])

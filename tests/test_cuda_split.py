@@ -324,10 +324,10 @@ def test_thrust_and_cub_may_be_partly_in_the_library_as_in_torch(header):
 def test_deep_namespaces_cost_ferrule_little_memory(warmed):
     text = f"#include <torch/extension.h>\n{'namespace a{' * 8000}{'}' * 8000}"
     printed = run_python(f"""
-        import contextlib, ferrule, resource
+        import contextlib, ferrule
         with contextlib.suppress(ferrule.BuildError):
             ferrule.build("tiny", {str(write(Path("deep.cu"), text))!r}, deps="torch", timeout=5)
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+        print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10)
     """)
     assert int(printed) < 200
 

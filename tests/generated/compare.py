@@ -82,8 +82,9 @@ def behaviour(folder, sources, flags, runner, **variables):
     except ferrule.BuildError:
         return ["is refused"], {"sources": []}
     ran = subprocess.run([runner, built.path], capture_output=True, text=True, check=False)
-    lines = [*without_ids(ran.stdout).splitlines(), f"ends with {ran.returncode}"]
-    assert any(it.startswith("registers") for it in lines), lines
+    printed = without_ids(ran.stdout.replace(str(built.path), "library"))
+    assert "registers" in printed or "undefined symbol" in printed, printed
+    lines = [*printed.splitlines(), f"ends with {ran.returncode}"]
     registered = sorted(it for it in lines if it.startswith("registers") and not UNUSED.match(it))
     others = [it for it in lines if not it.startswith("registers")]
     return [*registered, *others, *"\n".join(device_code(built.path)).splitlines()], built.report

@@ -47,7 +47,9 @@ fn lines<'a>(
                 if let Some(marker) = directive.line_marker().filter(|it| it.file != file) {
                     (file, counts) = (marker.file, !is_standard(&path(marker.file)));
                 } else if let Some(name) = macro_name(&directive) {
-                    let is_defined = counts && directive.text.starts_with(b"#define");
+                    // A name such as `_POSIX_C_SOURCE` is the C library's, whoever defines it last.
+                    let is_defined =
+                        counts && directive.text.starts_with(b"#define") && !name.starts_with(b"_");
                     macros
                         .insert(name, is_defined.then(|| (directive.text.replace(" ", ""), file)));
                 }
@@ -70,6 +72,7 @@ mod tests {
         };
         assert_eq!(difference("<a>int a;<b>int b;<std/c>int c;", "<b>int  b;<a>int\na;"), None);
         assert_eq!(difference("<a>int a;", "<a>long a;"), Some("a".into()));
+        assert_eq!(difference("<a>#define _A 1", "<std/c>#define _A 1"), None);
         let (a, b) = ("<a>#undef N\n#define N 1", "<b>#undef N\n#define N 2");
         assert_eq!(difference(&[a, b].concat(), &[b, a].concat()), Some("b".into()));
     }

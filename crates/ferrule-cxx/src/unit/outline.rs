@@ -93,7 +93,11 @@ impl Declaration {
                     && !self.has(tokens, &["typedef"])
             }
             (Kind::Function, None) => self.parameters.is_some_and(|at| starts_value(at + 1)),
-            (kind, _) => kind == Kind::Variable,
+            // `char (&f(int))[2];` is a function.
+            (kind, _) => {
+                kind == Kind::Variable
+                    && self.names.iter().any(|it| tokens.get(it.last + 1) != b"(")
+            }
         }
     }
 

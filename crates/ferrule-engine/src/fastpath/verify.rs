@@ -8,16 +8,21 @@ use ferrule_inspect::gpu::{self, Functions, HostSide, Linkage};
 use ferrule_toolchain::{Ran, Shortcuts};
 
 use crate::error::{Cause, Error, Failure};
-use crate::fastpath::steps::{CompileStep, first_error};
+use crate::fastpath::steps::{CompileAttempt, CompileStep, first_error};
 use crate::observer::Event;
 use crate::request::policy::{NO_FAST_PATHS, VERIFY};
 
 /// Compiles the step's source with nvcc alone. Any difference from the split's result is an error.
-pub(crate) fn against_plain_build(step: &CompileStep, split: &Ran) -> Result<(), Error> {
+pub(crate) fn against_plain_build(
+    step: &CompileStep,
+    attempt: &CompileAttempt,
+    split: &Ran,
+) -> Result<(), Error> {
     let (context, file) = (step.context, step.compile.unit.file_name());
     let scratch = context.workspace.scratch()?;
-    let plain =
-        step.compile.compilation.run(&context.tools, scratch.path(), Shortcuts::default(), &[])?;
+    // An object that gets its extension's name only in the link has other symbols.
+    let compilation = attempt.unnamed.as_ref().unwrap_or(&step.compile.compilation);
+    let plain = compilation.run(&context.tools, scratch.path(), Shortcuts::default(), &[])?;
     let (differences, agreement) = match (split.succeeded(), plain.succeeded()) {
         (true, true) => {
             let (ours, theirs) = (gpu::functions(&split.product)?, gpu::functions(&plain.product)?);

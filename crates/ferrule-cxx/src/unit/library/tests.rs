@@ -187,6 +187,7 @@ fn what_no_rule_covers_stays() {
     check(&[
         ("static_assert(900 > 1000, KEPT); struct S {}; static_assert(sizeof(S), GONE);", ""),
         ("1 + KEPT; namespace a { int f(), g(); } using a::f, KEPT::g;", ""),
+        ("template <class T> DEVICE char (&f(T KEPT))[2];", "f(1)"),
         ("DEVICE constexpr int a = GONE; template int f<int>(GONE);", "f<int>()"),
     ]);
 }

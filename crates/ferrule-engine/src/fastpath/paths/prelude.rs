@@ -63,12 +63,12 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
     fn check(
         &self,
         step: &CompileStep,
-        _: &CompileAttempt,
+        attempt: &CompileAttempt,
         ran: &Ran,
     ) -> Result<Option<Objection>, Error> {
         let is_final = ran.succeeded() || ran.is_users_mistake;
         if self.0 == Language::Cuda && step.request.policy.verifies && is_final {
-            verify::against_plain_build(step, ran)?;
+            verify::against_plain_build(step, attempt, ran)?;
         }
         Ok(ran.prelude_refusal.clone().map(Objection::Refused))
     }
