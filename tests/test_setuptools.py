@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -82,7 +83,8 @@ def test_the_flags_are_torchs(monkeypatch, capfd, caplog):
         extension = tiny(kind=module.CppExtension, **{key: [*it] for key, it in options.items()})
         setup(extension, command=f"{verbosity} build_ext", builder=module.BuildExtension)
         lines = "\n".join([*capfd.readouterr(), *caplog.messages])
-        lines = lines.replace("] c++", "\n/c++").replace("\ng++", "\n/g++")
+        # An earlier test may have put the launcher before the compiler in ninja's commands.
+        lines = re.sub(r"\] (\S+ )*?c\+\+ ", "\n/c++ ", lines).replace("\ng++", "\n/g++")
         starts = "-D", "-I", "-O", "-std", "-l", "-L", "-W", "-g", "-fPIC", "-shared"
         return [{it for it in line if it.startswith(starts)} for line in commands_in(lines)]
 
