@@ -354,7 +354,7 @@ def test_kernels_are_registered_through_an_old_gccs_constructors(header, monkeyp
         'int kernels; extern "C" void __cudaRegisterFunction() { kernels++; }',
     )
     text = KERNEL.replace("extern", "extern int kernels;\nextern").replace("(a);", "(kernels);")
-    library = build(text, count, "--ldflags=-Wl,-Bsymbolic", FERRULE_VERIFY="1")
+    library = build(text, count, FERRULE_VERIFY="1")
     assert value(library, 0) == [2] and status() == "applied"
 
 

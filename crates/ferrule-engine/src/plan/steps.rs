@@ -27,7 +27,7 @@ pub(crate) enum Revision {
     First,
     /// For C sources that use the framework. Under `First`, their fast paths could change a result.
     Corrected,
-    /// For C++ and GPU code, and for preludes. It follows the source of the
+    /// For C++ and GPU code, preludes and the framework's links. It follows the source of the
     /// cuts, through `build.rs`.
     Cut,
 }
@@ -181,7 +181,10 @@ impl Plan {
         let product = spec.product_name(linker.compiler.kind().platform);
         let link = Linking::new(&linker.compiler, linker.flags, product, &recipe.workdir, env);
 
-        let link_key = revised(link.key(env), Revision::First, policy);
+        // Only the framework's extensions get a fast linker.
+        let revision =
+            if spec.uses(Dependency::Framework) { Revision::Cut } else { Revision::First };
+        let link_key = revised(link.key(env), revision, policy);
         let steps = compiles.iter().map(|compile| compile.key.finish());
         let steps = steps.chain(device_link.iter().map(|link| link.key(env).finish()));
         let key = link_key.clone().digests("compile", steps.map(Key::digest)).finish();

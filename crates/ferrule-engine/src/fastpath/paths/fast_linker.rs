@@ -1,6 +1,10 @@
 //! Links with mold, lld or gold, where the choice of linker makes no difference to the result.
 
+use std::io;
+use std::path::Path;
+
 use ferrule_toolchain::{Linking, Ran};
+use object::{Object, ReadCache};
 
 use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection};
@@ -59,11 +63,20 @@ impl FastPath<LinkStep<'_>> for FastLinker {
         _: &Option<Linking>,
         ran: &Ran,
     ) -> Result<Option<Objection>, Error> {
-        Ok(ran
-            .facts
-            .as_ref()
-            .err()
-            .filter(|_| ran.succeeded())
-            .map(|it| Objection::Refused(it.to_string())))
+        if !ran.succeeded() {
+            return Ok(None);
+        }
+        let untracked = ran.facts.as_ref().err().map(ToString::to_string);
+        let has_constructors = has_old_constructors(&ran.product)?;
+        let reason = has_constructors
+            .then(|| "only GNU ld is sure to run the constructors in `.ctors`".into());
+        Ok(untracked.or(reason).map(Objection::Refused))
     }
+}
+
+/// Whether a library has constructors in the section that an old gcc uses. GNU ld moves them to where
+/// the loader runs them.
+fn has_old_constructors(library: &Path) -> io::Result<bool> {
+    let data = ReadCache::new(ferrule_cache::open_regular(library)?);
+    Ok(object::File::parse(&data).is_ok_and(|it| it.section_by_name(".ctors").is_some()))
 }
