@@ -3,8 +3,8 @@
 //! nvcc's front ends then read the result in place of the headers. They get the CUDA runtime's
 //! headers and the source whole, so they judge every line of the user's code themselves.
 //!
-//! Everything stays unless `host_bodies` or one of the `rules` or `member_rules` drops it. The headers are divided
-//! into `pieces` once, and each source only chooses among those.
+//! Everything stays unless `host_bodies` or one of the `rules` or `member_rules` drops it. The
+//! headers are divided into `pieces` once, and each source only chooses among those.
 
 mod classes;
 mod facts;

@@ -336,6 +336,8 @@ fn quick_part(
     context: &BuildContext,
 ) -> Result<Vec<u8>, Error> {
     let (compilation, key) = spec.compilation(context)?;
+    let key =
+        Key::builder("quick part").digest("pass", key.digest()).texts("folders", cut).finish();
     let key = part_key(key, part, &[]);
     let mut checker = Checker::with_snapshots(context.store, installed);
     let hit = checker.look_up(Index::Precompiled, key, &[compilation.roots()]);

@@ -19,7 +19,7 @@ use crate::family::nvcc::steps::Steps;
 use crate::step::compile::nvcc_steps::host_code::{split_fat_binary, without_temporary_number};
 use crate::step::compile::nvcc_steps::host_flags;
 use crate::step::compile::nvcc_steps::stages::{
-    Chain, Command, GENERATE_ID, ID_FILE, Stages, has, with_value,
+    Chain, GENERATE_ID, ID_FILE, Stages, has, with_value,
 };
 use crate::step::compile::nvcc_steps::step_cache::StepCache;
 use crate::step::ran::Compiled;
@@ -245,15 +245,11 @@ impl Progress<'_> {
 
         let in_scratch = |name: &str| self.runner.scratch.join(name);
         let (expanded, assembly) = (in_scratch("host.ii"), in_scratch("host.s"));
-        let variant = |flag: &str, output: &Path| {
-            let command = with_value(&stages.host, "-o", output).into_iter();
-            command.map(|word| if word == "-c" { flag.into() } else { word }).collect::<Command>()
-        };
         // Preprocess the host code for its key. The output lacks the kernels' bodies, and includes
         // the stubs and their headers.
-        self.preprocess(&variant("-E", &expanded), stages.chains.len())?;
+        self.preprocess(&stages.host_until("-E", &expanded), stages.chains.len())?;
         streaming_io::change_lines(&expanded, without_temporary_number)?;
-        let mut subject = variant("-S", &assembly);
+        let mut subject = stages.host_until("-S", &assembly);
         for folder in stages.host.iter().filter_map(|word| argv::strip(word, "-ffile-prefix-map="))
         {
             let folder = folder.as_encoded_bytes().strip_suffix(b"=").ok_or(Stop::NotUnderstood)?;
@@ -266,7 +262,7 @@ impl Progress<'_> {
             }
         }
         let key = self.pipeline.cache.key(&subject, &[expanded])?;
-        self.cached_as(key, &variant("-S", &assembly), std::slice::from_ref(&assembly))?;
+        self.cached_as(key, &stages.host_until("-S", &assembly), std::slice::from_ref(&assembly))?;
 
         fs_err::File::options().append(true).open(&assembly)?.write_all(&data)?;
         let command =

@@ -120,19 +120,14 @@ impl Split<'_> {
         let code = generated::with_lambda_traits(&streaming_io::read(Path::new(&command[source]))?);
         fs_err::write(&command[source], code.ok_or(Stop::NotUnderstood)?)?;
         let expanded = self.file("host.ii");
-        let preprocess = with_value(&command, "-o", &expanded).into_iter();
-        let preprocess = preprocess.map(|word| if word == "-c" { "-E".into() } else { word });
-        progress.preprocess(&Vec::from_iter(preprocess), stages.chains.len())?;
+        progress.preprocess(&stages.host_until("-E", &expanded), stages.chains.len())?;
         let code = generated::without_headers(&streaming_io::read(&expanded)?);
         let code = code.and_then(|it| generated::with_guards(&it)).ok_or(Stop::NotUnderstood)?;
         // With `-g`, the second line names the working folder, and must stay the second.
-        let count = 1 + usize::from(code.lines().nth(1).is_some_and(|it| it.ends_with(b"//\"")));
-        let second = code.lines().nth(1).filter(|_| count == 2).unwrap_or_default();
-        let rest = code.splitn_str(count + 1, "\n").last().unwrap_or_default();
-        fs_err::write(
-            &expanded,
-            bstr::join("\n", [&for_host.start[..], second, &for_host.pragma, rest]),
-        )?;
+        let mut lines = code.lines_with_terminator().skip(1).peekable();
+        let folder = lines.next_if(|it| it.ends_with(b"//\"\n")).unwrap_or_default();
+        let start = [&for_host.start[..], b"\n", folder, &for_host.pragma, b"\n"];
+        fs_err::write(&expanded, bstr::concat(start.into_iter().chain(lines)))?;
 
         command[source] = expanded.into();
         progress.run_and_print(&with_value(&command, "-x", "c++-cpp-output"))

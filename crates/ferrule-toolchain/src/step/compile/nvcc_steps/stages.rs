@@ -52,6 +52,12 @@ impl Chain {
 }
 
 impl Stages {
+    /// The host compile, stopped early by `flag`, such as `-E`.
+    pub fn host_until(&self, flag: &str, output: &Path) -> Command {
+        let command = with_value(&self.host, "-o", output).into_iter();
+        command.map(|word| if word == "-c" { flag.into() } else { word }).collect()
+    }
+
     /// Sorts `steps` into stages. The error says what is not understood.
     pub fn of(steps: &Steps) -> Result<Self, String> {
         if steps.needs_shell {
