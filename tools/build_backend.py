@@ -7,15 +7,17 @@ program for the next maturin command.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import maturin
+from filelock import FileLock
 from maturin import (  # noqa: F401
     build_sdist,
     get_requires_for_build_editable,
@@ -53,13 +55,21 @@ def build_launcher(maturin_arguments: list[str]) -> None:
     shutil.copy(program, SCRIPTS)
 
 
+@contextlib.contextmanager
+def launcher_built(config_settings: Mapping[str, Any] | None) -> Iterator[None]:
+    """Every build in a checkout puts its launcher in the same folder, so they take turns."""
+    with FileLock(SCRIPTS.parent.with_suffix(".lock")):
+        build_launcher(maturin.get_maturin_pep517_args(config_settings))
+        yield
+
+
 def build_wheel(
     wheel_directory: str,
     config_settings: Mapping[str, Any] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    build_launcher(maturin.get_maturin_pep517_args(config_settings))
-    return maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
+    with launcher_built(config_settings):
+        return maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
 
 
 def build_editable(
@@ -67,8 +77,8 @@ def build_editable(
     config_settings: Mapping[str, Any] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    build_launcher(maturin.get_maturin_pep517_args(config_settings))
-    return maturin.build_editable(wheel_directory, config_settings, metadata_directory)
+    with launcher_built(config_settings):
+        return maturin.build_editable(wheel_directory, config_settings, metadata_directory)
 
 
 if __name__ == "__main__":

@@ -64,6 +64,9 @@ def patch(module: ModuleType) -> dict[int, object]:
     ours = importlib.import_module("ferrule.torch" if is_torch else "ferrule.triton")
     replacements = {}
     for name in _TORCH_NAMES if is_torch else _TRITON_NAMES:
+        if name == "BuildExtension" and name not in vars(module) and "__getattr__" in vars(module):
+            _replace_on_first_use(module, name, ours)
+            continue
         old, new = getattr(module, name, None), getattr(ours, name)
         # Leave a function alone if the program has already replaced it.
         if getattr(old, "__module__", None) != module.__name__ or old is new:
@@ -76,3 +79,20 @@ def patch(module: ModuleType) -> dict[int, object]:
     if is_torch and vars(module).get("CUDA_HOME") is None:
         vars(module)["CUDA_HOME"] = ours.CUDA_HOME
     return replacements
+
+
+def _replace_on_first_use(module: ModuleType, name: str, ours: ModuleType) -> None:
+    """Newer torches make a name only when it is used, since that imports Cython."""
+    from ferrule._torch import original as _torch_original
+
+    own = vars(module)["__getattr__"]
+
+    def __getattr__(wanted: str) -> object:
+        value = own(wanted)
+        if wanted == name:
+            _torch_original.replaced[module.__name__, name] = value
+            value = vars(module)[name] = getattr(ours, name)
+        return value
+
+    if own.__module__ == module.__name__:
+        vars(module)["__getattr__"] = __getattr__

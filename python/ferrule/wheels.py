@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 import setuptools
@@ -71,8 +71,7 @@ def prebuilt_or_build(base_url: StrPath) -> type[setuptools.Command]:
                 distribution.cmdclass.setdefault("build_ext", BuildExtension)
 
         def run(self) -> None:
-            if not _take_prebuilt(self, os.fspath(base_url)):
-                super().run()
+            _take_or_build(self, os.fspath(base_url), super().run)
 
     return bdist_wheel
 
@@ -100,13 +99,13 @@ def _first_module(*names: str) -> Any:
     return None
 
 
-def _take_prebuilt(command: Any, base_url: str) -> bool:
+def _take_or_build(command: Any, base_url: str, build: Callable[[], None]) -> None:
     """Raises if there is neither a wheel nor a way to build one."""
     distribution = command.distribution
     extensions = distribution.ext_modules or []
     own = [it for it in extensions if isinstance(it, Extension)]
-    uses_torch = not own or len(own) < len(extensions) or any("torch" in it.deps for it in own)
-    host = _host.describe(["torch"] if uses_torch else [])
+    needs_torch = any("torch" in [*it.libraries, *getattr(it, "deps", ())] for it in extensions)
+    host = _host.describe(["torch"])
     if not host["torch"] and any("torch" in it.deps for it in own):
         raise SetupError(
             "torch is not installed where this package is built, so no wheel can be chosen or "
@@ -126,16 +125,24 @@ def _take_prebuilt(command: Any, base_url: str) -> bool:
         "folder": os.path.abspath(command.dist_dir),
         "extensions": [it.name for it in extensions if not it.optional],
         "requirements": [str(it) for it in distribution.install_requires or ()],
+        "needs_torch": needs_torch,
+        "may_use_torch": needs_torch or not own or len(own) < len(extensions),
+        "root": os.getcwd(),
+        "declared": [
+            *command.get_finalized_command("build_py").get_source_files(),
+            *(distribution.scripts or ()),
+            *(os.fspath(file) for it in extensions for file in it.sources),
+        ],
     }
     try:
-        wheel, log, may_build = _native.fetch_wheel(wanted, host)
+        wheel, log, may_build, sources = _native.fetch_wheel(wanted, host)
     except ValueError as error:
         raise SetupError(str(error)) from None
     for line in log:
         print(f"ferrule: {line}", flush=True)
     if wheel:
         distribution.dist_files.append(("bdist_wheel", host["python_tag"], wheel))
-        return True
+        return
     obstacle = _obstacle(distribution) if may_build else "FERRULE_PREBUILT_ONLY is set"
     if obstacle:
         reasons = "".join(f"\n  {line}" for line in log)
@@ -143,7 +150,8 @@ def _take_prebuilt(command: Any, base_url: str) -> bool:
             f"no prebuilt wheel was taken:{reasons}\nand none can be built: {obstacle}"
         )
     print("ferrule: building from source", flush=True)
-    return False
+    build()
+    _native.finish_wheel(os.path.abspath(distribution.dist_files[-1][2]), sources, needs_torch, host)
 
 
 def _obstacle(distribution: Any) -> str | None:

@@ -7,12 +7,12 @@
 //! each `#` that may begin a directive, and at each `(` in such a directive.
 
 pub mod opening;
+pub mod unlisted;
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use memchr::memmem;
 
 use crate::directives::{Directive, Item, Items};
 use crate::lexer::{
@@ -45,10 +45,16 @@ pub struct Scan {
     pub test_builders: Vec<Vec<u8>>,
     /// The assembler is told to read a file, which no dependency list will show.
     pub assembler_reads: bool,
+    /// A macro such as `__TIME__` is named, though perhaps never expanded.
+    pub names_clock: bool,
 }
 
 pub fn scan(text: &[u8]) -> Scan {
-    let mut scan = Scan { assembler_reads: assembler_reads(text), ..Scan::default() };
+    let mut scan = Scan {
+        assembler_reads: unlisted::assembler_reads(text),
+        names_clock: unlisted::names_clock(text),
+        ..Scan::default()
+    };
     for directive in possible_directives(text) {
         if INCLUDE_DIRECTIVES.contains(&&*directive.name) {
             scan.add_include(&directive);
@@ -259,15 +265,6 @@ impl<'a> PossibleDirective<'a> {
 fn logical_line(text: &[u8]) -> Cow<'_, [u8]> {
     let end = memchr::memchr_iter(b'\n', text).find(|&end| !splices::is_spliced(text, end));
     splices::remove(&text[..end.unwrap_or(text.len())])
-}
-
-/// This searches the bytes, since in C the assembler's directives stand inside string literals.
-fn assembler_reads(text: &[u8]) -> bool {
-    let names_a_file = |start: usize| {
-        let rest = &text[start + ".include".len()..];
-        rest.starts_with(b" ") && matches!(rest.trim_ascii_start(), [b'"', ..] | [b'\\', b'"', ..])
-    };
-    text.contains_str(".incbin") || memmem::find_iter(text, ".include").any(names_a_file)
 }
 
 #[cfg(test)]

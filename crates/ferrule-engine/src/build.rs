@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use ferrule_cache::{Digest, Store};
 use ferrule_sys::{Env, argv};
+use ferrule_toolchain::OutputFlag;
 
 use crate::context::build_context::BuildContext;
 use crate::error::Error;
@@ -215,11 +216,16 @@ impl Build<'_> {
     }
 
     fn tell_of_kept_files(&mut self, plan: &Plan) {
-        let found = plan.compiles.iter().find_map(|it| Some((&it.compilation, it.keep_flag?)));
+        let found =
+            plan.compiles.iter().find_map(|it| Some((&it.compilation, it.output_flag.as_ref()?)));
         let Some((compilation, flag)) = found else { return };
         if !self.request.policy.may_build {
             self.observer
                 .event(Event::Warning(format!("`{flag}` keeps nothing, since {NO_BUILD} is set")));
+        } else if matches!(flag, OutputFlag::Unknown(_)) {
+            self.observer.event(Event::Notice(format!(
+                "`{flag}` is not a flag that Ferrule knows, so its sources are compiled each time"
+            )));
         } else if !compilation.mentions("keep-dir") {
             let folder = compilation.roots().workdir.display();
             self.observer.event(Event::Notice(format!("`{flag}` keeps its files in {folder}")));

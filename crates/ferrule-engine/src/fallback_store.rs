@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use ferrule_cache::Store;
-use ferrule_cache::os::allows_execution;
+use ferrule_cache::os::{allows_execution, is_on_network};
 use ferrule_sys::Env;
 
 use crate::error::Error;
@@ -21,26 +21,35 @@ pub(crate) fn all_stores(env: &Env) -> impl Iterator<Item = Store> {
     env.cache_dir().ok().map(Store::open).into_iter().chain(stores(env).take(1))
 }
 
-/// `product`, or a copy of it if its file system is mounted `noexec`.
+/// `product`, or a copy of it if its file system is mounted `noexec`, or is a network's. There,
+/// another machine may remove the file, which crashes each process that has it loaded.
 pub(crate) fn runnable(product: PathBuf, env: &Env) -> Result<PathBuf, Error> {
-    if allows_execution(&product) {
+    let is_safe = |path: &Path| allows_execution(path) && !is_on_network(path);
+    if is_safe(&product) {
         return Ok(product);
     }
-    let store = stores(env).find(|store| allows_execution(store.root())).ok_or_else(|| {
-        Error::setup(
+    let copy = |store: Store| {
+        let started = std::time::SystemTime::now();
+        let copy = store.add_copy(&product)?;
+        if let Some(limit) = Policy::read(env)?.size_limit {
+            store.keep_within(limit, started);
+        }
+        Ok(copy)
+    };
+    let mut copies = stores(env).filter(|store| is_safe(store.root())).map(copy);
+    if allows_execution(&product) {
+        return Ok(copies.find_map(Result::ok).unwrap_or(product.clone()));
+    }
+    let anywhere = || stores(env).find(|store| allows_execution(store.root())).map(copy);
+    copies.next().or_else(anywhere).unwrap_or_else(|| {
+        Err(Error::setup(
             format!(
                 "`{}` is on a file system that is mounted noexec, and so are the temporary folders",
                 product.display()
             ),
             "set FERRULE_CACHE_DIR or TMPDIR to a folder from which code may run",
-        )
-    })?;
-    let started = std::time::SystemTime::now();
-    let copy = store.add_copy(&product)?;
-    if let Some(limit) = Policy::read(env)?.size_limit {
-        store.keep_within(limit, started);
-    }
-    Ok(copy)
+        ))
+    })
 }
 
 /// Copies a library that Ferrule did not build into a store, at a content-addressed path.

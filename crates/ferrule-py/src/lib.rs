@@ -72,7 +72,8 @@ mod _native {
 
     #[pymodule_export]
     use super::packages::{
-        build_into, check, fetch_wheel, listed_sources, local_version, version_in,
+        build_into, check, fetch_wheel, finish_wheel, listed_sources, local_version,
+        needs_translation, version_in,
     };
 
     #[pymodule_export]

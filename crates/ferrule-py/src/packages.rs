@@ -23,6 +23,10 @@ pub(crate) struct Wanted {
     folder: PathBuf,
     extensions: Vec<String>,
     requirements: Vec<String>,
+    needs_torch: bool,
+    may_use_torch: bool,
+    root: PathBuf,
+    declared: Vec<PathBuf>,
 }
 
 /// Tells whether it was cached. The request's relative paths start at `project`, and `variables`
@@ -69,13 +73,29 @@ pub(crate) fn local_version(host: HostData) -> String {
     ferrule_wheels::local_version(&host.to_host(), &Env::capture())
 }
 
-/// The wheel if one fits, what was tried, and whether building is allowed.
+#[pyfunction]
+pub(crate) fn needs_translation(root: PathBuf, sources: Vec<PathBuf>, library: PathBuf) -> bool {
+    ferrule_wheels::needs_translation(&root, &sources, &library)
+}
+
+#[pyfunction]
+pub(crate) fn finish_wheel(
+    py: Python<'_>,
+    wheel: PathBuf,
+    sources: &str,
+    needs_torch: bool,
+    host: HostData,
+) -> PyResult<()> {
+    ferrule_wheels::finish(&wheel, sources, needs_torch, &host.to_host()).or_raise(py, "")
+}
+
+/// The wheel if one fits, what was tried, whether building is allowed, and the record of the sources.
 #[pyfunction]
 pub(crate) fn fetch_wheel(
     py: Python<'_>,
     wanted: Wanted,
     host: HostData,
-) -> PyResult<(Option<FsText>, Vec<String>, bool)> {
+) -> PyResult<(Option<FsText>, Vec<String>, bool, String)> {
     let wanted = ferrule_wheels::Wanted {
         project: wanted.project,
         version: wanted.version,
@@ -85,10 +105,13 @@ pub(crate) fn fetch_wheel(
         folder: wanted.folder,
         extensions: wanted.extensions,
         requirements: wanted.requirements,
+        needs_torch: wanted.needs_torch,
+        may_use_torch: wanted.may_use_torch,
+        sources: ferrule_wheels::Sources::read(&wanted.root, &wanted.declared),
     };
     let env = Env::capture();
     let outcome = Caller::run(py, "", &host, false, |host, observer| {
         ferrule_wheels::fetch(&wanted, host, &env, observer)
     })?;
-    Ok((outcome.wheel.map(FsText::of), outcome.log, outcome.may_build))
+    Ok((outcome.wheel.map(FsText::of), outcome.log, outcome.may_build, wanted.sources.record()))
 }

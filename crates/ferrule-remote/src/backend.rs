@@ -53,6 +53,15 @@ impl<'a> Backend<'a> {
         Ok(Self { base, bucket, client, retries, timeouts, cancel, overrun, is_patient })
     }
 
+    /// Whether another machine could change what the backend answers.
+    pub fn is_open_to_network(&self) -> bool {
+        matches!(&self.base, Address::Web { url, .. } if self.client.is_open_to_network(url))
+    }
+
+    pub fn refuse_redirects_to_plain_http(&mut self) {
+        self.client.trusts_network = false;
+    }
+
     pub fn base(&self) -> &Address {
         &self.base
     }

@@ -20,6 +20,8 @@ use crate::entry::{Entry, LARGEST_RECORD, Secret};
 use crate::{Address, Failure, Keys, Timeouts};
 
 pub const REMOTE_CACHE: &str = "FERRULE_REMOTE_CACHE";
+const SECRET: &str = "FERRULE_REMOTE_SECRET";
+const TRUST_NETWORK: &str = "FERRULE_REMOTE_TRUST_NETWORK";
 /// The first part of every remote file's name. A new format must get another.
 const VERSION: &str = "v1";
 const RESULTS_PER_KEY: usize = 8;
@@ -45,13 +47,27 @@ impl<'a> SharedCache<'a> {
         let Some(text) = env.get(REMOTE_CACHE) else { return Ok(None) };
         let wait = env.seconds("FERRULE_REMOTE_TIMEOUT")?.unwrap_or(DEFAULT_TIMEOUTS.wait);
         let timeouts = Timeouts { wait, ..DEFAULT_TIMEOUTS };
+        let mut backend =
+            Backend::new(&text.to_string_lossy(), REMOTE_CACHE, timeouts, env, cancel)?;
+        // Trim the secret: one that was read from a file may end in a line break.
+        let secret = env.unless_empty(SECRET)?;
+        let secret = secret.map(|it| Secret::new(it.as_encoded_bytes().trim_ascii()));
+        let keys = Keys::from_env(env)?;
+        if secret.is_none() && !keys.checks_signatures() && !env.is_on(TRUST_NETWORK) {
+            if backend.is_open_to_network() {
+                return Err(Error::Invalid(format!(
+                    "{REMOTE_CACHE} leads to `{}` over plain HTTP, so the network could supply any \
+                     code: use https, set {SECRET} or FERRULE_TRUSTED_KEYS, or set \
+                     {TRUST_NETWORK}=1 if you trust that network",
+                    backend.base()
+                )));
+            }
+            backend.refuse_redirects_to_plain_http();
+        }
         Ok(Some(Self {
-            backend: Backend::new(&text.to_string_lossy(), REMOTE_CACHE, timeouts, env, cancel)?,
-            // Trim the secret: one that was read from a file may end in a line break.
-            secret: env
-                .get("FERRULE_REMOTE_SECRET")
-                .map(|it| Secret::new(it.as_encoded_bytes().trim_ascii())),
-            keys: Keys::from_env(env)?,
+            backend,
+            secret,
+            keys,
             is_writable: env.is_on("FERRULE_REMOTE_WRITE"),
             sent: Mutex::default(),
         }))

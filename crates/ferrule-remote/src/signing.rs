@@ -26,6 +26,10 @@ impl Keys {
         Ok(Self { own, trusted })
     }
 
+    pub(crate) fn checks_signatures(&self) -> bool {
+        !self.trusted.is_empty()
+    }
+
     /// `format` goes into the signature, so that one for an entry does not pass for a bundle's.
     pub(crate) fn sign(&self, format: &str, bytes: &[u8]) -> Option<[u8; Signature::BYTES]> {
         Some(*self.own.as_ref()?.sk.sign(message(format, bytes), None))
@@ -38,7 +42,7 @@ impl Keys {
         bytes: &[u8],
         signature: Option<&[u8]>,
     ) -> Result<(), &'static str> {
-        if self.trusted.is_empty() {
+        if !self.checks_signatures() {
             return Ok(());
         }
         let signature = Signature::from_slice(signature.ok_or("not signed with a key")?);
@@ -61,13 +65,13 @@ fn read<T, E>(
     kind: &str,
     parse: impl Fn(&str) -> Result<T, E>,
 ) -> Result<Vec<T>, Error> {
-    let Some(file) = env.path(variable) else { return Ok(Vec::new()) };
+    let Some(file) = env.unless_empty(variable)? else { return Ok(Vec::new()) };
     let invalid = |cause: String| {
         Error::Invalid(format!(
             "{variable} must name a file with Ed25519 {kind} keys in PEM form, but {cause}"
         ))
     };
-    let bytes = read_at_most(&file, LARGEST_KEY_FILE)
+    let bytes = read_at_most(&env.absolute(file), LARGEST_KEY_FILE)
         .map_err(|error| invalid(format!("the file cannot be read ({})", error.kind())))?;
     let text = String::from_utf8_lossy(&bytes);
     let keys = text.match_indices(PEM_START).zip(1..).map(|((start, _), number)| {

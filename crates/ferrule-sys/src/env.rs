@@ -90,6 +90,17 @@ impl Env {
         self.variables.get(&*as_stored(name.as_ref())).map(OsString::as_os_str)
     }
 
+    /// A variable that turns a check on. An empty one is refused, since CI systems pass a missing
+    /// secret that way.
+    pub fn unless_empty(&self, name: &str) -> Result<Option<&OsStr>, Error> {
+        match self.raw(name) {
+            Some(value) if value.as_encoded_bytes().trim_ascii().is_empty() => Err(Error::Invalid(
+                format!("{name} is empty: give it a value, or unset it to go without its check"),
+            )),
+            value => Ok(value),
+        }
+    }
+
     pub fn path(&self, name: &str) -> Option<PathBuf> {
         self.get(name).map(|value| self.absolute(value))
     }

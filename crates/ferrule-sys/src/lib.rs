@@ -10,6 +10,7 @@ mod processes;
 mod programs;
 pub mod schedule;
 pub mod streaming_io;
+mod termination;
 pub mod text;
 mod trace;
 
@@ -22,5 +23,5 @@ pub use processes::status::{Usage, figure};
 pub use processes::{jobserver, memory, wrappers};
 pub use programs::{find_program, is_binary, is_elf, starts_with_magic};
 pub use schedule::JobTokens;
-
+pub use termination::end_tools_on_signals;
 pub use trace::Span;

@@ -12,6 +12,7 @@ use crate::cancel::Cancel;
 use crate::env::Env;
 use crate::error::Error;
 use crate::programs::find_program;
+use crate::termination::wait_if_ending;
 use crate::{argv, processes};
 
 const SIGKILL: i32 = 9;
@@ -152,6 +153,7 @@ impl Runner<'_> {
             set_up(&mut command).map(|()| command)
         };
         let mut by_name = prepare(None)?;
+        wait_if_ending();
         // Start the program by its full path, because std forks for a bare name. A fork copies the
         // page tables of a large process, and runs its libraries' fork handlers. The bare name is
         // the fallback, which a script with no `#!` needs.
@@ -173,6 +175,7 @@ impl Runner<'_> {
         let started = Instant::now();
         loop {
             if let Some(status) = child.try_wait().map_err(lost_status)? {
+                wait_if_ending();
                 return Ok(status);
             }
             if let Err(interrupted) = self.cancel.check() {

@@ -14,7 +14,7 @@ use crate::family::interface::driver::Driver;
 use crate::family::interface::features::Features;
 use crate::family::interface::kind::Kind;
 use crate::family::role::{self, Role, option_variables};
-use crate::family::{self, identity};
+use crate::family::{self, identity, wrapper};
 use crate::installation::{self, Installation};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +32,8 @@ pub struct Compiler {
     pub(crate) own_flags: Vec<OsString>,
     /// The options that the compiler takes from files and variables, given one step's flags.
     pub(crate) indirect: IndirectOptions,
+    /// What a wrapper says that it runs for one step, if that may vary.
+    pub(crate) wrapped: Vec<OsString>,
 }
 
 impl Compiler {
@@ -46,6 +48,7 @@ impl Compiler {
             installation: None,
             own_flags: Vec::new(),
             indirect: IndirectOptions::default(),
+            wrapped: Vec::new(),
         };
         this.kind = match store.note(this.kind_key(env)) {
             Some(kind) => kind,
@@ -72,7 +75,7 @@ impl Compiler {
             Some(layout) => layout,
             None => {
                 let ask = |runner: &Runner| installation::layout(runner, self.program(), &home);
-                let layout = self.run_apart(env, store, ask)?;
+                let layout = self.run_apart(env, Some(store), ask)?;
                 store.set_note(key, &layout);
                 layout
             }
@@ -86,10 +89,10 @@ impl Compiler {
     /// A compiler that is assumed to be of `kind`. It need not exist, so a plan can be made without
     /// one.
     pub fn assumed(program: &Path, role: Role, kind: Kind) -> Self {
-        let (variables, installation, own_flags, indirect) = Default::default();
+        let (variables, installation, own_flags, indirect, wrapped) = Default::default();
         let (words, identity) =
             (vec![program.into()], Digest::of(program.as_os_str().as_encoded_bytes()));
-        Self { words, variables, role, kind, identity, installation, own_flags, indirect }
+        Self { words, variables, role, kind, identity, installation, own_flags, indirect, wrapped }
     }
 
     /// `target` is the interpreter's triple, for a compiler that has to be told it.
@@ -98,9 +101,24 @@ impl Compiler {
         Self { own_flags: self.driver().base_flags(&self.words, target), ..self }
     }
 
-    /// Collects the indirect options that apply with `flags` in `workdir`. Each step must call this
-    /// before it makes its key.
+    /// Collects the options that a compile with `flags` in `workdir` gets from elsewhere. Each must
+    /// call this before it makes its key.
     pub fn for_flags(self, flags: &[OsString], workdir: &Path, env: &Env) -> Result<Self, Error> {
+        self.for_step(false, flags, workdir, env)
+    }
+
+    /// The same for a link.
+    pub fn for_link(self, flags: &[OsString], workdir: &Path, env: &Env) -> Result<Self, Error> {
+        self.for_step(true, flags, workdir, env)
+    }
+
+    fn for_step(
+        mut self,
+        is_link: bool,
+        flags: &[OsString],
+        workdir: &Path,
+        env: &Env,
+    ) -> Result<Self, Error> {
         let mut collector = Collector::new(workdir, env);
         if self.features().reads_configuration_files {
             let real = os::canonical(self.program())?;
@@ -109,7 +127,24 @@ impl Compiler {
         collector.follow(&[&self.words[1..], flags].concat(), Path::new(""))?;
         option_variables(self.role, self.kind.has_msvc_abi)
             .try_for_each(|name| collector.add_variable(name))?;
-        Ok(Self { indirect: collector.finish(), ..self })
+        (self.indirect, self.wrapped) = (collector.finish(), Vec::new());
+
+        let options = Vec::from_iter(flags.iter().chain(self.other_options()).cloned());
+        let host = self.driver().host_program(&options, env);
+        let host = host.map(|(program, driver)| (vec![program.into()], driver));
+        // hipcc is a wrapper too, but its variables are known.
+        let own = (self.role != Role::Hip).then(|| (self.words.clone(), self.driver()));
+        for (command, driver) in own.into_iter().chain(host) {
+            let questions = driver.questions_for_wrapper(is_link);
+            if !questions.is_empty() && wrapper::may_vary(command[0].as_ref(), driver, env) {
+                let ask = |runner: &Runner| {
+                    let workdir = if workdir.is_dir() { workdir } else { runner.workdir };
+                    wrapper::ask(&Runner { workdir, ..*runner }, &command, questions)
+                };
+                self.wrapped.extend(self.run_apart(env, None, ask)?);
+            }
+        }
+        Ok(self)
     }
 
     /// The compiler's options besides a step's flags: its own arguments, and the indirect options.
@@ -138,7 +173,8 @@ impl Compiler {
 
     fn learn_kind(&self, env: &Env, store: &Store) -> Result<Kind, Error> {
         let command = flags::without_dependency_flags(self.words.clone());
-        let kind = self.run_apart(env, store, |it| family::learn_kind(self.role, it, &command))?;
+        let kind =
+            self.run_apart(env, Some(store), |it| family::learn_kind(self.role, it, &command))?;
         Ok(kind.inspect(|kind| store.set_note(self.kind_key(env), kind)).unwrap_or_default())
     }
 
@@ -146,14 +182,17 @@ impl Compiler {
     fn run_apart<T>(
         &self,
         env: &Env,
-        store: &Store,
+        store: Option<&Store>,
         ask: impl FnOnce(&Runner) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let limit = env.timeout()?;
         let mut folders = env.temporary_folders().into_iter();
-        let folder = match folders.find_map(|folder| tempfile::tempdir_in(folder).ok()) {
-            Some(folder) => folder,
-            None => store.create().and_then(|()| tempfile::tempdir_in(store.root()))?,
+        let folder = match (folders.find_map(|folder| tempfile::tempdir_in(folder).ok()), store) {
+            (Some(folder), _) => folder,
+            (None, Some(store)) => {
+                store.create().and_then(|()| tempfile::tempdir_in(store.root()))?
+            }
+            (None, None) => tempfile::tempdir_in(env.cache_dir()?)?,
         };
         // Clear the variables that hold options, whose relative paths may not resolve from here.
         let emptied = option_variables(self.role, false).filter(|name| env.get(name).is_some());
@@ -221,7 +260,10 @@ impl Compiler {
         let key = if self.kind.has_msvc_abi { role::key_shaping_msvc(key, env) } else { key };
         let own = self.variables.iter().filter(|(name, _)| name != "PATH");
         let ending = (!self.indirect.words.is_empty()).then_some("(from files or variables)");
-        let key = key.texts("word", &self.indirect.words).texts("word", ending);
+        let key = key
+            .texts("word", &self.indirect.words)
+            .texts("word", ending)
+            .texts("wrapped", &self.wrapped);
         role::key_output_variables(key.texts("word", &self.own_flags), env, self.role)
             .texts("variable", own.map(|(_, value)| value))
     }

@@ -97,6 +97,19 @@ impl Diagnostic {
         }
     }
 
+    /// Whether this is an error in the code, and not in writing a file or in one under `scratch`.
+    pub(crate) fn is_in_source(&self, scratch: &Path) -> bool {
+        let headline = self.headline();
+        let is_placed = split_place(headline).is_some_and(|(file, _, message)| {
+            let is_fatal =
+                ["fatal", "catastrophic", "internal"].iter().any(|it| message.contains(it));
+            let lacks_header = ["No such file", "not found"].iter().any(|it| message.contains(it));
+            !Path::new(file).starts_with(scratch) && (!is_fatal || lacks_header)
+        });
+        is_placed
+            || ["undefined reference", "multiple definition"].iter().any(|it| headline.contains(it))
+    }
+
     pub fn rewrite(&mut self, change: impl FnOnce(&str) -> String) {
         self.lines = change(&self.lines.join("\n")).split('\n').map(Into::into).collect();
     }

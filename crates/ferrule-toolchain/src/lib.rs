@@ -18,6 +18,7 @@ mod version;
 
 pub use args::anchored::key_options;
 pub use args::flags::{has_option, library_folders};
+pub use args::outputs::OutputFlag;
 pub use args::response_files;
 pub use args::settings::{Setting, settings};
 pub use compiler::Compiler;
@@ -38,6 +39,7 @@ pub use step::compile::as_given::dependency_file::DependencyFile;
 pub use step::compile::compilation::Compilation;
 pub use step::compile::launcher::{LAUNCHER, Launcher};
 pub use step::compile::overlay::Overlay;
+pub use step::compile::paths::{OMIT_PATHS, Omit, is_installers_folder};
 pub use step::compile::prelude::parts::{order_source, source as prelude_source};
 pub use step::compile::prelude::passes::Pass;
 pub use step::compile::shortcuts::{

@@ -1,18 +1,19 @@
 //! Tries the wheels of a release until one passes every check.
 
-use std::io::{self, Seek};
+use std::io::Seek;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ferrule_engine::{Env, Error, Host, Observer, supervise};
 use ferrule_remote::{Address, Client, Failure, Retries, Timeouts};
 
+use crate::Wanted;
 use crate::check::gpus::WantedGpus;
 use crate::check::{self, requirements};
 use crate::index::{self, INDEX_FILE, Listed};
-use crate::label::Label;
+use crate::label::{Label, local_version};
 use crate::name::WheelName;
-use crate::{Wanted, relabel};
+use crate::rewrite::{self, Changes};
 
 const MIRROR: &str = "FERRULE_WHEEL_MIRROR";
 const TIMEOUT: &str = "FERRULE_DOWNLOAD_TIMEOUT";
@@ -44,6 +45,7 @@ struct Search<'a> {
     client: Client<'a>,
     retries: Retries<'a>,
     label: Label,
+    may_build: bool,
     gpus: &'a WantedGpus,
     log: Vec<String>,
 }
@@ -61,12 +63,14 @@ pub fn fetch(
             "FERRULE_FORCE_BUILD and FERRULE_PREBUILT_ONLY are both set".into(),
         ));
     }
-    if is_forced {
-        return Ok(Outcome {
-            wheel: None,
-            log: vec!["FERRULE_FORCE_BUILD is set".into()],
-            may_build,
-        });
+    let label = wanted.version.split_once('+').map(|(_, label)| label);
+    let is_release = label.is_some_and(|it| it.eq_ignore_ascii_case(&local_version(host, env)));
+    if is_forced || is_release {
+        let reason = match is_forced {
+            true => "FERRULE_FORCE_BUILD is set",
+            false => "the version has a label, so this is the build of a release",
+        };
+        return Ok(Outcome { wheel: None, log: vec![reason.into()], may_build });
     }
     let mirror = env.get(MIRROR).map(|value| value.to_string_lossy());
     let (subject, text) =
@@ -87,7 +91,11 @@ pub fn fetch(
             env,
             client: Client::new(timeouts, env, cancel),
             retries: Retries::new(wait.max(LEAST_RETRY_BUDGET), cancel),
-            label: Label::of(host, env),
+            label: match wanted.may_use_torch {
+                true => Label::of(host, env),
+                false => Label::without_torch(host, env),
+            },
+            may_build,
             gpus,
             log: Vec::new(),
         };
@@ -124,11 +132,12 @@ impl Search<'_> {
         wheel.flatten()
     }
 
-    /// The wheels to try, or `None` if the server or folder fails. An index that exists but cannot
+    /// The wheels to try, or `None` if the server or folder fails. An index that may exist but cannot
     /// be read is such a failure: going on without it would skip the check of digests.
     fn candidates(&mut self, base: &Address) -> Option<Vec<Candidate>> {
         let version = self.wanted.public_version();
         let release = base.join(&format!("v{version}"));
+        let mut doubt = None;
         for folder in [&release, base] {
             let address = folder.join(INDEX_FILE);
             let mut text = Vec::new();
@@ -145,12 +154,19 @@ impl Search<'_> {
                         ),
                     );
                 }
-                Err(failure) if is_absent(&failure) => {}
-                // Some servers answer every unknown address with a page.
-                Ok(Err(_)) if text.trim_ascii_start().starts_with(b"<") => {}
+                Err(Failure::Absent) => {}
+                // Either may mean that there is no such file, so the next place may have the index.
+                Err(failure) if is_absent(&failure) => doubt = Some((address, failure.to_string())),
+                Ok(Err(_)) if text.trim_ascii_start().starts_with(b"<") => {
+                    doubt = Some((address, "it is a web page".into()));
+                }
                 Ok(Err(problem)) => return self.give_up(&address, &problem),
                 Err(failure) => return self.give_up(&address, &failure),
             }
+        }
+        if let Some((address, answer)) = doubt {
+            let problem = format!("{answer}, so the release may have an index that cannot be read");
+            return self.give_up(&address, &problem);
         }
         if let Address::Local(folder) = base {
             return match index::wheels_in(folder) {
@@ -168,7 +184,11 @@ impl Search<'_> {
                 listed: None,
             })
         };
-        Some(self.label.guesses().into_iter().filter_map(guess).collect())
+        let mut guesses = self.label.guesses();
+        if !self.wanted.may_use_torch && self.host.framework.is_some() {
+            guesses.extend(Label::of(self.host, self.env).guesses());
+        }
+        Some(guesses.into_iter().filter_map(guess).collect())
     }
 
     fn give_up<T>(&mut self, address: &Address, problem: &dyn std::fmt::Display) -> Option<T> {
@@ -190,7 +210,11 @@ impl Search<'_> {
             };
             has_release = true;
             let address = folder.join(&file);
-            match self.label.distance(&Label::parse(&name.local)) {
+            let offered = Label::parse(&name.local);
+            // A label names the builder's torch even if the package makes no use of it.
+            let is_incidental = offered.names_torch() && !self.wanted.may_use_torch;
+            let distance = if is_incidental { Ok(u32::MAX) } else { self.label.distance(&offered) };
+            match distance {
                 _ if !name.suits(self.wanted) => {
                     self.log.push(format!("{address}: it is for another Python or platform"))
                 }
@@ -240,17 +264,17 @@ impl Search<'_> {
             }
         }
         let metadata = check::archive(file, self.wanted)?;
+        self.wanted.sources.check(file, !self.may_build)?;
         let pending = requirements::pending(&metadata, self.wanted, self.host);
         check::binaries(file, self.wanted, &pending, self.gpus, self.host, self.env)?;
         let Wanted { project, version, folder, .. } = self.wanted;
         let target =
             folder.join(format!("{project}-{version}-{}.whl", candidate.name.tags.join("-")));
-        let draft = target.with_extension("part");
-        let place = || -> io::Result<()> {
-            relabel::relabel(file, version, &mut fs_err::File::create(&draft)?)?;
-            fs_err::rename(&draft, &target)
-        };
-        let placed = place().inspect_err(|_| drop(fs_err::remove_file(&draft)));
+        let is_for_torch = self.wanted.needs_torch
+            || self.wanted.may_use_torch && Label::parse(&candidate.name.local).names_torch();
+        let requirement = rewrite::torch_requirement(self.host).filter(|_| is_for_torch);
+        let changes = Changes { version: Some(version), requirement, sources: None };
+        let placed = rewrite::rewrite(file, &changes, &target);
         placed.map(|()| target).map_err(|error| format!("it cannot be put in place: {error}"))
     }
 }

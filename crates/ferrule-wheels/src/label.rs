@@ -39,12 +39,7 @@ impl Label {
     /// runtime that will be loaded.
     pub fn of(host: &Host, env: &Env) -> Self {
         let cuda = |(major, minor)| Accelerator::Cuda(major, Some(minor));
-        let Some(torch) = &host.framework else {
-            return Self {
-                accelerator: ferrule_engine::cuda_version(host, env).map(cuda),
-                ..Self::default()
-            };
-        };
+        let Some(torch) = &host.framework else { return Self::without_torch(host, env) };
         let version = |text: &Option<String>| parse_version(text.as_ref()?);
         let accelerator =
             version(&torch.hip).map(Accelerator::Rocm).or(version(&torch.cuda).map(cuda));
@@ -54,6 +49,16 @@ impl Label {
             container: container::release_of(torch, env),
             cxx11_abi: Some(torch.cxx11_abi),
         }
+    }
+
+    pub fn without_torch(host: &Host, env: &Env) -> Self {
+        let version = ferrule_engine::cuda_version(host, env);
+        let accelerator = version.map(|(major, minor)| Accelerator::Cuda(major, Some(minor)));
+        Self { accelerator, ..Self::default() }
+    }
+
+    pub fn names_torch(&self) -> bool {
+        self.torch.or(self.container).is_some()
     }
 
     pub fn parse(local: &str) -> Self {
@@ -157,7 +162,7 @@ impl Label {
             ),
         };
         for (is_equal, is_stated) in [
-            (is_same_torch, offered.torch.or(offered.container).is_some()),
+            (is_same_torch, offered.names_torch()),
             (self.cxx11_abi == offered.cxx11_abi, offered.cxx11_abi.is_some()),
         ] {
             if !is_equal && is_stated {

@@ -7,12 +7,16 @@ mod fetch;
 mod index;
 mod label;
 mod name;
-mod relabel;
+mod rewrite;
+mod sources;
 mod version;
 mod wanted;
 
 pub use fetch::{Outcome, fetch};
 pub use index::{INDEX_FILE, write_index};
 pub use label::local_version;
+pub use rewrite::finish;
+pub use sources::cython::needs_translation;
+pub use sources::record::Sources;
 pub use version::version_in;
 pub use wanted::Wanted;

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::sources::record::Sources;
+
 pub struct Wanted {
     /// The project's name, as spelt in a wheel's file name.
     pub project: String,
@@ -15,6 +17,11 @@ pub struct Wanted {
     pub extensions: Vec<String>,
     /// The package's `install_requires`.
     pub requirements: Vec<String>,
+    /// Whether an extension is known to link with torch.
+    pub needs_torch: bool,
+    /// `false` if it is known that none does.
+    pub may_use_torch: bool,
+    pub sources: Sources,
 }
 
 impl Wanted {

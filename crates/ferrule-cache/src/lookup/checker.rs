@@ -7,7 +7,7 @@ use crate::facts::inputs::{FactList, Group};
 use crate::lookup::snapshot::Snapshot;
 use crate::record::ReadError;
 use crate::store::bucket::Bucket;
-use crate::{Digest, Inputs, Key, Root, Roots, State, Store};
+use crate::{Digest, Inputs, Key, Root, Roots, State, Store, os};
 
 /// Why there is no result to use.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,11 +43,13 @@ pub struct Checker<'a> {
     repairs: bool,
     installed: &'a [PathBuf],
     verdicts: HashMap<(Digest, PathBuf), Result<(), Miss>>,
+    revalidated: HashSet<PathBuf>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, own: store, repairs: false, installed: &[], verdicts: HashMap::new() }
+        let (verdicts, revalidated) = Default::default();
+        Self { store, own: store, repairs: false, installed: &[], verdicts, revalidated }
     }
 
     /// A checker that tests long lists against snapshots of their stamps. Lists of files under the
@@ -114,6 +116,7 @@ impl<'a> Checker<'a> {
         for (inputs, &roots) in inputs.iter().zip(roots) {
             for (root, group) in &inputs.0 {
                 let base = roots.resolve(*root, "".as_ref());
+                self.revalidate(group, *root, roots);
                 match group {
                     // Every step has the same short list of programs, so check it only once.
                     Group::Inline(_)
@@ -131,6 +134,29 @@ impl<'a> Checker<'a> {
             }
         }
         Ok(others)
+    }
+
+    /// Refreshes what a network file system remembers of the project's own files.
+    fn revalidate(&mut self, group: &Group, root: Root, roots: &Roots) {
+        let base = match root {
+            Root::Anchor(_) => roots.resolve(root, "".as_ref()),
+            Root::Absolute | Root::Workdir => roots.workdir.clone(),
+            Root::Programs | Root::Compiler => return,
+        };
+        // An include folder may not exist yet.
+        let nearest = || base.ancestors().find(|it| it.exists());
+        if self.is_under_installed(&base) || !nearest().is_some_and(os::is_on_network) {
+            return;
+        }
+        let rooted = RootedGroup { group, digest: group.digest(), root, roots };
+        for (name, _) in self.facts(&rooted).unwrap_or_default() {
+            let path = roots.resolve(root, name.as_ref());
+            if !self.is_under_installed(&path) {
+                let steps = Vec::from_iter(path.ancestors());
+                let new = steps.into_iter().rev().filter(|it| self.revalidated.insert(it.into()));
+                new.for_each(os::revalidate);
+            }
+        }
     }
 
     fn is_installed(&self, list: &FactList, root: Root, base: &Path) -> bool {

@@ -100,6 +100,50 @@ pub fn allows_execution(path: &Path) -> bool {
     true
 }
 
+/// Whether other machines may share the file system at `path`. FUSE counts, since it does not say.
+pub fn is_on_network(path: &Path) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        // NFS, SMB 1 and 2, CIFS, Ceph, Lustre, GPFS, BeeGFS, PanFS, WekaFS, AFS, 9P and FUSE
+        const KINDS: [u32; 13] = [
+            0x6969,
+            0x517B,
+            0xFE53_4D42,
+            0xFF53_4D42,
+            0x00C3_6400,
+            0x0BD0_0BD0,
+            0x4750_4653,
+            0x1983_0326,
+            0xAAD7_AAEA,
+            0x1803_1977,
+            0x5346_414F,
+            0x0102_1997,
+            0x6573_5546,
+        ];
+        if let Ok(found) = rustix::fs::statfs(path) {
+            return KINDS.contains(&(found.f_type as u32));
+        }
+    }
+    let _ = path;
+    false
+}
+
+/// Makes a network file system ask its server about `path`. It may otherwise give a stamp that is a
+/// minute old, or miss a new file in a folder.
+pub(crate) fn revalidate(path: &Path) {
+    // NFS asks on every `open`, and FUSE only on a forced `statx`.
+    let _ = open_options(true).read(true).open(path);
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::statx(CWD, path, AtFlags::STATX_FORCE_SYNC, rustix::fs::StatxFlags::ALL);
+}
+
+/// The bytes that this user may still write to the file system at `path`, apart from any quota.
+pub fn free_space(path: &Path) -> Option<u64> {
+    let found = rustix::fs::statvfs(path).ok().filter(|it| it.f_blocks > 0)?;
+    let lacks_inodes = found.f_files > 0 && found.f_favail < 64;
+    Some(if lacks_inodes { 0 } else { found.f_bavail.saturating_mul(found.f_frsize) })
+}
+
 /// Options for opening a file that do not block if it turns out to be a pipe.
 pub(crate) fn open_options(follows_link: bool) -> fs_err::OpenOptions {
     let flags = if follows_link { OFlags::NONBLOCK } else { OFlags::NONBLOCK | OFlags::NOFOLLOW };

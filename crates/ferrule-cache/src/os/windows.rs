@@ -82,6 +82,18 @@ pub fn allows_execution(_path: &Path) -> bool {
     true
 }
 
+/// Windows does not let anyone remove a loaded library, and tells each client of every change.
+pub fn is_on_network(_path: &Path) -> bool {
+    false
+}
+
+pub(crate) fn revalidate(_path: &Path) {}
+
+/// Windows is not asked. A trial write finds a full disk there.
+pub fn free_space(_path: &Path) -> Option<u64> {
+    None
+}
+
 pub(crate) fn open_options(_follows_link: bool) -> fs_err::OpenOptions {
     fs_err::File::options()
 }

@@ -13,6 +13,9 @@ use crate::{
     Artifact, Digest, Index, Inputs, Key, KeyBuilder, Manifest, Shelf, Store, Workspace, record,
 };
 
+/// Stands in for a missing portable manifest. No reader takes it for one, as it is no valid length.
+const NO_PORTABLE: &[u8] = &[0xFF; 10];
+
 /// A file that a manifest names by its digest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blob {
@@ -59,14 +62,20 @@ impl Manifest {
 
     /// What each of an extension's compiles printed. The list is empty if none printed anything.
     pub fn outputs(&self) -> Vec<Vec<u8>> {
-        let both = postcard::from_bytes::<(PortableManifest, _)>(&self.attachment);
-        both.map(|(_, outputs)| outputs).unwrap_or_default()
+        let outputs = match self.attachment.strip_prefix(NO_PORTABLE) {
+            Some(rest) => postcard::from_bytes(rest),
+            None => postcard::from_bytes::<(PortableManifest, _)>(&self.attachment).map(|it| it.1),
+        };
+        outputs.unwrap_or_default()
     }
 
     /// Adds them after the portable manifest, where readers that do not know of them never look.
     #[must_use]
     pub fn with_outputs(mut self, outputs: &[Vec<u8>]) -> Self {
-        if !self.attachment.is_empty() && outputs.iter().any(|it| !it.is_empty()) {
+        if outputs.iter().any(|it| !it.is_empty()) {
+            if self.attachment.is_empty() {
+                self.attachment = NO_PORTABLE.into();
+            }
             self.attachment.extend(postcard::to_stdvec(outputs).unwrap_or_default());
         }
         self

@@ -26,7 +26,6 @@ pub fn launcher_main(arguments: &[OsString]) -> i32 {
         [only] if only == "--version" || only == "-V" => {
             concat!("ferrule-cc ", env!("CARGO_PKG_VERSION"))
         }
-        // Ctrl-C ends this process at once, together with the compilers in its group.
         _ => return run(arguments, &Env::capture(), &mut || false),
     };
     i32::from(writeln!(std::io::stdout(), "{answer}").is_err())
@@ -50,6 +49,7 @@ pub(crate) fn run(
         ));
         return 2;
     }
+    ferrule_sys::end_tools_on_signals();
     match ferrule_engine::launch(command, env, &mut Warnings(is_interrupted)) {
         Ok(Launched::Done(status, output)) => {
             let _ = std::io::stderr().write_all(&output);

@@ -138,7 +138,7 @@ impl<'a> Task<'a> {
         };
         let has_failed = (index == 0 && sources.has_failed)
             .then(|| Skip::because("the source has just failed with its fast paths"));
-        let keeps_files = compiles[index].keep_flag.map(|flag| {
+        let keeps_files = compiles[index].output_flag.as_ref().map(|flag| {
             Skip::because(format!("`{flag}` asks for the files of a plain compile"))
                 .advise("remove that flag")
         });
@@ -193,7 +193,7 @@ fn lock_kept_files(
 ) -> Result<Option<Lock>, Error> {
     let name = compile.unit.path.file_stem().unwrap_or_default();
     let key = Key::builder("kept files").text("name", name).finish();
-    compile.keep_flag.map(|_| context.lock(key)).transpose()
+    compile.output_flag.as_ref().map(|_| context.lock(key)).transpose()
 }
 
 fn run_attempt(step: &CompileStep, attempt: &CompileAttempt, job: &mut Job) -> Result<Ran, Error> {
@@ -272,9 +272,13 @@ fn keep(
     let replay = Replay::new(&ran.outcome.output, seconds, compile.compilation.roots());
     let untracked_inputs =
         if ran.facts.is_ok() { Vec::new() } else { std::mem::take(&mut ran.files_read) };
-    let command = compile.compilation.plain_command();
+    let (command, has_other_files) = (compile.compilation.plain_command(), ran.has_other_files);
     let made = step.context.keep_with(ran, (Index::Objects, key), &command, replay.encode())?;
-    Ok(Object { untracked_inputs, ..Object::new(made, key, attempt.unnamed.is_some()) })
+    Ok(Object {
+        untracked_inputs,
+        has_other_files,
+        ..Object::new(made, key, attempt.unnamed.is_some())
+    })
 }
 
 /// Code without its bindings needs the lean headers or a prelude, whose checks prove that it defines

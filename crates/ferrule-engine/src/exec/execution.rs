@@ -62,11 +62,13 @@ pub(crate) struct Object {
     pub is_named_late: bool,
     /// The files that its compile read, if that has just run and cannot be cached.
     pub untracked_inputs: Vec<PathBuf>,
+    /// Whether that compile also wrote files that Ferrule did not expect.
+    pub has_other_files: bool,
 }
 
 impl Object {
     pub fn new(made: Made, key: Key, is_named_late: bool) -> Self {
-        Self { made, key, is_named_late, untracked_inputs: Vec::new() }
+        Self { made, key, is_named_late, untracked_inputs: Vec::new(), has_other_files: false }
     }
 }
 

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use ferrule_cache::{Stamp, Store};
 use ferrule_sys::Env;
 use ferrule_toolchain::compilers::Candidate;
-use ferrule_toolchain::{Compilation, CompileCommand, Compiler, Declined, Product, own_files};
+use ferrule_toolchain::{Compilation, CompileCommand, Compiler, Omit, Product, own_files};
 
 use crate::error::Error;
 use crate::launcher::library::LibraryStep;
@@ -20,7 +20,6 @@ use crate::request::host::{Framework, Host};
 use crate::request::policy::Policy;
 use crate::request::spec::{Source, Spec};
 
-pub(crate) const OMIT_PATHS: &str = "FERRULE_OMIT_PATHS";
 const CONVENTIONS: Conventions =
     Conventions { name: "launcher", is_launcher: true, ..Conventions::PLAIN };
 
@@ -54,8 +53,8 @@ impl Call {
             command.flags.extend(compiler.flags_for_one_step());
             link.flags.extend(compiler.flags_for_one_step());
         }
-        let compilation =
-            Compilation::as_given(&compiler, &command, env.is_on(OMIT_PATHS), workdir, env);
+        let omit = Omit::read(env);
+        let mut compilation = Compilation::as_given(&compiler, &command, omit, workdir, env);
 
         let folders = compilation.folders();
         let host = Host {
@@ -77,6 +76,9 @@ impl Call {
         // Debugging information may hold a checksum of the whole source.
         let digest_of_code = unit.digest_of_code.filter(|_| compilation.is_for_wheel());
         let mut installed = installed_folders(&compiler, folders, &host);
+        if omit != Omit::Everywhere || !compilation.is_for_wheel() {
+            compilation = compilation.with_real_paths(installed.clone(), false);
+        }
         installed.retain(|it| policy.has_fast_paths && !unit.path.starts_with(it));
         let (unit, tool) = (
             Unit { language: command.language, digest_of_code, ..unit },
@@ -88,19 +90,12 @@ impl Call {
     }
 
     /// Reads the project's own files, which a hit has no need to do.
-    pub fn prepare_to_compile(&mut self, env: &Env) -> Result<(), Declined> {
+    pub fn prepare_to_compile(&mut self) {
         let compilation = &mut self.compile.compilation;
         let mut files = own_files(&compilation.source(), &compilation.folders(), &self.installed);
-        let has = |name: &str| files.iter().any(|(_, text)| text.contains_str(name));
-        let has_clock =
-            env.get("SOURCE_DATE_EPOCH").is_none() && (has("__DATE__") || has("__TIME__"));
-        if has_clock || has("__TIMESTAMP__") {
-            return Err(Declined::because("its code has `__DATE__` or the like"));
-        }
         // Code may rely on how `__FILE__` starts.
         files.retain(|(_, text)| text.contains_str("__FILE__"));
         compilation.keep_paths_of(files.into_iter().map(|(path, _)| path).collect());
-        Ok(())
     }
 }
 

@@ -119,10 +119,10 @@ impl Launch<'_> {
             Err(_) if compilation.compiler().has_changed_kind(env, store)? => {
                 Ok(Err(Declined::because("its wrapper now runs another kind of compiler")))
             }
-            Err(miss) => match call.prepare_to_compile(env) {
-                Ok(()) => self.compile(&call, &policy, &miss, observer),
-                Err(declined) => Ok(Err(declined)),
-            },
+            Err(miss) => {
+                call.prepare_to_compile();
+                self.compile(&call, &policy, &miss, observer)
+            }
         };
         store.save_stamps();
         output
@@ -187,6 +187,9 @@ impl Launch<'_> {
                 reporter.end(outcome, store);
                 let output =
                     match call.link.as_ref().map(|it| it.get(&object.made, context)).transpose() {
+                        _ if object.has_other_files => {
+                            Err(Declined::because("a flag makes the compiler write other files"))
+                        }
                         // The compiler's own run names the user's files in its messages.
                         Err(Error::Failed(_)) => Err(Declined::because("its link failed")),
                         library => self.deliver(call, (&object, library?), reason, is_remote),

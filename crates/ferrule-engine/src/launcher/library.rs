@@ -26,7 +26,7 @@ impl LibraryStep {
     ) -> Result<Option<Self>, Error> {
         let Product::Library(link) = product else { return Ok(None) };
         let workdir = &compilation.roots().workdir;
-        let compiler = compilation.compiler().clone().for_flags(&link.flags, workdir, env)?;
+        let compiler = compilation.compiler().clone().for_link(&link.flags, workdir, env)?;
         let name = link.library.file_name().unwrap_or_default().display().to_string();
         let linking = Linking::new(&compiler, link.flags.clone(), name, workdir, env);
         Ok(Some(Self { key: linking.key(env).text("word", "(as given)"), linking }))

@@ -36,7 +36,7 @@ mod tests {
         let launcher = ninja_launcher("/my $env/cc".as_ref(), &Env::of(&[])).unwrap();
         let text = "  command = $nvcc_from_env -c $in\r\n  command = $cxx $in -o $out\n";
         let routed = routed_ninja(text.as_bytes(), &launcher);
-        let start = "command = FERRULE_OMIT_PATHS=1 '/my $$env/cc' $nvcc";
+        let start = "command = FERRULE_OMIT_PATHS=debug '/my $$env/cc' $nvcc";
         assert_eq!(routed.as_bstr(), &text.replace("command = $nvcc", start));
         assert_eq!(routed_ninja(&routed, &launcher), routed);
     }

@@ -11,8 +11,7 @@ use std::path::{Path, PathBuf};
 use ferrule_cache::{Key, os, write_atomically};
 use ferrule_sys::{Env, argv, wrappers};
 use ferrule_toolchain::compilers::locate;
-
-use crate::launcher::call::OMIT_PATHS;
+use ferrule_toolchain::{OMIT_PATHS, Omit};
 
 const COMPILERS: [&str; 6] = ["cc", "c++", "gcc", "g++", "clang", "clang++"];
 const COMPILER_VARIABLES: [&str; 2] = ["CC", "CXX"];
@@ -28,7 +27,8 @@ pub fn is_routing_on(env: &Env) -> bool {
 /// What goes before a compiler in a shell's command. `launcher` is the path of `ferrule-cc`.
 pub fn command_prefix(launcher: &Path, env: &Env) -> Option<String> {
     launcher.to_str().filter(|it| is_routing_on(env) && !it.contains('\n'))?;
-    let setting = env.get(OMIT_PATHS).map_or(format!("{OMIT_PATHS}=1 "), |_| String::new());
+    let setting =
+        env.get(OMIT_PATHS).map_or(format!("{OMIT_PATHS}={} ", Omit::DEBUG), |_| String::new());
     Some(setting + &argv::quote(&[launcher.into()]))
 }
 
@@ -64,7 +64,7 @@ pub fn routed(env: &Env, launcher: &Path) -> io::Result<Env> {
     for name in LAUNCHER_VARIABLES.iter().filter(|_| is_one_word(&general)) {
         routed = routed.with(name, &general);
     }
-    Ok(if env.get(OMIT_PATHS).is_some() { routed } else { routed.with(OMIT_PATHS, "1") })
+    Ok(if env.get(OMIT_PATHS).is_some() { routed } else { routed.with(OMIT_PATHS, Omit::DEBUG) })
 }
 
 fn first_word(command: &OsStr) -> Option<OsString> {

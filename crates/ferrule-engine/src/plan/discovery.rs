@@ -106,7 +106,7 @@ impl<'a> Discovery<'a> {
 
 impl Linker {
     fn new(compiler: Compiler, flags: Vec<OsString>, recipe: &Recipe) -> Result<Self, Error> {
-        Ok(Self { compiler: compiler.for_flags(&flags, &recipe.workdir, recipe.env)?, flags })
+        Ok(Self { compiler: compiler.for_link(&flags, &recipe.workdir, recipe.env)?, flags })
     }
 
     fn for_host(
@@ -177,6 +177,7 @@ pub(crate) mod tests {
                 heavy_header: None,
                 is_inline: false,
                 names_own_path: false,
+                has_unlisted_inputs: false,
                 looks_in_workdir: false,
             }
         };

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ferrule_cache::{Key, KeyBuilder, Roots, Store};
+use ferrule_cxx::includes::unlisted;
 use ferrule_sys::{Env, argv};
-use ferrule_toolchain::{Compilation, DeviceLink, Language, Linking};
+use ferrule_toolchain::{Compilation, DeviceLink, Language, Linking, Omit, OutputFlag};
 
 use crate::error::Error;
 use crate::plan::demand::Demand;
@@ -25,7 +26,8 @@ use crate::request::spec::Spec;
 #[derive(Clone, Copy)]
 pub(crate) enum Revision {
     First,
-    /// For C sources that use the framework. Under `First`, their fast paths could change a result.
+    /// For C sources that use the framework, or have inputs that the compiler does not list. Under
+    /// `First`, their results could be wrong.
     Corrected,
     /// For C++ and GPU code, preludes and the framework's links. It follows the source of the
     /// cuts, through `build.rs`.
@@ -75,8 +77,7 @@ pub(crate) struct Compile {
     pub demand: Demand,
     pub tool: Arc<Tool>,
     pub unit: Unit,
-    /// The flag, if any, that asks the compiler to keep its intermediate files.
-    pub keep_flag: Option<&'static str>,
+    pub output_flag: Option<OutputFlag>,
     revision: Revision,
 }
 
@@ -97,6 +98,11 @@ impl Compile {
         )
         .naming_own_path(unit.names_own_path)
         .for_wheel(spec.is_for_a_wheel());
+        let is_in_workdir = unit.is_inline && spec.build_folder.is_some();
+        let compilation = match Omit::read(env) {
+            Omit::Everywhere => compilation,
+            _ => compilation.with_real_paths(recipe.installed_folders(), is_in_workdir),
+        };
         Self::of(compilation, unit, tool, spec, env, policy)
     }
 
@@ -118,23 +124,25 @@ impl Compile {
             .texts("header", unit.heavy_header)
             .finish();
         let has_framework = spec.uses(Dependency::Framework);
+        let names_clock = tool.flags.iter().any(|it| unlisted::names_clock(it.as_encoded_bytes()));
         let revision = if unit.language != Language::C {
             Revision::Cut
-        } else if has_framework {
+        } else if has_framework || unit.has_unlisted_inputs || names_clock {
             Revision::Corrected
         } else {
             Revision::First
         };
         let demand = Demand::of_compile(subject, unit.language, has_framework);
-        let (key, keep_flag) = (Key::builder(""), compilation.flag_that_keeps_files());
-        let mut this = Self { compilation, key, subject, demand, tool, unit, keep_flag, revision };
+        let (key, output_flag) = (Key::builder(""), compilation.output_flag());
+        let mut this =
+            Self { compilation, key, subject, demand, tool, unit, output_flag, revision };
         this.key = this.key_of(&this.compilation, env, policy);
         this
     }
 
     /// Why the source must be compiled even if its object is cached.
     pub fn reason_to_rerun(&self, policy: &Policy) -> Option<String> {
-        let flag = self.keep_flag.filter(|_| policy.may_build);
+        let flag = self.output_flag.as_ref().filter(|_| policy.may_build);
         let keeping = || flag.map(|it| format!("`{it}` asks for files that only a compile makes"));
         policy.is_forced.then(|| "`force` is set".into()).or_else(keeping)
     }

@@ -128,13 +128,24 @@ fn difference(last: &LastBuild, plan: &Plan) -> String {
 }
 
 fn command_difference(old: &KeyBuilder, new: &KeyBuilder, step: &str) -> Option<String> {
-    let tags =
-        ["revision", "compiler", "variable", "processor", "gpus", "word", "flag", "anchor", "path"];
+    let tags = [
+        "revision",
+        "compiler",
+        "wrapped",
+        "variable",
+        "processor",
+        "gpus",
+        "word",
+        "flag",
+        "anchor",
+        "path",
+    ];
     let tag = tags.into_iter().find(|tag| old.values(tag) != new.values(tag))?;
     let changes = changes(&old.values(tag), &new.values(tag));
     Some(match tag {
         "revision" => "Ferrule was upgraded".into(),
         "compiler" => "the compiler changed".into(),
+        "wrapped" => format!("the compiler's wrapper runs another command ({changes})"),
         "variable" => format!("the environment changed ({changes})"),
         "processor" => "the flags say `native`, and the processor changed".into(),
         "gpus" => "the flags say `native`, and the GPUs changed".into(),

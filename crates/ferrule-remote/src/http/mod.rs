@@ -41,17 +41,23 @@ pub struct Client<'a> {
     timeouts: Timeouts,
     cancel: &'a Cancel,
     follows_redirects: bool,
+    /// Whether a redirect may lead to plain HTTP on another machine.
+    pub(crate) trusts_network: bool,
 }
 
 impl<'a> Client<'a> {
     pub fn new(timeouts: Timeouts, env: &Env, cancel: &'a Cancel) -> Self {
         let transport = Transport::new(env, timeouts.wait);
-        Self { transport, timeouts, cancel, follows_redirects: true }
+        Self { transport, timeouts, cancel, follows_redirects: true, trusts_network: true }
     }
 
     #[must_use]
     pub(crate) fn following_redirects(self, follows_redirects: bool) -> Self {
         Self { follows_redirects, ..self }
+    }
+
+    pub(crate) fn is_open_to_network(&self, url: &Url) -> bool {
+        url.scheme() == "http" && !self.transport.stays_on_this_machine(url)
     }
 
     /// Uploads a file. Redirects are not followed.
@@ -104,6 +110,9 @@ impl<'a> Client<'a> {
             };
             let next = url.join(&String::from_utf8_lossy(location.as_bytes())).ok();
             url = match next {
+                Some(next) if !self.trusts_network && self.is_open_to_network(&next) => {
+                    return Err(refuse("to plain HTTP on another machine"));
+                }
                 Some(next) if next.scheme() == "https" || next.scheme() == url.scheme() => next,
                 Some(next) if next.scheme() == "http" => return Err(refuse("from https to http")),
                 _ => return Err(refuse("to an invalid address")),

@@ -1,6 +1,7 @@
 //! Sends one request, through the proxy and with the certificates that its URL calls for.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -60,6 +61,17 @@ impl Transport {
             let through = route.proxy.map(|it| format!(", through the proxy in {}", it.variable));
             Failure::Unreachable(describe(error, &url) + &through.unwrap_or_default())
         })
+    }
+
+    /// Whether both the host of `url` and its proxy are this machine.
+    pub fn stays_on_this_machine(&self, url: &Url) -> bool {
+        let is_loopback = |host: &str| {
+            let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+            address.map_or(host == "localhost", |it| it.to_canonical().is_loopback())
+        };
+        let proxy = proxy::for_url(url, &self.env).ok().flatten();
+        url.host_str().is_some_and(is_loopback)
+            && proxy.is_none_or(|it| is_loopback(it.server.host()))
     }
 
     fn agent(&self, route: &Route) -> Result<Agent, Failure> {

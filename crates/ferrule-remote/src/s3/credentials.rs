@@ -11,7 +11,7 @@ use reqsign_aws_core::{
 use reqsign_core::{Context, ProvideCredential};
 
 use super::context::{Hashes, Processes, Requests};
-use super::settings::{Setting, Settings};
+use super::settings::{CONTAINER, PROFILE, Setting, Settings};
 use crate::http::Transport;
 
 /// How many times the usual wait a credentials program gets. It may have to start Python and make
@@ -87,14 +87,13 @@ impl Sources<'_> {
             )));
         }
         let usual_keys = ["region", "output", "endpoint_url", "services", "s3"].map(get);
+        let variable = self.settings.first_of(PROFILE)?.source;
         (name != "default" && usual_keys.iter().all(Option::is_none))
-            .then(|| Err(format!("AWS_PROFILE is `{name}`, which AWS's files do not set up")))
+            .then(|| Err(format!("{variable} is `{name}`, which AWS's files do not set up")))
     }
 
     fn container(&self) -> Option<Found> {
-        let names =
-            ["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"];
-        let named = names.iter().find_map(|name| self.settings.variable(name))?;
+        let named = self.settings.first_of(CONTAINER)?;
         Some(ask(&named.source, ECSCredentialProvider::new(), &self.without_proxy()))
     }
 

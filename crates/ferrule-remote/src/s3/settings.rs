@@ -10,18 +10,20 @@ use super::context::Files;
 
 /// The variables that are passed on to the credentials library, which reads them itself.
 const PASSED_ON: &[&str] = &[
-    "AWS_PROFILE",
     "AWS_REGION",
     "AWS_CONFIG_FILE",
     "AWS_SHARED_CREDENTIALS_FILE",
     "AWS_ROLE_SESSION_NAME",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
     "AWS_CONTAINER_AUTHORIZATION_TOKEN",
     "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
     "AWS_EC2_METADATA_SERVICE_ENDPOINT",
     "AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE",
 ];
+
+/// Of these pairs, only the first variable that is set counts, as in botocore.
+pub(super) const PROFILE: [&str; 2] = ["AWS_DEFAULT_PROFILE", "AWS_PROFILE"];
+pub(super) const CONTAINER: [&str; 2] =
+    ["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"];
 
 pub(super) struct Setting {
     /// The variable or the profile's key, for errors.
@@ -51,12 +53,16 @@ impl Settings {
         variable(&self.env, name).map(|value| Setting { source: name.into(), value })
     }
 
+    pub fn first_of(&self, names: [&str; 2]) -> Option<Setting> {
+        names.iter().find_map(|name| self.variable(name))
+    }
+
     pub fn in_profile(&self, key: &str) -> Option<Setting> {
         self.profile_setting(key, self.profile.as_ref().ok()?.get(key)?)
     }
 
     pub fn region(&self) -> Setting {
-        let named = self.variable("AWS_REGION").or_else(|| self.variable("AWS_DEFAULT_REGION"));
+        let named = self.first_of(["AWS_REGION", "AWS_DEFAULT_REGION"]);
         let usual = Setting { source: "AWS_REGION".into(), value: "us-east-1".into() };
         named.or_else(|| self.in_profile("region")).unwrap_or(usual)
     }
@@ -109,10 +115,22 @@ fn variable(env: &Env, name: &str) -> Option<String> {
 }
 
 fn context(env: &Env) -> Context {
-    let envs = PASSED_ON
-        .iter()
-        .filter_map(|name| Some((name.to_string(), variable(env, name)?)))
-        .collect();
+    let pair = |name: &&str| Some((name.to_string(), variable(env, name)?));
+    let profile = PROFILE.iter().find_map(pair).map(|(_, value)| ("AWS_PROFILE".into(), value));
+    let chosen = [profile, CONTAINER.iter().find_map(pair)];
+    let envs = PASSED_ON.iter().map(pair).chain(chosen).flatten().collect();
     let home_dir = env.path("HOME").or_else(std::env::home_dir);
     Context::new().with_env(StaticEnv { home_dir, envs }).with_file_read(Files(env.cwd().into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_containers_relative_address_hides_its_full_one() {
+        let both = CONTAINER.map(|name| (name, "value".as_ref()));
+        let seen = |set| CONTAINER.map(|name| context(&Env::of(set)).env_var(name).is_some());
+        assert_eq!((seen(&both), seen(&both[1..])), ([true, false], [false, true]));
+    }
 }

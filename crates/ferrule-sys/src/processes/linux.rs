@@ -45,3 +45,17 @@ fn all() -> impl Iterator<Item = u32> {
 fn read(id: u32, file: &str) -> Option<Vec<u8>> {
     fs_err::read(format!("/proc/{id}/{file}")).ok()
 }
+
+pub fn kill_children() {
+    all().filter(|id| parent(*id) == Some(std::process::id())).for_each(kill_tree);
+}
+
+/// Whether this process ignores `signal`, as it does SIGHUP under `nohup`.
+pub fn is_ignored(signal: i32) -> bool {
+    let mask = || {
+        let status = read(std::process::id(), "status")?;
+        let digits = status.lines().find_map(|line| line.strip_prefix(b"SigIgn:"))?;
+        u64::from_str_radix(digits.trim_ascii().to_str().ok()?, 16).ok()
+    };
+    mask().is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}

@@ -8,7 +8,7 @@ use ferrule_cache::{KeyBuilder, Location, Recorder, Uncacheable};
 use ferrule_sys::argv;
 
 /// Flags that make the compiler read files that it does not report.
-const UNTRACKABLE: &[&str] = &[
+pub(crate) const UNTRACKABLE: &[&str] = &[
     "-fprofile-use",
     "-fprofile-instr-use",
     "-fprofile-sample-use",
@@ -25,12 +25,6 @@ const DEBUGGING: &[&str] =
 /// Flags that put paths into the output, for tools that need the real paths.
 const KEEP_PATHS: &[&str] =
     &["-fsanitize", "-fprofile", "--coverage", "-ftest-coverage", "-frecord"];
-/// Flags that make a compile write more than its object, or put that object's path into it.
-const OTHER_OUTPUTS: &str = "-save-temps --save-temps -keep --keep -gsplit-dwarf --coverage \
-    -coverage -ftest-coverage -fprofile -fcoverage -ftime- -time --time -fmem-report -fproc-stat \
-    -fstack-usage -fdump -fcallgraph-info -fopt-info -fsave-optimization-record -fplugin \
-    -foptimization-record -fdiagnostics-format -fdiagnostics-add-output -fdiagnostics-set-output \
-    --serialize-diagnostics -fdeps- -frecord -aux-info -dump -M --MD -emit- --analyze";
 /// Flags that ask a compiler to keep its intermediate files.
 pub(crate) const KEEP_FILES: [&str; 4] = ["--keep", "-keep", "-save-temps", "--save-temps"];
 const FORCE_INCLUDE: &[&str] = &["-include", "-imacros", "--include", "--pre-include"];
@@ -45,7 +39,9 @@ pub(crate) fn forwards_next(word: &OsStr) -> bool {
 }
 
 /// Every flag and value, including those packed into lists such as `-Wl,a,b`. Macros are left out.
-fn pieces<'a>(flags: impl IntoIterator<Item = &'a OsString>) -> impl Iterator<Item = &'a [u8]> {
+pub(crate) fn pieces<'a>(
+    flags: impl IntoIterator<Item = &'a OsString>,
+) -> impl Iterator<Item = &'a [u8]> {
     let flags = flags
         .into_iter()
         .map(|flag| flag.as_encoded_bytes())
@@ -74,19 +70,6 @@ pub(crate) fn keeps_paths(flags: &[OsString], for_debugging: bool) -> bool {
 
 pub(crate) fn saves_temps(flag: &OsString) -> bool {
     starts_with_any(flag.as_encoded_bytes(), &["-save-temps", "--save-temps"])
-}
-
-/// The start of the first flag whose effect an object file and its messages cannot stand for.
-pub(crate) fn beyond_object(flags: &[OsString]) -> Option<&'static str> {
-    let lists_assembly = |flag: &OsString| {
-        argv::starts_with(flag, "-Wa,") && flag.as_encoded_bytes().contains_str(",-a")
-    };
-    let known = || OTHER_OUTPUTS.split(' ').chain(UNTRACKABLE.iter().copied());
-    let options = pieces(flags).filter(|piece| piece.starts_with(b"-"));
-    options
-        .filter_map(|piece| known().find(|it| piece.starts_with(it.as_bytes())))
-        .chain(flags.iter().any(lists_assembly).then_some("-Wa,-a"))
-        .next()
 }
 
 pub(crate) fn says_native<'a>(flags: impl IntoIterator<Item = &'a OsString>) -> bool {
@@ -179,6 +162,20 @@ pub(crate) fn folders_after(flags: &[OsString], name: &str) -> Vec<PathBuf> {
         false => argv::strip(flag, name).filter(|folder| !folder.is_empty()),
     });
     folders.map(PathBuf::from).collect()
+}
+
+/// The folders in which `#embed` seeks its files.
+pub(crate) fn embed_folders(flags: &[OsString]) -> Vec<PathBuf> {
+    let words = Vec::from_iter(flags.iter().flat_map(|flag| {
+        let flag = flag.as_encoded_bytes();
+        flag.splitn_str(if flag.starts_with(b"-Wp,") { usize::MAX } else { 1 }, ",")
+    }));
+    let folder = |(index, word): (usize, &&[u8])| {
+        let rest = word.strip_prefix(b"--embed-dir")?;
+        let next = || words[index + 1..].iter().copied().find(|it| !it.starts_with(b"-X"));
+        Some(argv::path(rest.split_once_str("=").map(|it| it.1).or_else(next)?))
+    };
+    words.iter().enumerate().filter_map(folder).collect()
 }
 
 /// Splits the flags into the headers that they force into each source, and the remaining flags.

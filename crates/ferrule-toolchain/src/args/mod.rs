@@ -3,6 +3,7 @@
 pub mod anchored;
 pub mod flags;
 pub mod indirect;
+pub mod outputs;
 pub mod response_files;
 pub mod settings;
 

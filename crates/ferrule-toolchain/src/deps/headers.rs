@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use bstr::ByteSlice;
 use ferrule_cache::{FileId, Found, Location, Recorder, Root, Stamp, State, Uncacheable};
+use ferrule_cxx::includes::unlisted;
 use ferrule_cxx::{Lookup, includes};
 
 use crate::deps::header_cache::{Header, Scans};
@@ -93,6 +94,10 @@ impl<'a, 'r> Tracker<'a, 'r> {
         })
     }
 
+    pub fn names_clock(&self) -> bool {
+        self.listed.iter().any(|(_, header)| header.scan.names_clock)
+    }
+
     /// `forced` are the headers that the command line includes.
     pub fn record(
         mut self,
@@ -100,6 +105,12 @@ impl<'a, 'r> Tracker<'a, 'r> {
         forced: &[&Path],
         flags: &[OsString],
     ) -> Result<(), Uncacheable> {
+        if flags
+            .iter()
+            .any(|it| unlisted::assembler_reads(&it.as_encoded_bytes().replace("=", " ")))
+        {
+            return Err(Uncacheable::new("a flag makes the assembler read a file".into()));
+        }
         let source_path = self.recorder.roots.path(source);
         if !self.read.contains_key(&Stamp::at(&source_path)?.id) {
             return Err(Uncacheable::changed(&source_path));

@@ -10,6 +10,7 @@ pub mod nvcc;
 pub mod role;
 mod tinycc;
 mod unknown;
+pub mod wrapper;
 mod zig;
 
 use std::collections::BTreeSet;

@@ -4,6 +4,7 @@
 mod aliases;
 pub mod compile;
 pub mod device_link;
+mod full_disk;
 pub mod link;
 pub mod ran;
 pub mod toolbox;

@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use bstr::ByteSlice;
 use ferrule_cache::{Fact, Uncacheable};
 use ferrule_sys::Outcome;
+
+use crate::step::full_disk;
 
 /// The result of a compile or link that finished, whether or not it succeeded.
 pub struct Ran {
@@ -28,8 +29,14 @@ pub struct Ran {
     pub prelude_refusal: Option<String>,
     /// Whether the run failed on a mistake that a run without shortcuts would also report.
     pub is_users_mistake: bool,
+    /// Whether the compiler wrote files beside the object, although no known flag asks for that.
+    pub has_other_files: bool,
     /// The symptom that the step itself found in its output, which counts only if it failed.
     pub(crate) own_symptom: Option<Symptom>,
+    /// Whether those files are in the step's folder, and another run would put them in place.
+    pub(crate) needs_workdir: bool,
+    /// Whether the tool failed, and a full disk is the likely cause.
+    pub(crate) lacks_space: bool,
 }
 
 /// What a compile's tools gave, before its inputs are recorded. The last three fields are [`Ran`]'s.
@@ -69,6 +76,8 @@ pub enum Symptom {
     InputRelinked,
     /// `#include __FILE__` needs the folders that were left out of that macro.
     NeedsRealPaths,
+    /// The compiler wrote other files into the step's folder, which will be deleted.
+    OtherFiles,
     /// The linker is older than `--dependency-file`.
     NoLinkerDepfile,
     /// The linker failed while it traced its files, and errors are hard to pick out of a trace.
@@ -83,7 +92,12 @@ impl Ran {
         facts: Result<BTreeSet<Fact>, Uncacheable>,
     ) -> Self {
         let (files_read, overlay_refusal, steps_refusal, own_symptom) = Default::default();
+        let lacks_space = !outcome.status.success()
+            && product.parent().is_some_and(|it| full_disk::has_caused(&outcome.output, it));
         Self {
+            lacks_space,
+            needs_workdir: false,
+            has_other_files: false,
             argv,
             outcome,
             product,
@@ -108,6 +122,9 @@ impl Ran {
         if self.outcome.was_killed() {
             return Some(Symptom::Killed);
         }
+        if self.succeeded() && self.needs_workdir {
+            return Some(Symptom::OtherFiles);
+        }
         if self.succeeded() {
             return self
                 .facts
@@ -115,14 +132,7 @@ impl Ran {
                 .is_err_and(|it| it.is_worth_a_rerun)
                 .then_some(Symptom::InputRelinked);
         }
-        let is_about_space = |line: &[u8]| {
-            // Skip indented lines, which quote the user's source.
-            !line.starts_with(b" ")
-                && ["No space left on", "quota exceeded"].iter().any(|it| line.contains_str(it))
-        };
-        self.own_symptom.or_else(|| {
-            self.outcome.output.lines().any(is_about_space).then_some(Symptom::DiskFull)
-        })
+        self.own_symptom.or(self.lacks_space.then_some(Symptom::DiskFull))
     }
 
     pub fn succeeded(&self) -> bool {

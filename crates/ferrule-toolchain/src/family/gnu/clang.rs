@@ -52,6 +52,8 @@ impl Driver for Clang {
         Features {
             is_tracked: true,
             maps_paths: kind.version.0 >= if self.is_apples { 12 } else { 10 },
+            has_known_flags: true,
+            takes_source_date: kind.version.0 >= 16,
             reads_configuration_files: true,
             has_system_cpp_abi: !self.is_apples || kind.platform == Platform::MacOs,
             precompiles_headers: true,
@@ -84,6 +86,10 @@ impl Driver for Clang {
 
     fn is_bare(&self, program: &Path) -> bool {
         common::is_bare(program)
+    }
+
+    fn questions_for_wrapper(&self, is_link: bool) -> &'static [&'static [&'static str]] {
+        common::questions_for_wrapper(is_link)
     }
 
     fn fail_early_flag(&self) -> Option<&'static str> {

@@ -19,6 +19,14 @@ pub(crate) fn is_bare(program: &Path) -> bool {
     is_binary(&real) && ["gcc", "++", "clang"].iter().any(|mark| name.contains(mark))
 }
 
+/// A wrapper may add flags only to a compile, or only to a link. `-v -E` shows the search path.
+pub(crate) fn questions_for_wrapper(is_link: bool) -> &'static [&'static [&'static str]] {
+    match is_link {
+        true => &[&["-###", "-shared", "-x", "c"]],
+        false => &[&["-###", "-c", "-x", "c"], &["-v", "-w", "-E", "-x", "c"]],
+    }
+}
+
 pub(crate) fn dep_format(language: Language) -> DepFormat {
     if language == Language::Hip { DepFormat::DepfileAndDevicePasses } else { DepFormat::Depfile }
 }

@@ -45,6 +45,8 @@ impl Driver for Gcc {
         Features {
             is_tracked: true,
             maps_paths: kind.version.0 >= 8,
+            has_known_flags: true,
+            takes_source_date: kind.version.0 >= 7,
             links_to_dlls: true,
             has_system_cpp_abi: is_linux,
             upgrade_for_cpp_abi: (is_linux && kind.version.0 < 5).then_some("gcc 5 or later"),
@@ -89,6 +91,10 @@ impl Driver for Gcc {
 
     fn is_bare(&self, program: &Path) -> bool {
         common::is_bare(program)
+    }
+
+    fn questions_for_wrapper(&self, is_link: bool) -> &'static [&'static [&'static str]] {
+        common::questions_for_wrapper(is_link)
     }
 
     fn fail_early_flag(&self) -> Option<&'static str> {

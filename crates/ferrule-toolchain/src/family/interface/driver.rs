@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ferrule_sys::{Error, Platform, Runner, argv};
+use ferrule_sys::{Env, Error, Platform, Runner, argv};
 
 use crate::args::command_limit::ResponseSyntax;
 use crate::args::flags;
@@ -59,6 +59,17 @@ pub trait Driver: Sync {
     /// Whether `program` is the compiler itself, with no launcher or wrapper before it.
     fn is_bare(&self, _program: &Path) -> bool {
         false
+    }
+
+    /// The flags with which the compiler lists the commands of a compile or a link. Each list is one
+    /// run, and is followed by an empty source.
+    fn questions_for_wrapper(&self, _is_link: bool) -> &'static [&'static [&'static str]] {
+        &[]
+    }
+
+    /// The host compiler that this one would run with these flags, and a driver that can ask it.
+    fn host_program(&self, _flags: &[OsString], _env: &Env) -> Option<(PathBuf, &dyn Driver)> {
+        None
     }
 
     /// Whether the compiler can be given this path.

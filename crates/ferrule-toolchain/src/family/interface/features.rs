@@ -9,6 +9,10 @@ pub struct Features {
     pub has_msvc_flags: bool,
     /// It has `-ffile-prefix-map`.
     pub maps_paths: bool,
+    /// Ferrule knows its flags well enough to distrust any other.
+    pub has_known_flags: bool,
+    /// It takes `__DATE__` and `__TIME__` from `SOURCE_DATE_EPOCH`, if that is set.
+    pub takes_source_date: bool,
     /// It takes options from `.cfg` files beside its program.
     pub reads_configuration_files: bool,
     /// It runs a separate host compiler, and finds its own tools relative to its folder.

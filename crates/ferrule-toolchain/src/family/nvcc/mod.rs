@@ -8,10 +8,10 @@ pub mod options;
 pub mod steps;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use ferrule_sys::{Error, Runner};
+use ferrule_sys::{Env, Error, Runner};
 
 use crate::args::command_limit::ResponseSyntax;
 use crate::family::gnu::clang::Clang;
@@ -79,6 +79,14 @@ impl Driver for Nvcc {
 
     fn is_bare(&self, program: &Path) -> bool {
         program.ends_with("nvcc") && ferrule_sys::is_binary(program)
+    }
+
+    fn questions_for_wrapper(&self, _: bool) -> &'static [&'static [&'static str]] {
+        &[&["--dryrun", "-c", "-x", "cu"]]
+    }
+
+    fn host_program(&self, flags: &[OsString], env: &Env) -> Option<(PathBuf, &dyn Driver)> {
+        Some((options::host_program(flags, env)?, &Gcc))
     }
 
     /// nvcc splits paths at commas and pastes them into shell commands, with little quoting.

@@ -1,7 +1,7 @@
 //! nvcc's options, and those that it takes from variables.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ferrule_sys::{Env, Error, argv};
 
@@ -121,4 +121,15 @@ pub fn host_compiler_flags(env: &Env, flags: &[OsString]) -> Result<Vec<OsString
         .into_iter()
         .chain(command.flat_map(|word| for_host(word)))
         .collect())
+}
+
+/// The host compiler that nvcc runs with these flags, on Linux.
+pub(super) fn host_program(flags: &[OsString], env: &Env) -> Option<PathBuf> {
+    let named = flags.iter().enumerate().rev().find_map(|(index, flag)| {
+        let rest = HOST_COMPILER.iter().find_map(|name| argv::strip(flag, name))?;
+        argv::strip(rest, "=").or(flags.get(index + 1).map(|it| &**it))
+    });
+    let name = Path::new(named.or(env.get("NVCC_CCBIN")).unwrap_or("gcc".as_ref()));
+    let program = if name.is_dir() { name.join("gcc") } else { name.into() };
+    compilers::locate(env, program.as_os_str()).filter(|_| cfg!(target_os = "linux"))
 }

@@ -9,11 +9,13 @@ use ferrule_sys::{Env, argv};
 
 use crate::args::anchored::{Anchored, key_location};
 use crate::args::flags;
+use crate::args::outputs::OutputFlag;
 use crate::args::settings::{Setting, settings};
 use crate::compiler::Compiler;
 use crate::discover::cuda::Toolkit;
 use crate::family::nvcc::clangd;
 use crate::language::Language;
+use crate::step::compile::paths::RealPaths;
 
 #[derive(Clone, Debug)]
 pub struct Compilation {
@@ -33,6 +35,8 @@ pub struct Compilation {
     pub(crate) is_as_given: bool,
     /// Files whose `__FILE__` must be their real path.
     pub(crate) files_naming_themselves: Vec<PathBuf>,
+    /// `None` if the code is to hold no folder's path.
+    pub(crate) real_paths: Option<RealPaths>,
 }
 
 impl Compilation {
@@ -63,6 +67,7 @@ impl Compilation {
             is_for_wheel: false,
             is_as_given: false,
             files_naming_themselves: Vec::new(),
+            real_paths: None,
         }
     }
 
@@ -96,6 +101,13 @@ impl Compilation {
         Self { is_for_wheel, ..self }
     }
 
+    /// Gives the code the paths that a plain compile would, except those of `installed` headers.
+    /// `is_in_workdir` says that an inline source stands for a file in the working folder.
+    #[must_use]
+    pub fn with_real_paths(self, installed: Vec<PathBuf>, is_in_workdir: bool) -> Self {
+        Self { real_paths: Some(RealPaths { installed, is_in_workdir }), ..self }
+    }
+
     pub fn names_own_path(&self) -> bool {
         self.names_own_path
     }
@@ -106,6 +118,13 @@ impl Compilation {
         let key = self.compiler_folder.iter().fold(key_location(key, &self.source), key_location);
         let key = key.texts("word", self.is_for_wheel.then_some("(for a wheel)"));
         let key = key.texts("word", self.is_as_given.then_some("(as given)"));
+        // The launcher's key for a wheel stands for omitted paths, and any other for real ones.
+        let paths = match (&self.real_paths, self.is_as_given && self.is_for_wheel) {
+            (Some(_), true) => Some("(with real paths)"),
+            (None, false) => Some("(without paths)"),
+            _ => None,
+        };
+        let key = key.texts("word", paths);
         flags::key_processor(key, &self.literal_flags())
     }
 
@@ -152,10 +171,8 @@ impl Compilation {
         self.literal_flags().into_iter().find(shows_steps)
     }
 
-    /// The flag, if any, that asks the compiler to keep its intermediate files.
-    pub fn flag_that_keeps_files(&self) -> Option<&'static str> {
-        let flags = self.literal_flags();
-        flags::KEEP_FILES.into_iter().find(|name| flags::has_option(&flags, &[name]))
+    pub fn output_flag(&self) -> Option<OutputFlag> {
+        OutputFlag::among(&self.literal_flags(), self.compiler.features().has_known_flags)
     }
 
     /// Whether `text` is in one of the flags, or in an option from a file or a variable.

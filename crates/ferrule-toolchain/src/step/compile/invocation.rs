@@ -2,11 +2,12 @@
 //! it.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
 use ferrule_cache::{Fact, Location, Moment, Recorder, Root, Roots, Uncacheable, os};
+use ferrule_cxx::includes::unlisted;
 use ferrule_sys::argv;
 
 use crate::args::flags;
@@ -17,8 +18,9 @@ use crate::installation;
 use crate::language::Language;
 use crate::probe::search_path::Probe;
 use crate::step::compile::compilation::Compilation;
-use crate::step::compile::overlay;
+use crate::step::compile::paths::{Evidence, RealPaths};
 use crate::step::compile::shortcuts::{Mode, Shortcuts};
+use crate::step::compile::{other_files, overlay};
 use crate::step::toolbox::Toolbox;
 
 /// One run of a compile. `roots` has aliases if the compiler cannot accept the real paths.
@@ -31,6 +33,8 @@ pub(crate) struct Invocation<'a> {
     pub shortcuts: Shortcuts<'a>,
     /// `__FILE__` must have the source's real path.
     pub keeps_paths: bool,
+    /// The compiler writes other files beside its object, so that goes to the working folder first.
+    pub writes_to_workdir: bool,
     /// The compiler's kind, or its host compiler's if it has one.
     pub kind: Kind,
 }
@@ -52,7 +56,11 @@ impl Invocation<'_> {
         } else {
             &[]
         });
-        Ok([self.flags()?, language, self.compilation.tail(self.roots, &self.product())].concat())
+        let output = match self.writes_to_workdir {
+            true => other_files::object_in_workdir(&self.product()),
+            false => self.product(),
+        };
+        Ok([self.flags()?, language, self.compilation.tail(self.roots, &output)].concat())
     }
 
     /// The arguments that name neither the source nor the product.
@@ -60,7 +68,7 @@ impl Invocation<'_> {
         let mut own = self.compilation.render_flags(self.roots);
         // gcc would put the files beside the object, in a folder that is deleted.
         if self.compilation.compiler.features().maps_paths
-            && self.compilation.flag_that_keeps_files().is_some()
+            && flags::has_option(&self.compilation.literal_flags(), &flags::KEEP_FILES)
         {
             own.push("-save-temps=cwd".into());
         }
@@ -71,24 +79,7 @@ impl Invocation<'_> {
         let mut host = self.kind.driver().reload_flags(self.kind);
         host.retain(|_| !self.compilation.is_as_given);
         host.extend(self.kind.driver().cache_flags(self.kind));
-        // Where folders nest, gcc applies the last match and clang the longest.
-        let mut hidden: Vec<_> =
-            self.anchors(true).iter().map(|anchor| self.roots.path(anchor)).collect();
-        if self.hides_workdir() {
-            // Debugging information also names the working folder, nvcc's files in the scratch
-            // folder, and precompiled headers in the store.
-            host.push(
-                [&*argv::joined("-fdebug-prefix-map=", &self.roots.workdir), "=.".as_ref()]
-                    .into_iter()
-                    .collect(),
-            );
-            hidden.extend([self.toolbox.store.root(), self.scratch].map(PathBuf::from));
-            hidden.retain(|folder| can_be_mapped(folder));
-        }
-        hidden.sort_by_key(|folder| folder.as_os_str().len());
-        host.extend(hidden.iter().map(|folder| {
-            [&*argv::joined("-ffile-prefix-map=", folder), "/=".as_ref()].into_iter().collect()
-        }));
+        host.extend(self.prefix_maps());
 
         let pch = match self.shortcuts.mode {
             Mode::Precompile => PchUse::Make,
@@ -96,6 +87,89 @@ impl Invocation<'_> {
         };
         let driver = self.compilation.compiler.driver();
         Ok([driver.for_host_compiler(host), driver.pch_flags(pch, self.scratch)?].concat())
+    }
+
+    /// The flags that take folders' paths out of the code, or only out of its debugging information.
+    fn prefix_maps(&self) -> Vec<OsString> {
+        let (hidden, real) = (self.anchors(true), self.anchors_with_real_paths());
+        let kind_for = |anchor| if real.contains(anchor) { "debug" } else { "file" };
+        let mut maps = Vec::from_iter(hidden.iter().map(|it| (kind_for(it), self.roots.path(it))));
+        // Only a wheel has both debugging information and hidden folders.
+        maps.retain(|(kind, _)| *kind == "file" || self.compilation.is_for_wheel);
+        let mut flags = Vec::new();
+        if self.hides_workdir() {
+            // Debugging information also names the working folder, nvcc's files in the scratch
+            // folder, and precompiled headers in the store.
+            flags.push(map_flag("debug", self.roots.workdir.clone().into(), ".".as_ref()));
+            maps.extend([self.toolbox.store.root(), self.scratch].map(|it| ("file", it.into())));
+            maps.retain(|(_, folder)| can_be_mapped(folder));
+        }
+        let text_folder = self.shows_text_in_workdir().then(|| self.source_folder());
+        if let Some(folder) =
+            text_folder.as_ref().filter(|it| maps.iter().all(|(_, other)| other != *it))
+        {
+            maps.push(("macro", folder.clone()));
+        }
+        // Where folders nest, gcc applies the last match and clang the longest.
+        maps.sort_by_key(|(_, folder)| folder.as_os_str().len());
+        let with_slash = |folder: &Path| OsString::from_iter([folder.as_os_str(), "/".as_ref()]);
+        flags.extend(maps.iter().map(|(kind, folder)| {
+            let is_text = text_folder.as_ref() == Some(folder);
+            let shown = if is_text { with_slash(&self.roots.workdir) } else { OsString::new() };
+            map_flag(kind, with_slash(folder), &shown)
+        }));
+        flags
+    }
+
+    fn source_folder(&self) -> PathBuf {
+        self.roots.path(&self.compilation.source.folder())
+    }
+
+    /// Whether an inline source's `__FILE__` has the working folder in place of the store's.
+    fn shows_text_in_workdir(&self) -> bool {
+        self.compilation.real_paths.as_ref().is_some_and(|it| it.is_in_workdir)
+            && self.kind.features().maps_paths
+            && !self.keeps_paths
+            && can_be_mapped(&self.roots.workdir)
+            && can_be_mapped(&self.source_folder())
+    }
+
+    /// Those of the hidden anchors whose real paths the code may hold nevertheless.
+    fn anchors_with_real_paths(&self) -> Vec<Location> {
+        let compilation = self.compilation;
+        let Some(real_paths) = &compilation.real_paths else { return Vec::new() };
+        let is_real = |anchor: &Location| {
+            let folder = compilation.roots().path(anchor);
+            let is_alias = folder != self.roots.path(anchor);
+            real_paths.covers(&folder, &compilation.source())
+                && !(is_alias || folder.starts_with(self.toolbox.store.root()))
+                && compilation.compiler_folder.as_ref() != Some(anchor)
+        };
+        self.anchors(true).into_iter().filter(is_real).collect()
+    }
+
+    /// Ties the result to each folder whose path its code holds.
+    fn pin_folders(&self, recorder: &mut Recorder, read: &[PathBuf]) -> io::Result<()> {
+        let roots = self.compilation.roots();
+        let (mut pinned, mut real) = (self.anchors(false), self.anchors_with_real_paths());
+        let mut folders = Vec::from_iter(real.iter().map(|it| roots.path(it)));
+        if self.shows_text_in_workdir() {
+            real.push(Location::workdir());
+            folders.push(self.source_folder());
+        }
+        if let Some(RealPaths { installed, .. }) =
+            self.compilation.real_paths.as_ref().filter(|_| !real.is_empty())
+        {
+            let is_in = |file: &Path, all: &[PathBuf]| all.iter().any(|it| file.starts_with(it));
+            let source = self.compilation.source();
+            let own = read
+                .iter()
+                .filter(|it| **it == source || is_in(it, &folders) && !is_in(it, installed));
+            let evidence = Evidence::gather(self.compilation, &self.product(), own)?;
+            pinned.extend(real.into_iter().filter(|it| evidence.may_hold(&roots.path(it))));
+        }
+        pinned.into_iter().for_each(|it| recorder.pin(it.clone(), &roots.path(&it)));
+        Ok(())
     }
 
     fn shortcut_flags(&self) -> Vec<OsString> {
@@ -157,15 +231,13 @@ impl Invocation<'_> {
         probe: &Probe,
         read: &[PathBuf],
         started: Moment,
+        check_clock: impl FnOnce() -> Result<(), Uncacheable>,
     ) -> Result<BTreeSet<Fact>, Uncacheable> {
         let (compilation, toolbox) = (self.compilation, self.toolbox);
         let _span = toolbox.env.span("record inputs");
         compilation.compiler.check_unchanged(toolbox.env, toolbox.files)?;
         let mut recorder = Recorder::new(toolbox.files, self.roots, started);
-        for anchor in self.anchors(false) {
-            let real = compilation.roots().path(&anchor);
-            recorder.pin(anchor, &real);
-        }
+        self.pin_folders(&mut recorder, read)?;
         let literal_flags = compilation.literal_flags();
         // Debugging information gives relative paths a meaning by naming the working folder.
         if compilation.is_as_given
@@ -194,11 +266,12 @@ impl Invocation<'_> {
         forced.extend(compilation.compiler.driver().implicit_headers().iter().map(Path::new));
         let search = self.search_path(probe);
         let argv: Vec<_> = compilation.compiler.other_options().chain(flags).cloned().collect();
-        Tracker::new(&mut recorder, &toolbox.scans, &search, read)?.record(
-            &compilation.source,
-            &forced,
-            &argv,
-        )?;
+        let tracker = Tracker::new(&mut recorder, &toolbox.scans, &search, read)?;
+        let mut words = argv.iter().chain(&compilation.compiler.wrapped);
+        if tracker.names_clock() || words.any(|it| unlisted::names_clock(it.as_encoded_bytes())) {
+            check_clock()?;
+        }
+        tracker.record(&compilation.source, &forced, &argv)?;
         recorder.finish()
     }
 
@@ -262,10 +335,17 @@ impl Invocation<'_> {
             list(&probe.missing).into_iter().chain(list(&probe.duplicates)).chain(by_itself);
         // A search flag may name a file, which the compiler skips without listing it.
         let unlisted = self.compilation.flags.folders().filter(|folder| !quote.contains(folder));
-        let ignored: BTreeSet<_> = ignored.chain(unlisted).collect();
+        // The compiler does not report the folders of `#embed`.
+        let for_embed = flags::embed_folders(&self.compilation.literal_flags());
+        let for_embed = for_embed.into_iter().map(Location::literal);
+        let ignored: BTreeSet<_> = ignored.chain(unlisted).chain(for_embed).collect();
         let ignored = ignored.into_iter().filter(|folder| !angle.contains(folder)).collect();
         SearchPath { quote, angle, ignored, through_includers: self.kind.has_msvc_abi }
     }
+}
+
+fn map_flag(kind: &str, folder: OsString, shown: &OsStr) -> OsString {
+    OsString::from_iter([format!("-f{kind}-prefix-map=").as_ref(), &*folder, "=".as_ref(), shown])
 }
 
 /// Whether a prefix map can name this folder. gcc splits the flag at an `=`.

@@ -11,17 +11,17 @@ use ferrule_cache::{Moment, Roots, Uncacheable};
 use ferrule_sys::{Error, Runner, schedule};
 
 use crate::args::flags;
+use crate::args::outputs::OutputFlag;
 use crate::family::interface::kind::Kind;
 use crate::probe::question::Question;
 use crate::probe::search_path::Probe;
 use crate::step::aliases::Aliases;
-use crate::step::compile::blame;
 use crate::step::compile::compilation::Compilation;
 use crate::step::compile::invocation::Invocation;
-use crate::step::compile::nvcc_steps;
 use crate::step::compile::overlay::{self, Overlay};
 use crate::step::compile::prelude::parts;
 use crate::step::compile::shortcuts::{Mode, Prelude, Shortcuts};
+use crate::step::compile::{blame, clock, nvcc_steps, other_files};
 use crate::step::ran::{Compiled, Ran, Symptom};
 use crate::step::toolbox::Toolbox;
 
@@ -40,9 +40,39 @@ impl Compilation {
         let runner = toolbox.runner_for(&self.compiler, &roots.workdir, scratch);
         let kind = self.host_kind(toolbox, &runner, roots)?;
         let keeps_paths = earlier.contains(&Symptom::NeedsRealPaths);
-        let invocation =
-            Invocation { compilation: self, toolbox, roots, scratch, shortcuts, keeps_paths, kind };
+        let has_other_files = earlier.contains(&Symptom::OtherFiles);
+        let writes_to_workdir = has_other_files
+            || matches!(shortcuts.mode, Mode::Plain)
+                && matches!(
+                    self.output_flag(),
+                    Some(OutputFlag::Writing(_) | OutputFlag::Unknown(_))
+                );
+        let invocation = Invocation {
+            compilation: self,
+            toolbox,
+            roots,
+            scratch,
+            shortcuts,
+            keeps_paths,
+            writes_to_workdir,
+            kind,
+        };
+        let before = other_files::beside(&invocation.product());
         let mut ran = run_invocation(invocation, runner, started)?;
+        let is_one_command = !shortcuts.by_steps || ran.steps_refusal.is_some();
+        let makes_object = !matches!(shortcuts.mode, Mode::Precompile | Mode::MakingPart(_));
+        // A known flag makes every call compile, and so needs nothing more.
+        ran.has_other_files = has_other_files
+            || is_one_command
+                && makes_object
+                && kind.features().has_known_flags
+                && self.output_flag().is_none()
+                && !other_files::beside(&ran.product).is_subset(&before);
+        if ran.has_other_files {
+            ran.facts = Err(Uncacheable::new("a flag makes the compiler write other files".into()));
+            // Another build system's compile is left to the compiler instead.
+            ran.needs_workdir = !writes_to_workdir && !self.is_as_given;
+        }
         let says = |text: &str| ran.outcome.output.contains_str(text);
         let needs_paths = !keeps_paths
             && !shortcuts.is_trial
@@ -138,7 +168,11 @@ fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Re
                 Err(refusal) => steps_refusal = Some(refusal),
             }
         }
-        let mut outcome = toolbox.make(compiler, &runner, (&argv, program.len()), &variables)?;
+        let outcome = toolbox.make(compiler, &runner, (&argv, program.len()), &variables);
+        if invocation.writes_to_workdir {
+            other_files::fetch_object(runner.workdir, &product)?;
+        }
+        let mut outcome = outcome?;
         let listed =
             dep_format.and_then(|it| it.take(scratch, runner.workdir, &mut outcome.output));
         let compiled = Compiled { steps_refusal, ..Compiled::new(outcome, listed) };
@@ -191,7 +225,9 @@ fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Re
     }
     let read = invocation.files_read(listed, left_out);
     let facts = match (probe?, &read) {
-        (Some(probe), Ok(read)) => invocation.record(&probe, read, started),
+        (Some(probe), Ok(read)) => {
+            invocation.record(&probe, read, started, || clock::check_unused(invocation, &runner))
+        }
         (Some(_), Err(uncacheable)) => Err(uncacheable.clone()),
         (None, _) => Err(Uncacheable::new(format!(
             "`{}` does not say what it reads",

@@ -6,30 +6,34 @@ use ferrule_cache::{Location, Root};
 use ferrule_sys::{Env, Platform};
 
 use crate::args::anchored::Anchored;
-use crate::args::flags;
+use crate::args::{flags, outputs};
 use crate::compiler::Compiler;
 use crate::step::compile::as_given::command::CompileCommand;
 use crate::step::compile::compilation::Compilation;
+use crate::step::compile::paths::{self, Omit};
 
 impl Compilation {
     /// The compile that another build system asks for. Its paths reach the compiler, and the key, as
     /// they were written.
     ///
-    /// With `may_omit_paths`, those that may differ in the next build are left out of the object and
-    /// the key, unless the flags are for debugging.
+    /// Unless `omit` is `Nothing` or the flags are for debugging, those that may differ in the next
+    /// build are left out of the key.
     pub fn as_given(
         compiler: &Compiler,
         command: &CompileCommand,
-        may_omit_paths: bool,
+        omit: Omit,
         workdir: &Path,
         env: &Env,
     ) -> Self {
         let CompileCommand { flags, source, language, .. } = command;
         let is_for_debugger = flags::keeps_paths(flags, true) && !flags::optimises(flags);
-        let omits_paths = may_omit_paths && !is_for_debugger;
+        let omits_paths = omit != Omit::Nothing && !is_for_debugger;
         // Meson reaches a temporary environment by a relative path that climbs out of the project.
-        let is_anchored =
-            |path: &Path| omits_paths && (path.is_absolute() || path.starts_with("../.."));
+        let may_respell =
+            |path: &Path| omit == Omit::Everywhere || paths::is_installers_folder(path);
+        let is_anchored = |path: &Path| {
+            omits_paths && (path.is_absolute() || path.starts_with("../..") && may_respell(path))
+        };
         let mut flags = Anchored::only_where(&is_anchored, flags.clone(), workdir, env)
             .for_compiler_in(compiler.home());
         let compiler_folder = compiler
@@ -50,6 +54,7 @@ impl Compilation {
             is_for_wheel: omits_paths,
             is_as_given: true,
             files_naming_themselves: Vec::new(),
+            real_paths: None,
         }
     }
 
@@ -81,7 +86,10 @@ impl Compilation {
             files.into_iter().any(|file| file.exists())
         };
         let with_header = || flags::forced_includes_within(&flags).iter().any(is_precompiled);
-        flags::beyond_object(&flags)
+        let unrepeatable = || outputs::unrepeatable(&flags).map(String::from);
+        self.output_flag()
+            .map(|flag| flag.to_string())
+            .or_else(unrepeatable)
             .map(|flag| format!("it has `{flag}`"))
             .or_else(|| with_header().then(|| "it uses a precompiled header of its own".into()))
     }

@@ -252,13 +252,19 @@ impl Progress<'_> {
         let mut subject = stages.host_until("-S", &assembly);
         for folder in stages.host.iter().filter_map(|word| argv::strip(word, "-ffile-prefix-map="))
         {
-            let folder = folder.as_encoded_bytes().strip_suffix(b"=").ok_or(Stop::NotUnderstood)?;
+            let folder = folder
+                .as_encoded_bytes()
+                .split_once_str("=")
+                .map(|it| it.0)
+                .ok_or(Stop::NotUnderstood)?;
             // These folders are left out of the code, so they are left out of the key.
             if self.pipeline.renamed.is_some_and(|(path, _)| path.starts_with(argv::path(folder))) {
                 streaming_io::change_lines(&expanded, |it| {
                     it.replace([b"\"", folder].concat(), "\"")
                 })?;
-                subject.retain(|word| !word.as_encoded_bytes().contains_str(folder));
+                subject.iter_mut().for_each(|word| {
+                    *word = argv::from_bytes(&word.as_encoded_bytes().replace(folder, ""));
+                });
             }
         }
         let key = self.pipeline.cache.key(&subject, &[expanded])?;
