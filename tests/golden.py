@@ -23,13 +23,13 @@ from support import (
     module_text,
     need_package,
     need_program,
+    run,
     run_python,
     script,
     wheel_toolkit,
     write,
 )
 
-RELEASED = REPOSITORY / "tests/released/aa6e383"
 ROOT = Path("/srv")
 SECRET = "golden"
 PLAIN_C = {
@@ -160,6 +160,31 @@ def write_plain_c(folder):
     shutil.copytree(ROOT / "cache", f"{folder}/cache")
 
 
+def write_signed(folder):
+    """A signed bundle and signed remote entries. The private key is thrown away."""
+    for arguments in (
+        "genpkey -algorithm ed25519 -out key",
+        f"pkey -in key -pubout -out {folder}/key",
+    ):
+        run("/usr/bin/openssl", *arguments.split())
+    os.environ.update(FERRULE_REMOTE_CACHE=f"{folder}/signed", FERRULE_SIGNING_KEY="key")
+    os.makedirs(f"{folder}/signed")
+    os.environ["FERRULE_REMOTE_WRITE"] = "1"
+    ferrule.build(**PLAIN_C)
+    command("cache", "export", f"{folder}/signed.ferrule")
+
+
+def write_editable_hook(folder):
+    request = need_package("ferrule._support.arguments").request("golden")
+    flags = {"python_flags": [], "common_flags": ["-Iinclude"], "device_link_flags": None}
+    call = {"file_name": "golden.so", "is_in_place": True, "bundle": [], "all_sources": []}
+    call.update(flags, names_its_libraries=False, has_limited_api=False)
+    request.update(PLAIN_C, include_dirs=[], package_call=call)
+    extensions = {"golden": ("golden.so", request)}
+    need_package("ferrule._setuptools.editable").write_hook("site", "golden", extensions)
+    shutil.copy("site/_ferrule_editable_golden.py", f"{folder}/editable_hook.txt")
+
+
 def write_fast_paths(folder):
     """The buckets that only fast paths fill. Their large files are left out."""
     os.environ.update(CXX="clang++", CC="/usr/bin/gcc", PATH=f"{ROOT}/bin:/usr/bin")
@@ -172,8 +197,8 @@ def write_fast_paths(folder):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
-    isolated(f"write_plain_c({str(folder)!r})")
-    isolated(f"write_fast_paths({str(folder)!r})")
+    for part in "plain_c", "signed", "editable_hook", "fast_paths":
+        isolated(f"write_{part}({str(folder)!r})")
     write(folder / "keys.json", json.dumps(current_keys(), indent=2) + "\n")
     os.chdir(tempfile.mkdtemp())
     make_wheel(module_text(7, "golden"), {}, "--dist-dir", folder / "wheels/builds")

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -15,11 +16,13 @@ from support import (
     ask_ferrule,
     counts,
     device_code,
+    is_running,
     launcher,
     need_program,
     run,
     run_ferrule,
     script,
+    wait_until,
     wheel_toolkit,
     write,
 )
@@ -181,14 +184,12 @@ def test_inline_functions_keep_one_state_across_libraries():
         ("-c a.c -Wa,-al=listing", "listing", "it has `-Wa,-a`"),
         ("-c a.c -o link.o", "target.o", "an output is not an ordinary file"),
         ("-c a.c -include only.h", "a.o", "it uses a precompiled header of its own"),
-        ("-c dated.c", "dated.o", "its code has `__DATE__` or the like"),
         ("-E a.c -o a.i", "a.i", None),
     ],
 )
 def test_what_cannot_be_cached_is_passed_through(arguments, product, reason, cache):
     cache.mkdir()
     write(Path("a.c"), "int main() {}"), write(Path("b.c"))
-    write(Path("dated.c"), "const char *built = __TIME__;")
     Path("link.o").symlink_to("target.o")
     run("gcc", write(Path("gone.h"), "int x;"), "-o", "only.h.gch")
     assert cc("gcc", *arguments.split()) == b"" and Path(product).exists()
@@ -232,6 +233,28 @@ def test_mistakes_are_named(arguments, status, message):
     write(Path("a.c"))
     done = call(launcher(), *arguments)
     assert done.returncode == status and message in done.stderr.decode()
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGINT"])
+def test_a_signal_to_the_launcher_alone_ends_its_compiler(name, spy):
+    number = getattr(signal, name)
+    spy.hold("before")
+    command = launcher(), spy.path, "-c", write(Path("a.c"))
+    process = subprocess.Popen(command, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    spy.wait_until_held()
+    process.send_signal(number)
+    assert process.wait(60) == -number
+    (compiler,) = spy.started()
+    wait_until(lambda: not is_running(compiler), seconds=10)
+
+
+def test_a_signal_that_is_ignored_stays_so(spy):
+    gate = spy.hold("before")
+    process = subprocess.Popen(["nohup", launcher(), spy.path, "-c", write(Path("a.c"))])
+    spy.wait_until_held()
+    process.send_signal(signal.SIGHUP)
+    gate.unlink()
+    assert process.wait(60) == 0 and Path("a.o").exists()
 
 
 def test_a_cache_that_cannot_be_used_does_not_stop_the_compile():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import Project, module_text, run_python, start_python, write
+from support import Project, module_text, run_python, script, start_python, write
 
 
 def read_only(folder):
@@ -122,3 +122,28 @@ def test_the_c_locale(tmp_path, monkeypatch):
     assert "BuildError" in load()[1]
     project.source("extern int absent;\n#define VALUE absent")
     assert "LoadError: Error loading extension 'tiny': undefined symbol: absent" in load()[1]
+
+
+@pytest.mark.parametrize(
+    "error, is_pruned", [("cannot go on", True), ("a.c:1:1: error: no", False)]
+)
+def test_a_full_disk_is_known_whatever_the_tool_says(
+    error, is_pruned, cache, tmp_path, monkeypatch
+):
+    cache.mkdir()
+    fail = (
+        f'case "$*" in -MD*new.c*) [ -e failed ] || {{ : >failed; echo "{error}"; exit 1; }}; esac'
+    )
+    monkeypatch.setenv("CC", str(script(tmp_path / "cc", f'{fail}\nexec gcc "$@"')))
+    monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
+    write(tmp_path / "old.c", "int a;"), write(tmp_path / "new.c", "int b;")
+    code = """
+        import ferrule
+        old = ferrule.build("old", "old.c").path
+        try:
+            print(ferrule.build("new", "new.c").cached)
+        except ferrule.BuildError as error:
+            print(old.exists(), error.hint)
+    """
+    printed = run_python(code, mounts=f"mount -t tmpfs -o size=8m x {cache}")
+    assert printed == ("False" if is_pruned else "True None")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import module_text, need_package, run, write
+from support import module_text, need_package, need_tool, run, write
 
 SETUP = """from setuptools import setup
 from ferrule import wheels
@@ -78,3 +78,26 @@ def test_the_installs_compiler_and_folders_are_remembered(package, spy, tmp_path
     (tmp_path / "isolated").rmdir()
     value, printed = imported()
     assert value == "2" and f"is not rebuilt, since `{tmp_path}/isolated` is gone" in printed
+
+
+def test_cython_translates_again_with_the_options_of_setup_py(package, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(need_tool("cython")), prepend=":")
+    monkeypatch.setenv("CFLAGS", "-O0")
+    sources = '[wheels.Extension("pkg.tiny", ["tiny.c"], include_dirs=["include"])]'
+    cythonized = (
+        f"cythonize({sources.replace('.c', '.pyx')}, compiler_directives=dict(cdivision=True))"
+    )
+    write(
+        package / "setup.py",
+        "from Cython.Build import cythonize\n" + SETUP.replace(sources, cythonized),
+    )
+    (package / "tiny.c").unlink()
+    write(package / "tiny.pyx", 'include "a.pxi"\ndef value():\n    return a // 2\n')
+    write(package / "a.pxi", "cdef int a = -3\n")
+    run(*PIP, "--target", "site", "--editable", package)
+    assert imported() == ("-1", "")
+    write(package / "a.pxi", "cdef int a = -5\n")
+    assert imported() == ("-2", "")
+    write(package / "a.pxi", "cdef int a =\n")
+    value, printed = imported()
+    assert value == "" and "BuildError: Error translating" in printed and "a.pxi:1" in printed

@@ -378,7 +378,8 @@ class TestNothingNeedless:
         self, project, cache, tmp_path, monkeypatch
     ):
         calls = tmp_path / "calls"
-        monkeypatch.setenv("CC", str(script(tmp_path / "cc", f'echo >>{calls}; exec cc "$@"')))
+        monkeypatch.setenv("CC", str(script(tmp_path / "cc", 'exec gcc -Wall "$@"')))
+        monkeypatch.setenv("FERRULE_TRACE", str(calls))
         # The first hit notes the stamps of the installed headers.
         project.expect(1)
 
@@ -386,10 +387,11 @@ class TestNothingNeedless:
             files = [
                 path for path in cache.rglob("*") if not {"stamps-v1", "counts"} & {*path.parts}
             ]
-            return calls.read_text(), {path: path.stat().st_mtime_ns for path in files}
+            runs = calls.read_text().count('"name":"cc"')
+            return runs, {path: path.stat().st_mtime_ns for path in files}
 
         before = state()
-        assert project.build().cached
+        assert before[0] > 0 and project.build().cached
         assert state() == before
 
     def test_a_copy_shares_the_build_but_follows_its_own_files(self, project, compiler, tmp_path):

@@ -18,6 +18,7 @@ from support import (
     need_program,
     need_tool,
     run,
+    start_python,
     write,
 )
 
@@ -175,6 +176,48 @@ def test_the_tutorial(wheel, tmp_path, monkeypatch):
     (repaired,) = (tmp_path / "work/wheelhouse").iterdir()
     assert "manylinux" in repaired.name
     assert not [it for it in zipfile.ZipFile(repaired).namelist() if "cudart" in it]
+
+
+def test_no_documented_step_asks_an_index_for_ferrule():
+    files = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
+    files += [
+        it for it in REPOSITORY.glob("examples/**/*") if it.suffix in (".toml", ".yml", ".py")
+    ]
+    by_name = r"""requires = \[.*"ferrule[^ ]*"|pip install[^`\n]* ['"]?ferrule(?![-\w]| @)"""
+    found = [it[0] for file in files for it in re.finditer(by_name, file.read_text())]
+    # The README warns against this.
+    assert found == ["pip install ferrule"]
+
+
+def test_an_isolated_build_gets_ferrule_from_its_url(wheel, tmp_path):
+    page = (REPOSITORY / "docs/packaging.md").read_text()
+    (requires,) = re.findall(r'^requires = .*"ferrule @ .*', page, re.MULTILINE)
+    requires = re.sub(r'(?<=@ )[^"]*', wheel.as_uri(), requires)
+    write(tmp_path / "project/pyproject.toml", f"[build-system]\n{requires}")
+    write(tmp_path / "project/tiny.c", module_text(7))
+    setup = """from setuptools import setup; from ferrule import wheels
+assert "pip-build-env-" in wheels.__file__
+setup(name="tiny", py_modules=[], ext_modules=[wheels.Extension("tiny", ["tiny.c"])],
+      cmdclass={"build_ext": wheels.BuildExtension})"""
+    write(tmp_path / "project/setup.py", setup)
+    programs = new_environment(sys.executable, tmp_path / "venv", tmp_path / "project")
+    assert run(programs / "python", "-c", "import tiny; print(tiny.value())") == "7\n"
+
+
+def test_two_builds_in_one_checkout_take_turns(tmp_path):
+    """maturin and cargo are replaced, since only the backend's own steps are at stake."""
+    shutil.copy(REPOSITORY / "tools/build_backend.py", write(tmp_path / "tools/build_backend.py"))
+    code = """
+        import sys, time, build_backend as it
+        def build_launcher(_):
+            it.SCRIPTS.mkdir(parents=True, exist_ok=True)
+            (it.SCRIPTS / "ferrule-cc").write_text(NAME)
+        it.build_launcher = build_launcher
+        it.maturin.build_wheel = lambda *_: time.sleep(1) or (it.SCRIPTS / "ferrule-cc").read_text()
+        print(it.build_wheel("."), end="")
+    """
+    builds = [start_python(code.replace("NAME", repr(name)), cwd="tools") for name in "ab"]
+    assert [it.communicate() for it in builds] == [("a", ""), ("b", "")]
 
 
 def test_the_release_workflows_pass_actionlint():

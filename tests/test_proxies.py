@@ -27,6 +27,7 @@ def server(tmp_path, monkeypatch):
 )
 def test_socks(start, host, login, server, project, monkeypatch):
     monkeypatch.setenv("FERRULE_REMOTE_CACHE", server.url.replace("127.0.0.1", host))
+    monkeypatch.setenv("FERRULE_REMOTE_TRUST_NETWORK", "1")
     with SocksProxy() as proxy:
         monkeypatch.setenv("all_proxy", proxy.url.replace("http://", start))
         project.build()
@@ -61,3 +62,26 @@ def test_a_bad_setting_is_named(name, value, pattern, server, project, monkeypat
     monkeypatch.setenv("FERRULE_REMOTE_CACHE", server.url.replace("http", "https"))
     monkeypatch.setenv(name, value.format(daemons.free_port()))
     assert "hidden" not in builds_with_one_warning(project, pattern)
+
+
+@pytest.mark.parametrize("is_s3", [False, True])
+def test_plain_http_to_another_machine_needs_a_secret(is_s3, server, project, monkeypatch):
+    elsewhere = server.url.replace("127.0.0.1", "cache.invalid")
+    monkeypatch.setenv("FERRULE_REMOTE_CACHE", "s3://builds" if is_s3 else elsewhere)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", elsewhere)
+    with SocksProxy() as proxy:
+        monkeypatch.setenv("all_proxy", proxy.url.replace("http", "socks5h"))
+        with pytest.raises(ValueError, match=r"plain HTTP.*FERRULE_REMOTE_TRUST_NETWORK=1"):
+            project.build()
+        assert not proxy.requests
+        monkeypatch.setenv("FERRULE_REMOTE_SECRET", "secret")
+        project.build()
+    assert server.uploads
+
+
+def test_nor_does_a_redirect_lead_there(server, project, monkeypatch):
+    server.fault, server.target = server.url.replace("127.0.0.1", "cache.invalid"), ""
+    with SocksProxy() as proxy:
+        monkeypatch.setenv("all_proxy", proxy.url.replace("http", "socks5h"))
+        builds_with_one_warning(project, "redirects to plain HTTP on another machine")
+    assert {host for host, _ in proxy.requests} == {"127.0.0.1"}

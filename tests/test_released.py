@@ -1,6 +1,6 @@
 """What a release stored still serves, and what it offered is still there.
 
-The files in `released/aa6e383` were written by that commit, through golden.py and surface.py.
+The files in each folder of `released` come from that commit, through golden.py and surface.py.
 """
 
 import json
@@ -12,27 +12,27 @@ import pytest
 
 import golden
 import surface
-from golden import RELEASED
 from server import Server
-from support import ask_ferrule, need_package, run_python
+from support import REPOSITORY, ask_ferrule, need_package, run_python, write
 
 # Results under the released keys of these requests may be wrong. See `Revision` in plan/steps.rs.
 CUT = "inline c++", "torch", "cuda"
+RELEASES = [REPOSITORY / "tests/released" / name for name in ("aa6e383", "9055172")]
 
 
-@pytest.fixture
-def released(tmp_path):
-    return shutil.copytree(RELEASED, tmp_path / "released")
+@pytest.fixture(params=RELEASES, ids=lambda it: it.name)
+def released(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "released")
 
 
 def test_nothing_has_left_the_public_surface():
     need_package("torch")
-    assert set((RELEASED / "surface.txt").read_text().splitlines()) - surface.surface() == set()
+    offered = {line for it in RELEASES for line in (it / "surface.txt").read_text().splitlines()}
+    assert offered - surface.surface() == set()
 
 
 def test_the_keys_of_fixed_requests():
-    first = json.loads((RELEASED / "keys.json").read_text())
-    second = {**first, **json.loads((RELEASED.parent / "9055172/changed_keys.json").read_text())}
+    first, second = (json.loads((it / "keys.json").read_text()) for it in RELEASES)
     current = golden.current_keys()
     assert current.keys() == first.keys()
     for name, keys in current.items():
@@ -41,7 +41,7 @@ def test_the_keys_of_fixed_requests():
         if request in CUT and bucket != "imported-v1":
             assert keys and not set(keys) & {*first[name], *second[name]}, name
         else:
-            assert keys == first[name], name
+            assert keys == first[name] == second[name], name
 
 
 @pytest.mark.parametrize(
@@ -81,12 +81,33 @@ def test_its_objects_serve_by_themselves(released, variable, place, extensions):
     assert (" -shared " in printed) == (place == "remote")
 
 
+@pytest.mark.parametrize(
+    "preparation",
+    [
+        "os.environ['FERRULE_REMOTE_CACHE'] = '%s/signed'",
+        "command('cache', 'import', '%s/signed.ferrule'); os.environ['CC'] = 'absent'",
+    ],
+)
+def test_signatures(preparation):
+    trust = f"os.environ['FERRULE_TRUSTED_KEYS'] = '{RELEASES[1]}/key'"
+    printed = golden.isolated(f"{trust}\n{preparation % RELEASES[1]}\nshow_plain_c()")
+    assert printed.splitlines()[-1] == "42 cached"
+
+
+def test_the_hook_of_an_editable_install():
+    hook = f"exec(Path('{RELEASES[1]}/editable_hook.txt').read_text(), {{}})"
+    rebuild = "del sys.modules['golden']; sys.meta_path[0].find_spec('golden', None)"
+    assert golden.isolated(f"{hook}; {rebuild}; print(ctypes.CDLL('./golden.so').value())") == "42"
+
+
 def test_the_commands_read_a_released_cache(released, monkeypatch):
     monkeypatch.setenv("FERRULE_CACHE_DIR", str(released / "cache"))
     assert ask_ferrule("cache", "verify")["damaged"] == []
     assert [it["name"] for it in ask_ferrule("cache", "list")["extensions"]] == ["golden"]
     assert set(ask_ferrule("cache", "stats")["sizes"]) == {"damaged", "files", "logs", "records"}
-    assert ask_ferrule("explain", "golden")["reason"] == "this cache had no earlier build of it"
+    report = ask_ferrule("explain", "golden")
+    expected = ("built", "this cache had no earlier build of it"), ("fetched", None)
+    assert (report["outcome"], report["reason"]) == expected[(released / "key").exists()]
     assert ask_ferrule("explain", "broken")["outcome"] == "failed"
     ask_ferrule("cache", "clean")
     assert list((released / "cache").iterdir()) == []
@@ -96,6 +117,8 @@ def test_a_wheel_index(released, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with Server(released / "wheels") as server:
         command = need_package("ferrule.wheels").prebuilt_or_build(server.url)
+        # As for pip's own copy of an sdist
+        monkeypatch.chdir(write(Path("pip-install-1/PKG-INFO")).parent)
         golden.make_wheel("#error not to be compiled", {"bdist_wheel": command})
     (wheel,) = Path("dist").iterdir()
     zipfile.ZipFile(wheel).extractall("site")

@@ -43,6 +43,16 @@ def test_a_process_that_never_builds_imports_nothing_more():
     assert ours[1] == plain[1]
 
 
+def test_torchs_builder_imports_cython_only_when_it_would(tmp_path, monkeypatch):
+    need_package("torch")
+    monkeypatch.setenv(
+        "PYTHONPATH", str(write(tmp_path / "site/Cython/__init__.py").parents[1]), ":"
+    )
+    code = """import sys, torch.utils.cpp_extension as it
+print("Cython" in sys.modules, it.BuildExtension.__module__, it.BuildExtension.__name__)"""
+    assert python(code) == "False ferrule._setuptools.build_ext TorchBuildExtension"
+
+
 def test_the_users_sitecustomize_still_runs(tmp_path, monkeypatch):
     write(tmp_path / "mine/sitecustomize.py", "mark = 5")
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'mine'}:{os.environ.get('PYTHONPATH', '')}")

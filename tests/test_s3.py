@@ -135,6 +135,19 @@ def test_roles(variables, profile, sent, mock, roles, project, tmp_path, monkeyp
         assert f"Credential={KEYS['AccessKeyId']}/" in unquote(path) and "Token=session" in path
 
 
+@pytest.mark.parametrize("other", [None, "second"])
+def test_the_default_profile_comes_first_as_in_botocore(
+    other, mock, project, tmp_path, monkeypatch
+):
+    profile = "[{0}]\naws_access_key_id = {0}\naws_secret_access_key = hidden\n".format
+    write(tmp_path / ".aws/credentials", "".join(map(profile, ["default", "first", "second"])))
+    monkeypatch.setenv("AWS_DEFAULT_PROFILE", "first")
+    if other:
+        monkeypatch.setenv("AWS_PROFILE", other)
+    project.build()
+    assert mock.uploads and all("Credential=first/" in unquote(path) for path, _ in mock.uploads)
+
+
 def test_the_metadata_address_is_not_asked_by_default(mock, roles, project):
     project.build()
     assert mock.uploads and "Credential" not in str(mock.uploads)

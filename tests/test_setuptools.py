@@ -157,7 +157,7 @@ def test_a_wheel_is_reused_from_another_folder_and_stands_alone(
 ):
     wheel_toolkit()
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
-    for folder in tmp_path / "pip-one", tmp_path / "pip-two":
+    for folder in tmp_path / "pip-install-one", tmp_path / "pip-install-two":
         monkeypatch.chdir(
             write(folder / "k.cu", "const char *f = __FILE__; __global__ void k() {}").parent
         )
@@ -171,6 +171,14 @@ def test_a_wheel_is_reused_from_another_folder_and_stands_alone(
     assert os.fsencode(cache) not in Path(f"pkg/tiny{SUFFIX}").read_bytes()
     shutil.rmtree(cache)
     assert value(first="import sys, torch; sys.modules['ferrule'] = None") == 1
+
+
+def test_a_hit_repeats_the_warnings(capsys):
+    for is_cached in False, True:
+        setup(tiny(prelude="#warning old\n#define VALUE 1"), command="-v build_ext --inplace")
+        output, errors = capsys.readouterr()
+        assert ("'pkg.tiny' is cached" in output) == is_cached
+        assert "warning: #warning old" in output + errors
 
 
 def test_an_editable_install(tmp_path):

@@ -37,8 +37,10 @@ def machine(keys, elsewhere, tmp_path, monkeypatch):
     monkeypatch.setenv("FERRULE_REMOTE_CACHE", str(tmp_path / "shared"))
 
     def move(signs="", trusts="", writes=""):
-        monkeypatch.setenv("FERRULE_SIGNING_KEY", signs and str(keys / signs))
-        monkeypatch.setenv("FERRULE_TRUSTED_KEYS", trusts and str(keys / trusts))
+        for name, file in ("FERRULE_SIGNING_KEY", signs), ("FERRULE_TRUSTED_KEYS", trusts):
+            monkeypatch.delenv(name, raising=False)
+            if file:
+                monkeypatch.setenv(name, str(keys / file))
         monkeypatch.setenv("FERRULE_REMOTE_WRITE", writes)
         return elsewhere()
 
@@ -47,7 +49,8 @@ def machine(keys, elsewhere, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("secret", ["", "also a secret"])
 def test_a_signed_entry_serves_those_who_trust_it_or_name_no_key(machine, secret, monkeypatch):
-    monkeypatch.setenv("FERRULE_REMOTE_SECRET", secret)
+    if secret:
+        monkeypatch.setenv("FERRULE_REMOTE_SECRET", secret)
     machine(signs="ci", writes="1").build()
     for settings in {"trusts": "trusted"}, {"signs": "ci"}, {}:
         project = machine(**settings)
@@ -124,3 +127,16 @@ def test_a_private_key_in_place_of_its_path_is_not_printed(keys, project):
     done = run_ferrule("cache", "export", "bundle", FERRULE_SIGNING_KEY=key)
     assert done.returncode == 2 and "must name a file" in done.stderr
     assert key.splitlines()[1][-20:] not in done.stderr
+
+
+@pytest.mark.parametrize("value", ["", " \n"])
+@pytest.mark.parametrize("name", ["REMOTE_SECRET", "TRUSTED_KEYS", "SIGNING_KEY"])
+def test_an_empty_variable_is_refused(name, value, machine, monkeypatch):
+    machine(writes="1").build()
+    assert run_ferrule("cache", "export", bundle := Path("bundle").absolute()).returncode == 0
+    project = machine()
+    monkeypatch.setenv(f"FERRULE_{name}", value)
+    with pytest.raises(ValueError, match=f"FERRULE_{name} is empty"):
+        project.build()
+    if "KEY" in name:
+        assert f"FERRULE_{name} is empty" in run_ferrule("cache", "import", bundle).stderr

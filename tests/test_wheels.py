@@ -63,6 +63,8 @@ def make_wheel(
     work = tempfile.mkdtemp(dir=".")
     if prelude is not None:
         write(Path(f"tiny{suffix}"), module_text(prelude))
+    # These sources pass for an unedited sdist, and `publish` records none in its wheels.
+    write(Path("PKG-INFO"))
     commands = (
         {"bdist_wheel": wheels.prebuilt_or_build(base_url)}
         if base_url
@@ -346,6 +348,46 @@ def test_an_index_that_cannot_be_had_is_not_gone_without(server, capsys):
     write(Path("release/ferrule-wheels.json"), '{"version": 2}')
     assert install(server.url) == BUILT
     assert "needs a newer Ferrule" in capsys.readouterr().out
+
+
+def test_an_index_that_is_forbidden_or_hidden_is_not_gone_without(server, capsys):
+    publish()
+    run_ferrule("wheels", "index", "release")
+    for answer in (403, "", {}), (200, "<html>Sign in</html>", {}):
+        server.fault, server.target = lambda _, answer=answer: answer, ".json"
+        assert install(server.url) == BUILT
+        assert "may have an index that cannot be read" in capsys.readouterr().out
+        # S3 gives such an answer for the index that the version's own folder lacks.
+        server.target = "v1.0/ferrule-wheels.json"
+        assert install(server.url) == PREBUILT
+    assert sum(".whl" in path for path, _ in server.requests) == 2
+
+
+def requirements_of(wheel):
+    text = zipfile.ZipFile(wheel).read("tiny_pkg-1.0.dist-info/METADATA").decode()
+    run(sys.executable, "-m", "pip", "install", *PIP_OPTIONS, "--target", tempfile.mkdtemp(), wheel)
+    return re.findall("Requires-Dist: (.*)", text)
+
+
+def test_a_wheel_names_the_torch_that_it_needs(server):
+    assert requirements_of(make_wheel(BUILT, server.url, folder="built")) == ["torch==2.16.*"]
+    assert requirements_of(make_wheel(BUILT, server.url, folder="plain", deps=())) == []
+    publish()
+    assert requirements_of(make_wheel(BUILT, server.url, folder="taken")) == ["torch==2.16.*"]
+
+
+def test_a_release_build_takes_no_wheel(server):
+    publish()
+    make_wheel(BUILT, server.url, version=f"1.0+{LABEL}")
+    assert server.requests == []
+
+
+def test_a_package_without_torch_takes_a_wheel_whose_label_names_one(server):
+    publish()
+    assert install(server.url, deps=()) == PREBUILT
+    assert requirements_of(*Path("dist").iterdir()) == []
+    os.remove(publish()), publish("cputorch2.4")
+    assert install("release", deps=()) == PREBUILT
 
 
 def test_a_mirror_a_folder_on_another_file_system_and_the_switches(server, monkeypatch):

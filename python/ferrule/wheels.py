@@ -151,7 +151,9 @@ def _take_or_build(command: Any, base_url: str, build: Callable[[], None]) -> No
         )
     print("ferrule: building from source", flush=True)
     build()
-    _native.finish_wheel(os.path.abspath(distribution.dist_files[-1][2]), sources, needs_torch, host)
+    _native.finish_wheel(
+        os.path.abspath(distribution.dist_files[-1][2]), sources, needs_torch, host
+    )
 
 
 def _obstacle(distribution: Any) -> str | None:

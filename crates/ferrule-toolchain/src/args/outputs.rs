@@ -47,6 +47,7 @@ impl OutputFlag {
         let unknown = || first_unknown(flags).filter(|_| seeks_unknown).map(Self::Unknown);
         first_of(WRITING.split(' '), flags)
             .or_else(|| lists_assembly(flags).then_some("-Wa,-a"))
+            .or_else(|| flags.iter().any(names_report).then_some("-fopt-info"))
             .map(Self::Writing)
             .or(keeping.map(Self::Keeping))
             .or_else(unknown)
@@ -73,6 +74,11 @@ fn first_of(
 ) -> Option<&'static str> {
     let mut options = flags::pieces(flags).filter(|piece| piece.starts_with(b"-"));
     options.find_map(|piece| starts.clone().find(|it| piece.starts_with_str(it)))
+}
+
+/// Without a file's name, the report goes among the compiler's messages.
+fn names_report(flag: &OsString) -> bool {
+    argv::starts_with(flag, "-fopt-info") && flag.as_encoded_bytes().contains(&b'=')
 }
 
 fn lists_assembly(flags: &[OsString]) -> bool {

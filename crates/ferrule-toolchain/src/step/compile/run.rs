@@ -57,6 +57,10 @@ impl Compilation {
             writes_to_workdir,
             kind,
         };
+        if writes_to_workdir {
+            // The probe writes a file that a flag names too, so it must not run beside the compile.
+            self.probe(toolbox, &runner, roots)?;
+        }
         let before = other_files::beside(&invocation.product());
         let mut ran = run_invocation(invocation, runner, started)?;
         let is_one_command = !shortcuts.by_steps || ran.steps_refusal.is_some();
@@ -131,7 +135,10 @@ impl Compilation {
 }
 
 fn keeps_files(flag: &OsString) -> bool {
-    flags::has_option(std::slice::from_ref(flag), &flags::KEEP_FILES)
+    flags::has_option(
+        std::slice::from_ref(flag),
+        &[&flags::KEEP_FILES[..], &["-save-stats"]].concat(),
+    )
 }
 
 fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Result<Ran, Error> {
