@@ -100,3 +100,15 @@ def test_inline_text_is_in_torchs_build_folder(compiler, tmp_path):
     """
     expected = [f"{tmp_path}/{name}/main.cpp" for name in ("one", "two", "three")]
     assert run_python(code).splitlines() == expected and Path(expected[0]).exists()
+
+
+def test_an_installers_build_does_not_serve_a_checkout(tmp_path):
+    assert load(tmp_path / "pip-install-1", "caller()") == "a.cpp"
+    assert load(tmp_path / "checkout", "caller()") == f"{tmp_path}/checkout/src/a.cpp"
+
+
+def test_a_wide_string(tmp_path):
+    for root in tmp_path / "one", tmp_path / "two":
+        write(root / "a.h", '#define WIDE L"" __FILE__')
+        built = ferrule.build("a", write(root / "a.c", '#include "a.h"\nconst void *name = WIDE;'))
+        assert ctypes.c_wchar_p.in_dll(ctypes.CDLL(built.path), "name").value == f"{root}/a.c"

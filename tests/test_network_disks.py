@@ -7,7 +7,9 @@ the folder behind it is another machine.
 import shutil
 import time
 
-from support import Project, need_program, run_python, write
+import pytest
+
+from support import Project, launcher, need_program, run_python, write
 
 
 def on_mount(code, server, client):
@@ -27,7 +29,8 @@ def test_no_library_is_loaded_from_where_another_machine_may_remove_it(project, 
         shutil.rmtree(tmp_path / "tmp/ferrule-0")
 
 
-def test_another_machines_edit_is_seen_at_once(tmp_path):
+@pytest.mark.parametrize("by_launcher", [False, True])
+def test_another_machines_edit_is_seen_at_once(by_launcher, tmp_path):
     server, client = Project(tmp_path / "server"), Project(tmp_path / "client")
     # Only a large header has its stamp trusted, and only a long list is checked by a snapshot.
     others = "".join(
@@ -37,9 +40,14 @@ def test_another_machines_edit_is_seen_at_once(tmp_path):
     header = write(server.root / "include/value.h", f"#define VALUE 1{rest}")
     shutil.rmtree(client.root)
     time.sleep(2.1)
-    code = f"""import ferrule
-print({client.load_code()}, {client.load_code()})
+    value = client.load_code()
+    if by_launcher:
+        source = write(tmp_path / "a.c", '#include "value.h"\nint main() { return VALUE; }')
+        command = f"{launcher()} cc -I{client.root}/include -c {source} && cc a.o && ./a.out"
+        value = f"subprocess.call({command!r}, shell=True)"
+    code = f"""import ferrule, subprocess
+print({value}, {value})
 with open({str(header)!r}, "r+") as file:
     file.write("#define VALUE 2")
-print({client.load_code()})"""
+print({value})"""
     assert on_mount(code, server.root, client.root).split() == ["1", "1", "2"]

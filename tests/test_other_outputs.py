@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import ferrule
 from support import counts, launcher, need_program, run, run_python, script, write
 
 
@@ -61,3 +62,21 @@ def test_a_file_that_no_known_flag_asks_for(project, tmp_path, monkeypatch):
         os.remove("main.su")
         run(launcher(), os.environ["CC"], "-c", write(Path("a.c"), "int f() {}"), "-o", "b.o")
         os.remove("b.su")
+
+
+def test_sources_of_one_name_keep_their_own_files():
+    sources = [write(Path(name, "util.c"), f"int {name}() {{ return 1; }}") for name in "ab"]
+    ferrule.build("a", sources, cflags="-fstack-usage")
+    ferrule.build_many(
+        {"name": it, "c_source": "void f() {}", "cflags": "-fstack-usage"} for it in "cd"
+    )
+    assert ":a\t" in Path("util.su").read_text() and ":b\t" in Path("2-util.su").read_text()
+    assert {it[:2] for it in files_here()} == {"ut", "2-", "c-", "d-"}
+
+
+def test_a_map_of_the_link(project):
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="`-Map` asks for a file"):
+            project.build(ldflags="-Wl,-Map=.")
+        (name,) = files_here()
+        os.remove(name)

@@ -73,6 +73,9 @@ def test_a_fixed_date_is_cached_but_a_files_own_time_is_not(compiler, monkeypatc
         monkeypatch.setenv("SOURCE_DATE_EPOCH", str(days * 86400))
         assert text_in(ferrule.build("a", source).path) == f"Jan  {days + 1} 1970"
         assert ferrule.build("a", source).cached
+    monkeypatch.delenv("SOURCE_DATE_EPOCH")
+    flags = ['-D__DATE__="redacted"', "-w"]
+    assert [ferrule.build("a", source, cflags=flags).cached for _ in "12"] == [False, True]
     with pytest.warns(UserWarning, match="has `__TIMESTAMP__`$"):
         ferrule.build("a", write(source, "const char *text = __TIMESTAMP__;"))
 
@@ -92,6 +95,7 @@ WRAPPERS = {
     "file": 'exec REAL -DVALUE=$(cat number) "$@"',
     "response file": 'exec REAL @HERE/flags "$@"',
     "only to compile": 'case " $* " in *" -c "*) more=-DVALUE=$NUMBER;; esac; exec REAL $more "$@"',
+    "by suffix": 'for it; do case $it in *.c) more=-DVALUE=$NUMBER; esac; done; REAL $more "$@"',
     "search path": 'CPATH=$NUMBER exec REAL "$@"',
     "another wrapper": 'exec INNER "$@"',
 }
@@ -112,6 +116,21 @@ def test_a_wrapper_is_keyed_on_what_it_runs(name, compiler, project, tmp_path, m
         project.expect(int(number))
     monkeypatch.setenv("UNRELATED", "1")
     assert project.build().cached
+
+
+def test_a_compiled_wrapper_with_a_compilers_name(project, tmp_path, monkeypatch):
+    text = """#include <unistd.h>
+        int main(int count, char **words) {
+          char *all[999] = {"sh", "-c", "exec gcc -DVALUE=$NUMBER \\"$@\\""};
+          for (int index = 0; index < count; index++) all[index + 3] = words[index];
+          return execvp("sh", all);
+        }"""
+    run("cc", write(Path("wrapper.c"), text), "-o", "site-gcc")
+    monkeypatch.setenv("CC", str(tmp_path / "site-gcc"))
+    project.source("")
+    for number in "2", "4":
+        monkeypatch.setenv("NUMBER", number)
+        project.expect(int(number))
 
 
 def test_a_wrappers_link_flags_and_the_launcher(project, tmp_path, monkeypatch):

@@ -17,7 +17,8 @@ from setuptools import setup
 sys.modules["torch"] = None
 from ferrule import wheels
 setup(name="demo", version="1.0", packages=["demo"], package_data={"demo": ["*.txt"]},
-      ext_modules=[wheels.Extension("demo.tiny", sorted(glob.glob("csrc/*.c")))],
+      ext_modules=[wheels.Extension("demo.tiny", sorted(glob.glob("csrc/*.c")),
+                                    include_dirs=["../outside"])],
       cmdclass={"bdist_wheel": wheels.prebuilt_or_build("../release")})
 """
 FILES = {
@@ -26,7 +27,11 @@ FILES = {
     "csrc/tiny.c": module_text(),
     "csrc/value.h": "#define VALUE 1\n",
     "demo/__init__.py": "STATE = 1\n",
+    "csrc/extra.c": "",
     "demo/extra.py": "",
+    "demo/inner/version.py": "1\n",
+    "private.py": "",
+    "../outside/far.h": "",
     "demo/table.txt": "1\n",
     "tests/test_it.py": "",
 }
@@ -51,7 +56,7 @@ def released(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def copies(released):
-    for name in "project", "release":
+    for name in "project", "release", "outside":
         shutil.copytree(released / name, name)
     with tarfile.open(released / "sdist/demo-1.0.tar.gz") as archive:
         archive.extractall(filter="data")
@@ -83,12 +88,25 @@ def test_an_edit_gets_a_build(folder, name):
 
 
 def test_so_does_a_new_or_a_deleted_file():
-    for name in "csrc/more.c", "demo/more.py":
+    for name in "csrc/more.c", "demo/more.py", "demo/more.txt":
         added = write(Path("project", name))
         assert verdict("project") == f"it was built without `{name}`"
         added.unlink()
-    os.remove("project/demo/extra.py")
-    assert verdict("project") == "it has `demo/extra.py`, which is gone here"
+    for name in "demo/extra.py", "csrc/extra.c":
+        os.remove(f"project/{name}")
+        assert verdict("project") == f"it has `{name}`, which is gone here"
+
+
+@pytest.mark.parametrize("name", ["../outside/far.h", "demo/inner/version.py"])
+def test_files_that_are_easily_missed(name):
+    write(Path("project", name), "\n")
+    assert verdict("project") == f"it was built from another `{name}`"
+
+
+def test_the_record_names_no_file_that_is_not_shipped():
+    (wheel,) = Path("release").iterdir()
+    record = zipfile.ZipFile(wheel).read("demo-1.0.dist-info/ferrule-sources.json")
+    assert b"csrc/tiny.c" in record and b"private" not in record
 
 
 def test_a_wheel_with_no_record_serves_only_an_unedited_sdist():

@@ -131,8 +131,9 @@ def _take_or_build(command: Any, base_url: str, build: Callable[[], None]) -> No
         "declared": [
             *command.get_finalized_command("build_py").get_source_files(),
             *(distribution.scripts or ()),
-            *(os.fspath(file) for it in extensions for file in it.sources),
+            *(os.fspath(file) for it in extensions for file in [*it.sources, *it.depends]),
         ],
+        "include_dirs": [os.fspath(folder) for it in extensions for folder in it.include_dirs],
     }
     try:
         wheel, log, may_build, sources = _native.fetch_wheel(wanted, host)

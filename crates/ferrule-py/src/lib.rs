@@ -73,7 +73,7 @@ mod _native {
     #[pymodule_export]
     use super::packages::{
         build_into, check, fetch_wheel, finish_wheel, listed_sources, local_version,
-        needs_translation, version_in,
+        translate_again, version_in,
     };
 
     #[pymodule_export]

@@ -27,6 +27,7 @@ pub(crate) struct Wanted {
     may_use_torch: bool,
     root: PathBuf,
     declared: Vec<PathBuf>,
+    include_dirs: Vec<PathBuf>,
 }
 
 /// Tells whether it was cached. The request's relative paths start at `project`, and `variables`
@@ -41,8 +42,7 @@ pub(crate) fn build_into(
     host: HostData,
     verbose: bool,
 ) -> PyResult<bool> {
-    let env = variables.iter().fold(Env::capture(), |env, (name, value)| env.with(name, value));
-    let (env, name) = (env.in_folder(project), request.name().to_string());
+    let (env, name) = (in_project(project, &variables), request.name().to_string());
     Caller::run(py, &name, &host, verbose, |host, observer| {
         let spec = request.into_spec()?;
         observer.follows_torch = engine::framework::torch::follows_torch(&spec);
@@ -73,9 +73,28 @@ pub(crate) fn local_version(host: HostData) -> String {
     ferrule_wheels::local_version(&host.to_host(), &Env::capture())
 }
 
+/// Gives the output of the project's `setup.py`, if that had to run and failed.
 #[pyfunction]
-pub(crate) fn needs_translation(root: PathBuf, sources: Vec<PathBuf>, library: PathBuf) -> bool {
-    ferrule_wheels::needs_translation(&root, &sources, &library)
+pub(crate) fn translate_again(
+    py: Python<'_>,
+    python: OsString,
+    project: PathBuf,
+    variables: HashMap<String, OsString>,
+    sources: Vec<PathBuf>,
+    library: PathBuf,
+    host: HostData,
+) -> PyResult<Option<String>> {
+    let env = in_project(project, &variables);
+    Caller::run(py, "", &host, false, |_, observer| {
+        engine::supervise(observer, |_, cancel| {
+            ferrule_wheels::translate_again(python, &sources, &library, &env, cancel)
+        })
+    })
+}
+
+fn in_project(project: PathBuf, variables: &HashMap<String, OsString>) -> Env {
+    let env = variables.iter().fold(Env::capture(), |env, (name, value)| env.with(name, value));
+    env.in_folder(project)
 }
 
 #[pyfunction]
@@ -107,7 +126,11 @@ pub(crate) fn fetch_wheel(
         requirements: wanted.requirements,
         needs_torch: wanted.needs_torch,
         may_use_torch: wanted.may_use_torch,
-        sources: ferrule_wheels::Sources::read(&wanted.root, &wanted.declared),
+        sources: ferrule_wheels::Sources::read(
+            &wanted.root,
+            &wanted.declared,
+            &wanted.include_dirs,
+        ),
     };
     let env = Env::capture();
     let outcome = Caller::run(py, "", &host, false, |host, observer| {

@@ -32,6 +32,8 @@ pub struct Compiler {
     pub(crate) own_flags: Vec<OsString>,
     /// The options that the compiler takes from files and variables, given one step's flags.
     pub(crate) indirect: IndirectOptions,
+    /// Whether the program only has the name of a compiler, and is a compiled wrapper.
+    is_disguised: bool,
     /// What a wrapper says that it runs for one step, if that may vary.
     pub(crate) wrapped: Vec<OsString>,
 }
@@ -48,6 +50,7 @@ impl Compiler {
             installation: None,
             own_flags: Vec::new(),
             indirect: IndirectOptions::default(),
+            is_disguised: false,
             wrapped: Vec::new(),
         };
         this.kind = match store.note(this.kind_key(env)) {
@@ -60,6 +63,12 @@ impl Compiler {
             if this.words.len() != given {
                 this.identity = identity::identify(&this.words, env, store.files())?;
             }
+        }
+        if role == Role::Host && this.is_bare() {
+            let key = Key::builder("is a driver").digest("compiler", this.identity).finish();
+            let learn =
+                || Some(wrapper::is_driver(this.program())).inspect(|it| store.set_note(key, it));
+            this.is_disguised = store.note(key).or_else(learn) == Some(false);
         }
         this.installation = this.find_installation(env, store)?;
         Ok(this)
@@ -92,7 +101,18 @@ impl Compiler {
         let (variables, installation, own_flags, indirect, wrapped) = Default::default();
         let (words, identity) =
             (vec![program.into()], Digest::of(program.as_os_str().as_encoded_bytes()));
-        Self { words, variables, role, kind, identity, installation, own_flags, indirect, wrapped }
+        Self {
+            words,
+            variables,
+            role,
+            kind,
+            identity,
+            installation,
+            own_flags,
+            indirect,
+            is_disguised: false,
+            wrapped,
+        }
     }
 
     /// `target` is the interpreter's triple, for a compiler that has to be told it.
@@ -136,7 +156,9 @@ impl Compiler {
         let own = (self.role != Role::Hip).then(|| (self.words.clone(), self.driver()));
         for (command, driver) in own.into_iter().chain(host) {
             let questions = driver.questions_for_wrapper(is_link);
-            if !questions.is_empty() && wrapper::may_vary(command[0].as_ref(), driver, env) {
+            let may_vary =
+                || self.is_disguised || wrapper::may_vary(command[0].as_ref(), driver, env);
+            if !questions.is_empty() && may_vary() {
                 let ask = |runner: &Runner| {
                     let workdir = if workdir.is_dir() { workdir } else { runner.workdir };
                     wrapper::ask(&Runner { workdir, ..*runner }, &command, questions)
@@ -251,7 +273,7 @@ impl Compiler {
 
     /// Whether the program is the compiler itself, with no launcher or wrapper before it.
     pub fn is_bare(&self) -> bool {
-        self.driver().is_bare(self.program())
+        !self.is_disguised && self.driver().is_bare(self.program())
     }
 
     pub(crate) fn key(&self, purpose: &str, env: &Env) -> KeyBuilder {

@@ -35,6 +35,14 @@ const NOT_ERRORS: &[&str] = &[
     "info    :",
     "in function",
 ];
+/// Text of the errors in a user's code or flags that have no line number.
+const UNPLACED_MISTAKES: &[&str] = &[
+    "undefined reference",
+    "multiple definition",
+    "cannot find -l",
+    "unrecognized",
+    "unknown argument",
+];
 /// Text of lines that only repeat that an earlier error happened.
 const FOLLOW_UP_ERRORS: &[&str] = &["ld returned", "linker command failed"];
 /// Text of the lines after an error that say where a template or a macro was used.
@@ -106,8 +114,7 @@ impl Diagnostic {
             let lacks_header = ["No such file", "not found"].iter().any(|it| message.contains(it));
             !Path::new(file).starts_with(scratch) && (!is_fatal || lacks_header)
         });
-        is_placed
-            || ["undefined reference", "multiple definition"].iter().any(|it| headline.contains(it))
+        is_placed || UNPLACED_MISTAKES.iter().any(|it| headline.contains(it))
     }
 
     pub fn rewrite(&mut self, change: impl FnOnce(&str) -> String) {

@@ -16,7 +16,7 @@ pub use fetch::{Outcome, fetch};
 pub use index::{INDEX_FILE, write_index};
 pub use label::local_version;
 pub use rewrite::finish;
-pub use sources::cython::needs_translation;
+pub use sources::cython::translate_again;
 pub use sources::record::Sources;
 pub use version::version_in;
 pub use wanted::Wanted;

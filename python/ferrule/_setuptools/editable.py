@@ -19,8 +19,6 @@ _SCRIPTS = ("setup.py", "setup.cfg", "pyproject.toml")
 # These chose the install's tools and GPUs, and often are set for that one command.
 _VARIABLES = """CC CXX CUDA_HOME CUDA_PATH ROCM_HOME ROCM_PATH TORCH_CUDA_ARCH_LIST
     PYTORCH_ROCM_ARCH NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS"""
-# Set while `setup.py` runs, which may import its own package.
-_NESTED = "_FERRULE_REBUILDING"
 
 
 def write_hook(folder: str, project: str, extensions: dict[str, tuple[str, Request]]) -> None:
@@ -73,29 +71,12 @@ def rebuild(record: dict[str, Any]) -> None:
             return
     request = _arguments.request(record["request"]["name"])
     request.update(record["request"])
-    if _native.needs_translation(project, request["sources"], file) and _NESTED not in os.environ:
-        _run_build_ext(project, record["variables"])
-        os.utime(file)
-    host = _host.describe(request["deps"])
-    _native.build_into(file, project, record["variables"], request, host, False)
+    host, variables = _host.describe(request["deps"]), record["variables"]
+    output = _native.translate_again(
+        sys.executable, project, variables, request["sources"], file, host
+    )
+    if output is not None:
+        raise BuildError(f"Error translating the Cython files in `{project}`:\n{output}")
+    _native.build_into(file, project, variables, request, host, False)
     # Python remembers a folder's listing, from which the library may have been missing.
     sys.path_importer_cache.pop(os.path.dirname(file), None)
-
-
-def _run_build_ext(project: str, variables: dict[str, str]) -> None:
-    """Only `setup.py` knows Cython's options, so it does the translation."""
-    import subprocess
-
-    has_script = os.path.exists(os.path.join(project, "setup.py"))
-    script = ["setup.py"] if has_script else ["-c", "import setuptools; setuptools.setup()"]
-    done = subprocess.run(
-        [sys.executable, *script, "build_ext", "--inplace"],
-        cwd=project,
-        env={**os.environ, **variables, _NESTED: "1"},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-        check=False,
-    )
-    if done.returncode:
-        raise BuildError(f"Error translating the Cython files in `{project}`:\n{done.stdout}")

@@ -43,19 +43,34 @@ pub struct Checker<'a> {
     repairs: bool,
     installed: &'a [PathBuf],
     verdicts: HashMap<(Digest, PathBuf), Result<(), Miss>>,
+    has_network_folder: bool,
     revalidated: HashSet<PathBuf>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(store: &'a Store) -> Self {
-        let (verdicts, revalidated) = Default::default();
-        Self { store, own: store, repairs: false, installed: &[], verdicts, revalidated }
+        let (verdicts, has_network_folder, revalidated) = Default::default();
+        Self {
+            store,
+            own: store,
+            repairs: false,
+            installed: &[],
+            verdicts,
+            has_network_folder,
+            revalidated,
+        }
     }
 
     /// A checker that tests long lists against snapshots of their stamps. Lists of files under the
     /// `installed` folders get a separate snapshot.
     pub fn with_snapshots(store: &'a Store, installed: &'a [PathBuf]) -> Self {
         Self { installed, ..Self::new(store) }
+    }
+
+    /// Names the project's folders, for work that reaches them by paths that are not anchored.
+    #[must_use]
+    pub fn with_folders(self, folders: &[PathBuf]) -> Self {
+        Self { has_network_folder: folders.iter().any(|it| os::is_on_network(it)), ..self }
     }
 
     /// Makes the checker search `layer`, another store, without writing to it.
@@ -145,7 +160,8 @@ impl<'a> Checker<'a> {
         };
         // An include folder may not exist yet.
         let nearest = || base.ancestors().find(|it| it.exists());
-        if self.is_under_installed(&base) || !nearest().is_some_and(os::is_on_network) {
+        let is_on_network = || self.has_network_folder || nearest().is_some_and(os::is_on_network);
+        if self.is_under_installed(&base) || !is_on_network() {
             return;
         }
         let rooted = RootedGroup { group, digest: group.digest(), root, roots };

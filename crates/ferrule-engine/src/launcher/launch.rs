@@ -105,7 +105,8 @@ impl Launch<'_> {
             return Ok(Err(Declined::Because(reason)));
         }
         let key = call.compile.key.finish();
-        let mut checker = Checker::with_snapshots(store, &call.installed);
+        let mut checker =
+            Checker::with_snapshots(store, &call.installed).with_folders(&compilation.folders());
         let found = checker.look_up(Index::Objects, key, &[compilation.roots()]).and_then(|hit| {
             let object = Object::new(hit.into(), key, false);
             let library = call

@@ -177,7 +177,7 @@ pub(crate) mod tests {
                 heavy_header: None,
                 is_inline: false,
                 names_own_path: false,
-                has_unlisted_inputs: false,
+                needs_second_revision: false,
                 looks_in_workdir: false,
             }
         };

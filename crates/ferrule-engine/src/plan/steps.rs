@@ -26,8 +26,8 @@ use crate::request::spec::Spec;
 #[derive(Clone, Copy)]
 pub(crate) enum Revision {
     First,
-    /// For C sources that use the framework, or have inputs that the compiler does not list. Under
-    /// `First`, their results could be wrong.
+    /// For C sources that use the framework, or have inputs that the compiler does not list, or hold
+    /// their own path. Under `First`, their results could be wrong.
     Corrected,
     /// For C++ and GPU code, preludes and the framework's links. It follows the source of the
     /// cuts, through `build.rs`.
@@ -127,7 +127,7 @@ impl Compile {
         let names_clock = tool.flags.iter().any(|it| unlisted::names_clock(it.as_encoded_bytes()));
         let revision = if unit.language != Language::C {
             Revision::Cut
-        } else if has_framework || unit.has_unlisted_inputs || names_clock {
+        } else if has_framework || unit.needs_second_revision || names_clock {
             Revision::Corrected
         } else {
             Revision::First
@@ -167,6 +167,20 @@ fn revised(key: KeyBuilder, revision: Revision, policy: &Policy) -> KeyBuilder {
         .texts("variable", (!policy.has_fast_paths).then_some(NO_FAST_PATHS))
 }
 
+/// Compilers name files such as those of `--coverage` after the source. Two sources may share a name,
+/// and so do all extensions' inline ones.
+fn keep_outputs_apart(compiles: &mut [Compile], spec: &Spec) {
+    let mut seen = HashSet::new();
+    for (index, Compile { compilation, unit, .. }) in compiles.iter_mut().enumerate() {
+        if unit.is_inline && spec.build_folder.is_none() {
+            compilation.output_prefix = format!("{}-", spec.name);
+        }
+        if !seen.insert(compilation.object_name()) {
+            compilation.output_prefix += &format!("{}-", index + 1);
+        }
+    }
+}
+
 impl Plan {
     pub fn new(found: Discovery, policy: &Policy) -> Self {
         let Discovery {
@@ -180,10 +194,11 @@ impl Plan {
         } = found;
         let Recipe { spec, env, .. } = recipe;
         // Keep the order of the sources: it is the link order, in which static initialisers run.
-        let compiles: Vec<_> = sources
+        let mut compiles: Vec<_> = sources
             .into_iter()
             .map(|(unit, tool)| Compile::new(unit, tool, &recipe, policy))
             .collect();
+        keep_outputs_apart(&mut compiles, spec);
         let device_link =
             device_linker.map(|it| DeviceLink::new(&it.compiler, it.flags, &recipe.workdir, env));
         let product = spec.product_name(linker.compiler.kind().platform);

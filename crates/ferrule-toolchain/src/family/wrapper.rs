@@ -28,6 +28,13 @@ pub(crate) fn may_vary(program: &Path, driver: &dyn Driver, env: &Env) -> bool {
     program.is_file() && !is_compiler(program) && !is_alias()
 }
 
+/// Whether a program with a name like gcc's or clang's is really one of those, and not a compiled
+/// wrapper. Each has the name of a variable that only it uses.
+pub(crate) fn is_driver(program: &Path) -> bool {
+    let marks = ["COLLECT_GCC_OPTIONS", "CCC_OVERRIDE_OPTIONS"];
+    fs_err::read(program).is_ok_and(|code| marks.iter().any(|it| code.contains_str(it)))
+}
+
 /// The program of a shell script that is one fixed command, such as `exec gcc -m64 "$@"`.
 fn aliased(script: &Path) -> Option<OsString> {
     let text = read_at_most(script, LARGEST_ALIAS).ok()?;
@@ -49,12 +56,12 @@ pub(crate) fn ask(
     command: &[OsString],
     questions: &[&[&str]],
 ) -> Result<Vec<OsString>, Error> {
-    let [source, output] = ["empty", "output"].map(|name| runner.scratch.join(name));
-    fs_err::write(&source, "")?;
-    let files = [source.into(), "-o".into(), output.into()];
     let mut words = Vec::new();
-    for question in questions {
-        let printed = runner.run(&[command, &argv::list(question), &files].concat())?.output;
+    for (name, flags) in questions.iter().filter_map(|it| it.split_last()) {
+        let [input, output] = [name, "output"].map(|name| runner.scratch.join(name));
+        fs_err::write(&input, "")?;
+        let files = [input.into(), "-o".into(), output.into()];
+        let printed = runner.run(&[command, &argv::list(flags), &files].concat())?.output;
         let printed = printed.replace(runner.scratch.as_os_str().as_encoded_bytes(), SCRATCH);
         let matters = |word: &&[u8]| {
             !word.starts_with(b"PATH=") && !INCIDENTAL.iter().any(|it| word.contains_str(it))

@@ -222,6 +222,9 @@ impl Linking {
                 "the link also compiles code, such as a source among its flags".into(),
             ));
         }
+        if flags::pieces(self.literal_flags()).any(|it| it == b"-Map" || it == b"--Map") {
+            return Err(Uncacheable::new("`-Map` asks for a file that only a link makes".into()));
+        }
         let roots = self.roots();
         let mut recorder = Recorder::new(toolbox.files, roots, started);
         let flags = Vec::from_iter(self.literal_flags().cloned());

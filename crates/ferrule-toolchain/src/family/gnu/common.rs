@@ -19,11 +19,16 @@ pub(crate) fn is_bare(program: &Path) -> bool {
     is_binary(&real) && ["gcc", "++", "clang"].iter().any(|mark| name.contains(mark))
 }
 
-/// A wrapper may add flags only to a compile, or only to a link. `-v -E` shows the search path.
+/// A wrapper may add flags only to a compile, to one language or to a link. `-v -E` shows the search
+/// path.
 pub(crate) fn questions_for_wrapper(is_link: bool) -> &'static [&'static [&'static str]] {
     match is_link {
-        true => &[&["-###", "-shared", "-x", "c"]],
-        false => &[&["-###", "-c", "-x", "c"], &["-v", "-w", "-E", "-x", "c"]],
+        true => &[&["-###", "-shared", "empty.o"]],
+        false => &[
+            &["-###", "-c", "empty.c"],
+            &["-###", "-c", "empty.cpp"],
+            &["-v", "-w", "-E", "empty.c"],
+        ],
     }
 }
 

@@ -62,7 +62,7 @@ pub trait Driver: Sync {
     }
 
     /// The flags with which the compiler lists the commands of a compile or a link. Each list is one
-    /// run, and is followed by an empty source.
+    /// run, and ends with the name of an empty input.
     fn questions_for_wrapper(&self, _is_link: bool) -> &'static [&'static [&'static str]] {
         &[]
     }

@@ -82,7 +82,7 @@ impl Driver for Nvcc {
     }
 
     fn questions_for_wrapper(&self, _: bool) -> &'static [&'static [&'static str]] {
-        &[&["--dryrun", "-c", "-x", "cu"]]
+        &[&["--dryrun", "-c", "empty.cu"]]
     }
 
     fn host_program(&self, flags: &[OsString], env: &Env) -> Option<(PathBuf, &dyn Driver)> {

@@ -5,6 +5,7 @@ use ferrule_cache::Uncacheable;
 use ferrule_cxx::includes::unlisted::CLOCK_MACROS;
 use ferrule_sys::{Error, Runner, streaming_io};
 
+use crate::args::settings::{Setting, settings};
 use crate::family::interface::driver::Commands;
 use crate::step::compile::invocation::Invocation;
 use crate::step::compile::shortcuts::Shortcuts;
@@ -17,8 +18,14 @@ pub(crate) fn check_unused(invocation: Invocation, runner: &Runner) -> Result<()
     let takes_date = invocation.kind.features().takes_source_date;
     let is_fixed = takes_date && runner.env.get(SOURCE_DATE).is_some();
     // gcc takes `__TIMESTAMP__` from the file's own time, whatever the variable says.
-    let macros =
+    let mut macros =
         Vec::from_iter(CLOCK_MACROS.into_iter().filter(|it| !is_fixed || *it == TIMESTAMP));
+    let flags = invocation.compilation.literal_flags();
+    let is_replaced = |name: &str| {
+        settings(&flags)
+            .any(|(it, _)| matches!(it, Setting::Macro { name: set, .. } if set == name.as_bytes()))
+    };
+    macros.retain(|it| !is_replaced(it));
     let reason = match first_expanded(invocation, runner, &macros) {
         Ok(None) => return Ok(()),
         Ok(Some(name)) if takes_date && name != TIMESTAMP => {

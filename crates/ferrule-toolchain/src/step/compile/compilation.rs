@@ -15,7 +15,7 @@ use crate::compiler::Compiler;
 use crate::discover::cuda::Toolkit;
 use crate::family::nvcc::clangd;
 use crate::language::Language;
-use crate::step::compile::paths::RealPaths;
+use crate::step::compile::paths::{RealPaths, is_installers_folder};
 
 #[derive(Clone, Debug)]
 pub struct Compilation {
@@ -37,6 +37,8 @@ pub struct Compilation {
     pub(crate) files_naming_themselves: Vec<PathBuf>,
     /// `None` if the code is to hold no folder's path.
     pub(crate) real_paths: Option<RealPaths>,
+    /// Goes before the names of the files that the compiler writes beside its object.
+    pub output_prefix: String,
 }
 
 impl Compilation {
@@ -68,6 +70,7 @@ impl Compilation {
             is_as_given: false,
             files_naming_themselves: Vec::new(),
             real_paths: None,
+            output_prefix: String::new(),
         }
     }
 
@@ -124,7 +127,11 @@ impl Compilation {
             (None, false) => Some("(without paths)"),
             _ => None,
         };
-        let key = key.texts("word", paths);
+        // An installer's folders are left out of the code, so such a result serves no other folder.
+        let anchors = self.roots().anchors.iter().enumerate().filter(|_| self.real_paths.is_some());
+        let installers = anchors.filter(|(_, it)| is_installers_folder(it));
+        let installers = installers.map(|(index, _)| format!("(folder {index} is an installer's)"));
+        let key = key.texts("word", paths).texts("word", installers);
         flags::key_processor(key, &self.literal_flags())
     }
 

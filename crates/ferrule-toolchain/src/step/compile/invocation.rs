@@ -49,6 +49,16 @@ impl Invocation<'_> {
         }
     }
 
+    /// Where the compiler is told to write the product. A relative path starts at the working folder.
+    pub fn output(&self) -> PathBuf {
+        match self.writes_to_workdir {
+            true => {
+                other_files::object_in_workdir(&self.product(), &self.compilation.output_prefix)
+            }
+            false => self.product(),
+        }
+    }
+
     /// The command after its program, without the flags that make it list its headers.
     pub fn arguments(&self) -> io::Result<Vec<OsString>> {
         let language = argv::list(if matches!(self.shortcuts.mode, Mode::Precompile) {
@@ -56,11 +66,7 @@ impl Invocation<'_> {
         } else {
             &[]
         });
-        let output = match self.writes_to_workdir {
-            true => other_files::object_in_workdir(&self.product()),
-            false => self.product(),
-        };
-        Ok([self.flags()?, language, self.compilation.tail(self.roots, &output)].concat())
+        Ok([self.flags()?, language, self.compilation.tail(self.roots, &self.output())].concat())
     }
 
     /// The arguments that name neither the source nor the product.

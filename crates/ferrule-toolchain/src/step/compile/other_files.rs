@@ -23,16 +23,17 @@ pub(crate) fn beside(object: &Path) -> BTreeSet<PathBuf> {
 
 /// A name for the object in the working folder, from which the compiler derives the usual names of
 /// the other files. It has the suffix of no file that the user could have.
-pub(crate) fn object_in_workdir(object: &Path) -> PathBuf {
+pub(crate) fn object_in_workdir(object: &Path, prefix: &str) -> PathBuf {
     let step = object.parent().and_then(Path::file_name).unwrap_or_default();
-    Path::new(".").join(object.file_name().unwrap_or_default()).with_extension(step)
+    Path::new(".")
+        .join(argv::joined(prefix, object.file_name().unwrap_or_default()))
+        .with_extension(step)
 }
 
 /// Moves that object to its place in the step's folder, which may be on another disk.
-pub(crate) fn fetch_object(workdir: &Path, object: &Path) -> io::Result<()> {
-    let written = workdir.join(object_in_workdir(object));
+pub(crate) fn fetch_object(written: &Path, object: &Path) -> io::Result<()> {
     if written.exists() {
-        let copied = fs_err::copy(&written, object);
+        let copied = fs_err::copy(written, object);
         fs_err::remove_file(written).and(copied)?;
     }
     Ok(())

@@ -88,6 +88,11 @@ impl Evidence {
 
     pub fn may_hold(&self, folder: &Path) -> bool {
         let path = [folder.as_os_str().as_encoded_bytes(), b"/"].concat();
-        self.is_doubtful || self.object.contains_str(&path[..path.len().min(SMALLEST_PIECE)])
+        let start = &path[..path.len().min(SMALLEST_PIECE)];
+        // A wide string has two or four bytes for each character.
+        let widened = |width| {
+            Vec::from_iter(start.iter().flat_map(|it| [*it, 0, 0, 0].into_iter().take(width)))
+        };
+        self.is_doubtful || [1, 2, 4].into_iter().any(|it| self.object.contains_str(widened(it)))
     }
 }

@@ -43,10 +43,7 @@ impl Compilation {
         let has_other_files = earlier.contains(&Symptom::OtherFiles);
         let writes_to_workdir = has_other_files
             || matches!(shortcuts.mode, Mode::Plain)
-                && matches!(
-                    self.output_flag(),
-                    Some(OutputFlag::Writing(_) | OutputFlag::Unknown(_))
-                );
+                && matches!(self.output_flag(), Some(OutputFlag::Writing(_)));
         let invocation = Invocation {
             compilation: self,
             toolbox,
@@ -70,7 +67,7 @@ impl Compilation {
             || is_one_command
                 && makes_object
                 && kind.features().has_known_flags
-                && self.output_flag().is_none()
+                && matches!(self.output_flag(), None | Some(OutputFlag::Unknown(_)))
                 && !other_files::beside(&ran.product).is_subset(&before);
         if ran.has_other_files {
             ran.facts = Err(Uncacheable::new("a flag makes the compiler write other files".into()));
@@ -177,7 +174,7 @@ fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Re
         }
         let outcome = toolbox.make(compiler, &runner, (&argv, program.len()), &variables);
         if invocation.writes_to_workdir {
-            other_files::fetch_object(runner.workdir, &product)?;
+            other_files::fetch_object(&runner.workdir.join(invocation.output()), &product)?;
         }
         let mut outcome = outcome?;
         let listed =

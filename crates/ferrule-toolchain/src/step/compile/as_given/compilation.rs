@@ -55,6 +55,7 @@ impl Compilation {
             is_as_given: true,
             files_naming_themselves: Vec::new(),
             real_paths: None,
+            output_prefix: String::new(),
         }
     }
 
