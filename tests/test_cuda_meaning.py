@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 MAY_BE_DECLINED = "launch under a guard", "host operator"
 # nvcc builds these, since the call is in a system header. The program then ends at that call.
 ACCEPTED_BY_NVCC = "library calls device", "library calls inline device"
+KERNELS = "own derived class", "library's kernel"
 START = f"""
 import pathlib, sys
 sys.path.insert(0, {str(REPOSITORY / "tests")!r})
@@ -75,6 +76,15 @@ def test_a_mistake_gets_nvccs_verdict(judge, kind):
 def test_private_names_stay_apart(judge, flags):
     shared = next(it for it in CORRECT if it.name == "shared array")
     assert judge.way_of(in_both_sources([*SHARED_NAMES[:3], shared]), flags) == "split"
+
+
+@pytest.mark.parametrize("flags", [[], ["-static-global-template-stub=false"]], ids=["new", "old"])
+def test_sources_share_the_stub_of_a_librarys_template_only_if_nvccs_do(judge, flags):
+    own, librarys = (next(it for it in CORRECT if it.name == name) for name in KERNELS)
+    assert (
+        judge.way_of([*forms(own, 1), programs.part(random.Random(1), librarys, 2, 1)], flags)
+        == "split"
+    )
 
 
 def test_a_public_device_function_in_two_sources_is_refused(judge):

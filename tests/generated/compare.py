@@ -26,8 +26,9 @@ from support import run, run_ferrule, wheel_toolkit, write
 
 HERE = Path(__file__).parent
 FLAGS = ["--extended-lambda", "--no-compress", "-w"]
-# These do not reach gcc, so they share one prelude.
-MORE_FLAGS = [[], [], ["-static-global-template-stub=false"], ["--use_fast_math"]]
+# nvcc before 12.8 lacks this flag, and always has its behaviour.
+SHARED_STUBS = "-static-global-template-stub=false"
+MORE_FLAGS = [[], [], [SHARED_STUBS], ["--use_fast_math"]]
 # The library's constant is left out of a source that does not name it.
 UNUSED = re.compile(r"registers .*3c105tableE ")
 
@@ -133,8 +134,7 @@ def main():
     parser.add_argument("--no-shrink", action="store_true")
     options = parser.parse_args()
     seeds, ways = range(options.seed, options.seed + options.programs), Counter()
-    # nvcc before 12.8 lacks this flag, and always has its behaviour.
-    flags = [it for it in MORE_FLAGS if options.cuda >= "12.8" or "stub" not in str(it)]
+    flags = [it for it in MORE_FLAGS if options.cuda >= "12.8" or SHARED_STUBS not in it]
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         os.environ.update(set_up(root, cuda=options.cuda))

@@ -46,9 +46,20 @@ const CUDA_ATTRIBUTES: &[&str] = &[
     "shared",
 ];
 
-/// A kernel is only declared, since each source gets its stub from nvcc. For an object that is no
-/// source's, `has_stubs` is false. `None` if a bracket has no partner or a launch is malformed.
-pub fn of(text: &[u8], has_stubs: bool) -> Option<Vec<u8>> {
+/// The stubs that each source gets from nvcc for the library's kernels.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stubs {
+    /// For an object that is no source's.
+    None,
+    /// A template's stub is private to its source, as by default from nvcc 13.
+    Private,
+    /// All sources share a template's stub.
+    Shared,
+}
+
+/// A kernel that gets a stub is only declared. `None` if a bracket has no partner or a launch is
+/// malformed.
+pub fn of(text: &[u8], stubs: Stubs) -> Option<Vec<u8>> {
     let tokens = &Tokens::of(text)?;
     let (mut edits, mut constexpr_functions) = (Edits::new(tokens), HashSet::new());
     for outer in &parser::declarations(tokens) {
@@ -65,11 +76,10 @@ pub fn of(text: &[u8], has_stubs: bool) -> Option<Vec<u8>> {
                 // CUDA declares `std::abs` and the like again without `constexpr`, which gcc refuses.
                 edits.replace(it.tokens.clone(), "");
             }
-            if !has_stubs || !it.is_kernel(tokens) {
+            if stubs == Stubs::None || !it.is_kernel(tokens) {
                 return remove_device_code(it, tokens, &mut edits);
             }
-            // A template's stub is private to its source, as with nvcc 13's defaults.
-            if it.is_template && !it.has(tokens, &["static"]) {
+            if stubs == Stubs::Private && it.is_template && !it.has(tokens, &["static"]) {
                 edits.insert(it.specifiers, "static ");
             }
             it.function_body().into_iter().for_each(|body| edits.replace(body, ";"));
@@ -163,7 +173,7 @@ mod tests {
             let wanted = format!(
                 "if (x) ((__cudaPushCallConfiguration(g >> 1, N<1>)) ? (void)0 : {callee}(a)); }}"
             );
-            let result = of(text.as_bytes(), true).unwrap().replace(" ", "");
+            let result = of(text.as_bytes(), Stubs::Private).unwrap().replace(" ", "");
             assert!(result.ends_with_str(wanted.replace(' ', "")), "{}", result.as_bstr());
         }
     }
@@ -174,7 +184,7 @@ mod tests {
             ("__attribute__((global)) void f() { a; }", KERNEL_MARK),
             ("__attribute__((device)) void f() { a; }", DEVICE_FUNCTION_MARK),
         ] {
-            let result = of(text.as_bytes(), false).unwrap();
+            let result = of(text.as_bytes(), Stubs::None).unwrap();
             let last = result.lines().next_back().unwrap().replace(" ", "");
             assert_eq!(last.as_bstr(), &format!("inlinevoidf(){{{mark}();}}"));
         }

@@ -99,9 +99,7 @@ fn in_host_code(
         let both = [ours, plain].map(|it| it.linkage.get(*name).copied());
         let matters = both.contains(&Some(Linkage::Strong))
             || is_kernel(name) && plain.registered.contains(*name);
-        // The stub of a library's kernel template is private, even where nvcc would share it.
-        let is_librarys = both == [Some(Linkage::Private), Some(Linkage::Weak)] && is_foreign(name);
-        matters && both[0] != both[1] && !is_librarys
+        matters && both[0] != both[1]
     });
     let lost = lost.map(|it| format!("`{it}` is not registered"));
     let added = added.map(|it| format!("`{it}` is not registered in the plain compile"));

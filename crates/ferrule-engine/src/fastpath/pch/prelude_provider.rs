@@ -72,7 +72,10 @@ impl<'a> PreludeProvider<'a> {
             return Ok(prelude);
         }
         if !missed().contains_key(&spec.key) && !has_failed() {
-            let to_make = self.tier_to_make_now(spec, users).map(|it| it.max(tier));
+            let of_twin =
+                || spec.has_twin(context, users.installed, (tier, read_from)).then_some(tier);
+            let to_make =
+                self.tier_to_make_now(spec, users).map(|it| it.max(tier)).or_else(of_twin);
             let limit = match (to_make.is_some(), self.has_cuda) {
                 (true, _) => Duration::MAX,
                 (false, true) => WAIT_WITH_CUDA,

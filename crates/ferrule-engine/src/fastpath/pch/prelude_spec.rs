@@ -33,6 +33,8 @@ pub(crate) struct PreludeSpec {
     /// The prelude's source and command for each pass, and the parts that the pass needs.
     passes: Vec<(PchSpec, Vec<Part>)>,
     is_cuda: bool,
+    /// Whether sources share the stub of a kernel template. Only the precompiled header depends on it.
+    shares_stubs: bool,
     /// The folder that holds the library's headers.
     folder: OsString,
     /// Covers the keys of all parts. Whoever makes them holds its lock.
@@ -100,6 +102,7 @@ impl PreludeSpec {
         let as_skip = |error: Error| Skip::because(headline(&error));
         let passes = users.passes(&text, context).map_err(as_skip)?.map_err(Skip::because)?;
 
+        let shares_stubs = passes.iter().any(|it| it.shares_stubs);
         let is_usual_folder = |path: &Path| {
             let toolkit = users.installed.iter().filter(|_| is_cuda);
             toolkit.chain(users.python_folders).chain([&folder]).any(|it| path.starts_with(it))
@@ -132,8 +135,16 @@ impl PreludeSpec {
         let key = Key::builder("prelude")
             .text("revision", Revision::Cut.text())
             .digests("pass", keys)
+            .texts("stubs", shares_stubs.then_some("shared"))
             .finish();
-        let this = Self { header: header.into(), passes, is_cuda, folder: folder.into(), key };
+        let this = Self {
+            header: header.into(),
+            passes,
+            is_cuda,
+            shares_stubs,
+            folder: folder.into(),
+            key,
+        };
         Ok((this, names.into_iter().flatten().collect()))
     }
 
@@ -184,6 +195,18 @@ impl PreludeSpec {
             .find_map(|it| self.look_up_parts(Some(it), context, installed, checked_from))
     }
 
+    /// Whether the cache has this prelude for nvcc's other kind of stubs. Only the precompiled header
+    /// is then missing, which takes less time to make than a plain compile.
+    pub fn has_twin(
+        &self,
+        context: &BuildContext,
+        installed: &[PathBuf],
+        need: (Tier, Moment),
+    ) -> bool {
+        let twin = Self { shares_stubs: !self.shares_stubs, ..self.clone() };
+        self.is_cuda && twin.look_up(context, installed, need).is_some()
+    }
+
     /// The prelude without its support object, which takes twice as long to make as the rest.
     pub fn look_up_header(
         &self,
@@ -217,7 +240,7 @@ impl PreludeSpec {
             let look_up = |part: &Part| {
                 let hit = checker.look_up(
                     Index::Precompiled,
-                    part_key(key, *part, omitted.unwrap_or_default()),
+                    part_key(key, *part, omitted.unwrap_or_default(), self.shares_stubs),
                     &[compilation.roots()],
                 );
                 hit.and_then(|hit| context.hold(hit)).ok()
@@ -268,11 +291,12 @@ impl PreludeSpec {
             let (compilation, key) = spec.compilation(context)?;
             let library = library.filter(|_| compilation.is_optimised());
             let inlined = &in_folder(library.map_or(&[], |it| it.inlined_headers));
-            let recipe = PartRecipe { part, is_cuda: self.is_cuda, cut, inlined, omitted };
+            let Self { is_cuda, shares_stubs, .. } = *self;
+            let recipe = PartRecipe { part, is_cuda, shares_stubs, cut, inlined, omitted };
             spec.make(
                 context,
                 &compilation,
-                (part_key(key, part, omitted), Mode::MakingPart(&recipe)),
+                (part_key(key, part, omitted, shares_stubs), Mode::MakingPart(&recipe)),
                 is_background,
             )
         });
@@ -338,14 +362,21 @@ fn quick_part(
     let (compilation, key) = spec.compilation(context)?;
     let key =
         Key::builder("quick part").digest("pass", key.digest()).texts("folders", cut).finish();
-    let key = part_key(key, part, &[]);
+    let key = part_key(key, part, &[], false);
     let mut checker = Checker::with_snapshots(context.store, installed);
     let hit = checker.look_up(Index::Precompiled, key, &[compilation.roots()]);
     let path = match hit.and_then(|hit| context.hold(hit)) {
         Ok(hit) => hit.path,
         Err(_) => {
             let _lock = context.lock(key)?;
-            let recipe = PartRecipe { part, is_cuda: false, cut, inlined: &[], omitted: &[] };
+            let recipe = PartRecipe {
+                part,
+                is_cuda: false,
+                shares_stubs: false,
+                cut,
+                inlined: &[],
+                omitted: &[],
+            };
             spec.make(context, &compilation, (key, Mode::MakingPart(&recipe)), false)?
         }
     };
@@ -359,11 +390,12 @@ fn headline(error: &Error) -> String {
     }
 }
 
-fn part_key(pass: Key, part: Part, omitted: &[&str]) -> Key {
+fn part_key(pass: Key, part: Part, omitted: &[&str], shares_stubs: bool) -> Key {
     Key::builder("prelude part")
         .text("revision", Revision::Cut.text())
         .digest("pass", pass.digest())
         .text("part", part.file_name())
         .texts("without", omitted.iter().filter(|_| part == Part::Support))
+        .texts("stubs", (shares_stubs && part == Part::Header).then_some("shared"))
         .finish()
 }

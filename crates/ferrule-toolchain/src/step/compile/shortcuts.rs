@@ -106,6 +106,8 @@ pub(crate) fn read_library(part: &[u8], keeps_templates: bool) -> Option<Library
 pub struct PartRecipe<'a> {
     pub part: Part,
     pub is_cuda: bool,
+    /// As for [`crate::Pass`].
+    pub shares_stubs: bool,
     /// The folders of the headers that lose their inline functions' bodies. For [`Part::Order`], all
     /// the folders but the compiler's own.
     pub cut: &'a [PathBuf],

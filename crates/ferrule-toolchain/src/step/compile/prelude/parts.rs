@@ -10,6 +10,7 @@ use ferrule_cxx::directives::with_system_headers;
 use ferrule_cxx::macros::Macros;
 use ferrule_cxx::macros::name_index::{self, NameIndex};
 use ferrule_cxx::macros::order;
+use ferrule_cxx::unit::host_headers::Stubs;
 use ferrule_cxx::unit::library::Library;
 use ferrule_cxx::unit::{host_headers, inline_bodies};
 use ferrule_sys::{Error, Runner, argv};
@@ -180,8 +181,13 @@ fn rewritten(preprocessed: &[u8], recipe: &PartRecipe) -> io::Result<Vec<u8>> {
         let (without, with) = (encoded(false)?, encoded(true)?);
         return Ok([&(without.len() as u64).to_le_bytes()[..], &without, &with].concat());
     }
+    let stubs = match (recipe.part, recipe.shares_stubs) {
+        (Part::Header, true) => Stubs::Shared,
+        (Part::Header, false) => Stubs::Private,
+        _ => Stubs::None,
+    };
     let whole = match recipe.is_cuda {
-        true => host_headers::of(preprocessed, recipe.part == Part::Header).ok_or_else(unpaired)?,
+        true => host_headers::of(preprocessed, stubs).ok_or_else(unpaired)?,
         false => preprocessed.to_vec(),
     };
     let is_cut = |file: &Path| is_in(recipe.cut, file) && !is_in(recipe.inlined, file);

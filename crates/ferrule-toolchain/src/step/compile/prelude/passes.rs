@@ -13,7 +13,7 @@ use crate::family::role::Role;
 use crate::language::Language;
 use crate::step::compile::compilation::Compilation;
 use crate::step::compile::nvcc_steps::host_flags;
-use crate::step::compile::nvcc_steps::stages::{Chain, RUNTIME_HEADER, Stages};
+use crate::step::compile::nvcc_steps::stages::{Chain, RUNTIME_HEADER, Stages, has};
 use crate::step::compile::shortcuts::Part;
 use crate::step::toolbox::Toolbox;
 
@@ -23,6 +23,8 @@ pub struct Pass {
     pub compiler: Compiler,
     pub flags: Vec<OsString>,
     pub parts: &'static [Part],
+    /// Whether nvcc lets sources share the stub of a kernel template.
+    pub shares_stubs: bool,
 }
 
 impl Compilation {
@@ -36,7 +38,8 @@ impl Compilation {
             return self.passes_of_nvcc(toolbox, scratch);
         }
         let (compiler, flags) = (self.compiler.clone(), self.render_flags(self.roots()));
-        let pass = Pass { compiler, flags, parts: &[Part::Header, Part::Support] };
+        let pass =
+            Pass { compiler, flags, parts: &[Part::Header, Part::Support], shares_stubs: false };
         Ok(self.check_takes_prelude().map(|()| vec![pass]))
     }
 
@@ -90,6 +93,7 @@ impl Compilation {
                 compiler: compiler.clone().for_flags(&flags, &roots.workdir, env)?,
                 flags,
                 parts,
+                shares_stubs: chain.is_for_host() && !has(&chain.front_end, "--static-host-stub"),
             })
         };
         stages.chains.iter().map(pass).collect::<Result<_, Error>>().map(Ok)
