@@ -18,6 +18,7 @@ MAY_BE_DECLINED = "launch under a guard", "host operator"
 # nvcc builds these, since the call is in a system header. The program then ends at that call.
 ACCEPTED_BY_NVCC = "library calls device", "library calls inline device"
 KERNELS = "own derived class", "library's kernel"
+CALLBACKS = "template that the library instantiates", "library calls without a launch"
 START = f"""
 import pathlib, sys
 sys.path.insert(0, {str(REPOSITORY / "tests")!r})
@@ -85,6 +86,16 @@ def test_sources_share_the_stub_of_a_librarys_template_only_if_nvccs_do(judge, f
         judge.way_of([*forms(own, 1), programs.part(random.Random(1), librarys, 2, 1)], flags)
         == "split"
     )
+
+
+def test_a_template_in_the_users_system_header_may_be_instantiated_by_the_library(judge):
+    correct, mistaken = (
+        [part._replace(folder="system") for part in forms(kind, 4)]
+        for kind in CORRECT + MISTAKEN
+        if kind.name in CALLBACKS
+    )
+    assert judge.way_of(correct) == "split"
+    assert judge.way_of(mistaken) == "refused"
 
 
 def test_a_public_device_function_in_two_sources_is_refused(judge):

@@ -5,21 +5,29 @@
 //! names a kernel or a device variable, itself or through other templates.
 
 use std::ops::Range;
+use std::path::PathBuf;
 
+use bstr::ByteSlice;
 use foldhash::HashSet;
 
+use crate::names::path;
 use crate::unit::outline::{Declaration, Kind};
 use crate::unit::parser;
 use crate::unit::tokens::Tokens;
 
-/// `source` is preprocessed. In doubt the answer is yes.
-pub fn may_reach_device_code(source: &[u8]) -> bool {
+/// `source` is preprocessed. In doubt the answer is yes. A system header counts as the user's, unless
+/// it is in `installed` or in the standard library.
+pub fn may_reach_device_code(source: &[u8], installed: &[PathBuf]) -> bool {
     let Some(tokens) = &Tokens::of(source) else { return true };
     let mut declarations = parser::declarations(tokens);
     let is_on_device = |it: &&Declaration| it.is_kernel(tokens) || it.is_device_variable(tokens);
     let names = declarations.iter().filter(is_on_device).flat_map(|it| &it.names);
     let mut names = HashSet::from_iter(names.map(|it| tokens.get(it.last)));
-    declarations.retain(|it| !it.is_kernel(tokens) && tokens.is_users(it.tokens.start));
+    let is_installed = |file: &[u8]| {
+        file.contains_str("/include/c++/") || installed.iter().any(|it| path(file).starts_with(it))
+    };
+    let is_users = |at| tokens.is_users(at) || !is_installed(tokens.place(at).file);
+    declarations.retain(|it| !it.is_kernel(tokens) && is_users(it.tokens.start));
     let reaches = |range: Range<usize>, names: &HashSet<&[u8]>| {
         let is_launch = |at| tokens.text[tokens.start(at)..].starts_with(b"<<<");
         range.into_iter().any(|at| is_launch(at) || names.contains(tokens.get(at)))
@@ -66,19 +74,22 @@ mod tests {
             let start = "template <class> __attribute__((global)) void k() {}
                 template <class T> __attribute__((device)) T v;
                 template <class T> void launch() { k<T><<<1, 1>>>(); }";
-            may_reach_device_code(format!("# 1 \"k.cu\"\n{start} {text}").as_bytes())
+            let text = format!("# 1 \"k.cu\"\n{start} {text}");
+            may_reach_device_code(text.as_bytes(), &["/installed".into()])
         };
         for text in [
             "template <class T> struct S { void f() { copy(v<T>); } };",
             "struct S { template <class T> void operator()(T) { launch<T>(); } };",
             "template <class T> void S<T>::f() { k<T>(); }",
             "void f() { call([&](auto a) { p<<<a, 1>>>(); }); }",
+            "\n# 1 \"/own/a.h\" 1 3\n# 1 \"/own/a.h\" 3\ntemplate <class T> void S<T>::f() { k<T>(); }",
         ] {
             assert!(reaches(text), "{text}");
         }
         for text in [
             "struct S { void f() { launch<int>(); } }; void g() { [&](int) { launch<int>(); }; }",
             "template <class T> struct S { void f() { other(); } };",
+            "\n# 1 \"/installed/a.h\" 1 3\ntemplate <class T> void S<T>::f() { k<T>(); }",
         ] {
             assert!(!reaches(text), "{text}");
         }

@@ -92,7 +92,8 @@ impl Split<'_> {
             let for_device = (!chain.is_for_host()).then(|| self.preprocess(index)).transpose()?;
             let Preprocessed { start, source, .. } = for_device.as_ref().unwrap_or(for_host);
             let _span = progress.pipeline.toolbox.env.span("cut");
-            let library = self.library(index, callbacks::may_reach_device_code(source))?;
+            let has_callbacks = callbacks::may_reach_device_code(source, &prelude.installed);
+            let library = self.library(index, has_callbacks)?;
             let headers = library.cut_for(source).map_err(Stop::Refused)?;
             let input = chain.input().ok_or(Stop::NotUnderstood)?;
             Ok(fs_err::write(input, generated::input(start, &headers, source))?)
