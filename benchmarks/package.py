@@ -39,7 +39,7 @@ class Session:
         self.prefix = [sys.executable, "-m", "ferrule", "run", "--"] if side == FERRULE else []
 
     def build(self, archive: Path, addition: str = "") -> float:
-        unpacked = Path(tempfile.mkdtemp(dir=self.folder))
+        unpacked = Path(tempfile.mkdtemp(prefix="pip-install-", dir=self.folder))
         shutil.unpack_archive(archive, unpacked)
         (project,) = unpacked.iterdir()
         if addition:

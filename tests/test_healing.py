@@ -93,7 +93,9 @@ class TestALibraryThatDoesNotLoad:
         """The compiler reads these behind Ferrule's back."""
         project.source("long absent(void);")
         flags = write(tmp_path / "flags", "-DVALUE=absent()")
-        spy.path.write_text(spy.path.read_text().replace('cc "$@"', f'cc $(cat {flags}) "$@"'))
+        # Only the compile gets them, so asking the wrapper for its command does not show them.
+        asked, _, rest = spy.path.read_text().rpartition('cc "$@"')
+        spy.path.write_text(f'{asked}cc $(cat {flags}) "$@"{rest}')
         return flags
 
     def test_is_built_again_once(self, project, spy, hidden_flags):

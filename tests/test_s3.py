@@ -69,6 +69,7 @@ def test_a_profile_a_virtual_host_and_a_wrong_region_with_minio(
         config += f"services = own\n[services own]\ns3 =\n  endpoint_url = {endpoint}\n"
         write(tmp_path / ".aws/config", config)
         monkeypatch.setenv("AWS_PROFILE", "team")
+        monkeypatch.setenv("FERRULE_REMOTE_TRUST_NETWORK", "1")
         monkeypatch.setenv("HTTP_PROXY", mock.url)
         monkeypatch.setenv("HTTPS_PROXY", f"http://127.0.0.1:{daemons.free_port()}")
         monkeypatch.delenv("AWS_ENDPOINT_URL_S3")
@@ -83,6 +84,7 @@ def test_a_service_that_refuses_the_path_style(mock, project, tmp_path, monkeypa
     mock.fault = lambda it: None if it.headers["Host"].startswith("builds.") else refusal
     with Server(tmp_path) as proxy:
         monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        monkeypatch.setenv("FERRULE_REMOTE_TRUST_NETWORK", "1")
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", mock.url.replace("127.0.0.1", "s3.invalid"))
         project.build()
     assert mock.uploads and all(path.startswith("/v1/") for path, _ in mock.uploads)

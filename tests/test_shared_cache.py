@@ -298,7 +298,8 @@ def test_files_that_the_server_has_trimmed_are_a_plain_miss(http, elsewhere):
 
 @pytest.mark.parametrize("theirs, pattern", [("", "not signed"), ("other", "another secret")])
 def test_with_a_secret_only_what_it_signed_is_taken(theirs, pattern, http, elsewhere, monkeypatch):
-    monkeypatch.setenv("FERRULE_REMOTE_SECRET", theirs)
+    if theirs:
+        monkeypatch.setenv("FERRULE_REMOTE_SECRET", theirs)
     elsewhere().build()
     monkeypatch.setenv("FERRULE_REMOTE_SECRET", "ours")
     builds_with_one_warning(elsewhere(), pattern)

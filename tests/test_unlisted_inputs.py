@@ -118,6 +118,13 @@ def test_a_wrapper_is_keyed_on_what_it_runs(name, compiler, project, tmp_path, m
     assert project.build().cached
 
 
+def test_a_wrapper_hits_with_a_temporary_folder_that_it_quotes(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(write(tmp_path / "a $b/file").parent))
+    monkeypatch.setenv("CC", str(script(tmp_path / "mpicc", 'exec cc $MORE "$@"')))
+    project.expect(1)
+    assert project.build().cached
+
+
 def test_a_compiled_wrapper_with_a_compilers_name(project, tmp_path, monkeypatch):
     text = """#include <unistd.h>
         int main(int count, char **words) {

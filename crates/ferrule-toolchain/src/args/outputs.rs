@@ -21,14 +21,15 @@ const UNREPEATABLE: &str = "-save-temps --save-temps -keep --keep -fprofile -fco
     -time --time -fmem-report -fopt-info -fplugin -fdiagnostics-format -frecord -dump -M --MD \
     -emit- --analyze";
 /// The starts of the other flags of gcc and clang that are known. gcc takes any `--NAME` for
-/// `-fNAME`, so long flags are listed one by one.
+/// `-fNAME`, so long flags are listed one by one. The last are the assembler's, for its `@file`.
 const KNOWN: &str = "-D -U -I -i -W -w -O -g -f -m -std -x -X -B -F -L -l -M -Q -R -H -C -P -c -v \
     -p -no -ansi -arch -target -s -rdynamic -rtlib -unwindlib -trigraphs -traditional -undef \
     -resource-dir -cxx-isystem -ObjC -dynamic -bundle -Z -z -time --time --std --sysroot --target \
     --param --include --imacros --define-macro --undefine-macro --embed-dir --optimize --pedantic \
     --ansi --all-warnings --extra-warnings --warn- --no- --pipe --verbose --language --specs --gcc- \
     --config --driver-mode --rtlib --unwindlib --system-header-prefix --offload --rocm- --hip- \
-    --cuda- --gpu- --amdgpu- --ld-path --start-no-unused --end-no-unused --static --shared";
+    --cuda- --gpu- --amdgpu- --ld-path --start-no-unused --end-no-unused --static --shared \
+    --defsym --noexecstack --execstack --32 --64 --gdwarf --compress-debug --fatal-warnings";
 
 /// A flag for which a compile must run every time, since only a run makes all its files.
 #[derive(Clone, Debug)]

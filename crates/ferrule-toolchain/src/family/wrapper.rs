@@ -62,7 +62,9 @@ pub(crate) fn ask(
         fs_err::write(&input, "")?;
         let files = [input.into(), "-o".into(), output.into()];
         let printed = runner.run(&[command, &argv::list(flags), &files].concat())?.output;
-        let printed = printed.replace(runner.scratch.as_os_str().as_encoded_bytes(), SCRATCH);
+        // Only the folder's own name is sought, since a compiler may quote the rest of its path.
+        let scratch = runner.scratch.file_name().unwrap_or_default().as_encoded_bytes();
+        let printed = printed.replace(scratch, SCRATCH);
         let matters = |word: &&[u8]| {
             !word.starts_with(b"PATH=") && !INCIDENTAL.iter().any(|it| word.contains_str(it))
         };
