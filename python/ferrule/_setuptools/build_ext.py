@@ -84,9 +84,6 @@ class BuildExtension(build_ext):
 
     def build_extensions(self) -> None:
         self.check_extensions_list(self.extensions)
-        if self._is_torchs and (reason := self._reason_to_hand_over()):
-            _torch_original.hand_over_package(reason, self)
-            return
         tasks = [functools.partial(self._build_unless_optional, it) for it in self.extensions]
         if self._may_depend_on_order():
             for task in tasks:
@@ -152,13 +149,6 @@ class BuildExtension(build_ext):
         is_linked = any(os.path.abspath(word).startswith(outputs) for word in words)
         return is_linked or bool(self.shlibs) or (is_overridden and not self.parallel)
 
-    def _reason_to_hand_over(self) -> str | None:
-        if hooks := _torch_original.replaced_hooks():
-            return f"`{hooks[0]}` has been replaced"
-        suffixes = {os.path.splitext(file)[1] for it in self.extensions for file in it.sources}
-        foreign = sorted(suffixes - _SUFFIXES - _HEADERS - _TRANSLATED)
-        return f"it has a `{foreign[0]}` source" if foreign else None
-
     def _request(
         self,
         ext: Any,
@@ -221,9 +211,23 @@ class BuildExtension(build_ext):
 
 
 class TorchBuildExtension(BuildExtension):
-    """Stands in for torch's `BuildExtension`."""
+    """Stands in for torch's `BuildExtension`, and leaves to torch what only torch can build."""
 
     _is_torchs = True
+
+    def build_extensions(self) -> None:
+        self.check_extensions_list(self.extensions)
+        if reason := self._reason_to_hand_over():
+            _torch_original.hand_over_package(reason, self)
+        else:
+            super().build_extensions()
+
+    def _reason_to_hand_over(self) -> str | None:
+        if hooks := _torch_original.replaced_hooks():
+            return f"`{hooks[0]}` has been replaced"
+        suffixes = {os.path.splitext(file)[1] for it in self.extensions for file in it.sources}
+        foreign = sorted(suffixes - _SUFFIXES - _HEADERS - _TRANSLATED)
+        return f"it has a `{foreign[0]}` source" if foreign else None
 
 
 def request_for(extension: Any, name: str, sources: list[str], with_torch: bool) -> Request:
