@@ -15,7 +15,7 @@ import surface
 from server import Server
 from support import REPOSITORY, ask_ferrule, need_package, run_python, write
 
-# Results under the released keys of these requests may be wrong. See `Revision` in plan/steps.rs.
+# Results under the released keys of these requests may be wrong. See plan/revision.rs.
 CUT = "inline c++", "torch", "cuda"
 RELEASES = [REPOSITORY / "tests/released" / name for name in ("aa6e383", "9055172")]
 
@@ -42,6 +42,17 @@ def test_the_keys_of_fixed_requests():
             assert keys and not set(keys) & {*first[name], *second[name]}, name
         else:
             assert keys == first[name] == second[name], name
+
+
+@pytest.mark.parametrize("word", ["__FILE__", "assert", "#embed"])
+def test_c_whose_header_may_have_been_built_wrongly_has_no_released_key(word):
+    code = f"""write(Path('include/part7.h'), '// {word}')
+ferrule.build(**PLAIN_C)
+print(*(it.parent.name + it.name for it in ROOT.glob('cache/objects-v1/*/*')))"""
+    keys = set(golden.isolated(code).splitlines()[-1].split())
+    released = json.loads((RELEASES[1] / "keys.json").read_text())["c, objects-v1"]
+    # Only one of the two sources includes the header.
+    assert len(keys) == 2 and len(keys & set(released)) == 1
 
 
 @pytest.mark.parametrize(

@@ -46,10 +46,14 @@ fn scan_preprocessed(text: &[u8]) {
     let lines = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
     assert_eq!(lines(&bodies::for_device(&header, &["/lib".into()], Vec::new())), lines(&header));
     let rewritten = [inline_bodies::remove(&header, |_| true), generated::with_guards(&own)];
-    assert!(unpaired::error_in(&own).is_none() || host_headers::of(&own, true).is_none());
+    assert!(
+        unpaired::error_in(&own).is_none()
+            || host_headers::of(&own, host_headers::Stubs::Private).is_none()
+    );
     assert!(rewritten.iter().flatten().all(|it| lines(it) == lines(&header)));
-    let _ = library::Library::of(b"", &header, |_| true, callbacks::may_reach_device_code(&own))
-        .map(|it| it.cut_for(&own));
+    let _ =
+        library::Library::of(b"", &header, |_| true, callbacks::may_reach_device_code(&own, &[]))
+            .map(|it| it.cut_for(&own));
 
     let library =
         Library { folder: "/lib".as_ref(), overlay: "/lean".as_ref(), open_namespaces: &["std"] };

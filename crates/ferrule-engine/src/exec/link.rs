@@ -14,7 +14,8 @@ use crate::fastpath::paths::{self, late_naming};
 use crate::fastpath::runner::Runner;
 use crate::fastpath::steps::LinkStep;
 use crate::plan::demand::Demand;
-use crate::plan::steps::{Plan, Revision};
+use crate::plan::revision::Revision;
+use crate::plan::steps::Plan;
 use crate::report::data::{StepOutcome, StepReport};
 use crate::report::reasons;
 

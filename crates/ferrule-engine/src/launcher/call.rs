@@ -11,6 +11,7 @@ use ferrule_toolchain::{Compilation, CompileCommand, Compiler, Omit, Product, ow
 use crate::error::Error;
 use crate::launcher::library::LibraryStep;
 use crate::plan::recipe::SYSTEM_FOLDERS;
+use crate::plan::revision::Revision;
 use crate::plan::source::Unit;
 use crate::plan::steps::Compile;
 use crate::plan::tool::Tool;
@@ -85,17 +86,18 @@ impl Call {
             Tool::as_given(compiler, command.flags.clone()),
         );
         let link = LibraryStep::new(&command.product, &compilation, env)?;
-        let compile = Compile::of(compilation, unit, tool.into(), &spec, env, policy);
+        let revision = Revision::latest(unit.language);
+        let compile = Compile::of(compilation, (unit, revision), tool.into(), &spec, env, policy);
         Ok(Self { command, spec, host, compile, link, installed })
     }
 
     /// Reads the project's own files, which a hit has no need to do.
     pub fn prepare_to_compile(&mut self) {
         let compilation = &mut self.compile.compilation;
-        let mut files = own_files(&compilation.source(), &compilation.folders(), &self.installed);
+        let files = own_files(&compilation.source(), &compilation.folders(), &self.installed);
         // Code may rely on how `__FILE__` starts.
-        files.retain(|(_, text)| text.contains_str("__FILE__"));
-        compilation.keep_paths_of(files.into_iter().map(|(path, _)| path).collect());
+        let files = files.filter(|(_, text)| text.contains_str("__FILE__"));
+        compilation.keep_paths_of(files.map(|(path, _)| path).collect());
     }
 }
 

@@ -177,7 +177,6 @@ pub(crate) mod tests {
                 heavy_header: None,
                 is_inline: false,
                 names_own_path: false,
-                needs_second_revision: false,
                 looks_in_workdir: false,
             }
         };

@@ -10,6 +10,7 @@ pub mod gpu;
 mod libraries;
 pub mod link_flags;
 pub mod recipe;
+pub mod revision;
 pub mod source;
 pub mod steps;
 pub mod tool;

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 
 use bstr::ByteSlice;
 use ferrule_cache::{Digest, LARGEST_SOURCE, Store};
-use ferrule_cxx::includes::unlisted;
 use ferrule_cxx::{first_include, sought_beside};
 use ferrule_sys::{Env, text};
 use ferrule_toolchain::Language;
@@ -30,8 +29,6 @@ pub(crate) struct Unit {
     pub heavy_header: Option<&'static str>,
     pub is_inline: bool,
     pub names_own_path: bool,
-    /// Whether the text may use the clock, `#embed`, the assembler's own includes or its own path.
-    pub needs_second_revision: bool,
     /// Whether quoted includes must also be sought in the workdir. Inline text is compiled from the
     /// store, but includes files as if it were in the workdir.
     pub looks_in_workdir: bool,
@@ -92,11 +89,6 @@ impl Unit {
             heavy_header: heavy_header(&text),
             is_inline,
             names_own_path: !is_inline && !spec.is_for_a_wheel() && text.contains_str("__FILE__"),
-            needs_second_revision: unlisted::names_clock(&text)
-                || unlisted::assembler_reads(&text)
-                || ["#embed", "__has_embed", "assert", "ASSERT"]
-                    .iter()
-                    .any(|it| text.contains_str(it)),
             looks_in_workdir: sought.is_none_or(|all| all.iter().any(|it| it.is_file())),
         })
     }

@@ -1,4 +1,4 @@
-//! The plan: each step's command and key. Making it reads no source and starts no process.
+//! The plan: each step's command and key. Making it starts no process.
 
 use std::collections::HashSet;
 use std::ffi::OsString;
@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ferrule_cache::{Key, KeyBuilder, Roots, Store};
-use ferrule_cxx::includes::unlisted;
 use ferrule_sys::{Env, argv};
 use ferrule_toolchain::{Compilation, DeviceLink, Language, Linking, Omit, OutputFlag};
 
@@ -15,34 +14,12 @@ use crate::plan::demand::Demand;
 use crate::plan::discovery::Discovery;
 use crate::plan::gpu::toolkit::Gpu;
 use crate::plan::recipe::Recipe;
+use crate::plan::revision::Revision;
 use crate::plan::source::Unit;
 use crate::plan::tool::Tool;
 use crate::request::dependency::Dependency;
 use crate::request::policy::{NO_FAST_PATHS, Policy, VERIFY};
 use crate::request::spec::Spec;
-
-/// A part of each key. When a release finds that earlier ones built some requests wrongly, it gives
-/// those requests a new revision. The others keep theirs, and so their cached results.
-#[derive(Clone, Copy)]
-pub(crate) enum Revision {
-    First,
-    /// For C sources that use the framework, or have inputs that the compiler does not list, or hold
-    /// their own path. Under `First`, their results could be wrong.
-    Corrected,
-    /// For C++ and GPU code, preludes and the framework's links. It follows the source of the
-    /// cuts, through `build.rs`.
-    Cut,
-}
-
-impl Revision {
-    pub fn text(self) -> &'static str {
-        match self {
-            Self::First => "1",
-            Self::Corrected => "2",
-            Self::Cut => env!("FERRULE_CUT_VERSION"),
-        }
-    }
-}
 
 pub(crate) struct Plan {
     pub compiles: Vec<Compile>,
@@ -103,12 +80,18 @@ impl Compile {
             Omit::Everywhere => compilation,
             _ => compilation.with_real_paths(recipe.installed_folders(), is_in_workdir),
         };
-        Self::of(compilation, unit, tool, spec, env, policy)
+        let revision = match unit.language {
+            Language::C if !spec.uses(Dependency::Framework) => {
+                Revision::of_plain_c(&compilation, &tool.flags, &recipe.installed_folders())
+            }
+            language => Revision::latest(language),
+        };
+        Self::of(compilation, (unit, revision), tool, spec, env, policy)
     }
 
     pub fn of(
         compilation: Compilation,
-        unit: Unit,
+        (unit, revision): (Unit, Revision),
         tool: Arc<Tool>,
         spec: &Spec,
         env: &Env,
@@ -124,14 +107,6 @@ impl Compile {
             .texts("header", unit.heavy_header)
             .finish();
         let has_framework = spec.uses(Dependency::Framework);
-        let names_clock = tool.flags.iter().any(|it| unlisted::names_clock(it.as_encoded_bytes()));
-        let revision = if unit.language != Language::C {
-            Revision::Cut
-        } else if has_framework || unit.needs_second_revision || names_clock {
-            Revision::Corrected
-        } else {
-            Revision::First
-        };
         let demand = Demand::of_compile(subject, unit.language, has_framework);
         let (key, output_flag) = (Key::builder(""), compilation.output_flag());
         let mut this =

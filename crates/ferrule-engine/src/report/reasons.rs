@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use bstr::ByteSlice;
 use ferrule_cache::{KeyBuilder, Miss};
 
+use crate::plan::revision::Revision;
 use crate::plan::steps::{Compile, Plan};
 use crate::report::history::{self, LastBuild, Outcome};
 
@@ -143,7 +144,11 @@ fn command_difference(old: &KeyBuilder, new: &KeyBuilder, step: &str) -> Option<
     let tag = tags.into_iter().find(|tag| old.values(tag) != new.values(tag))?;
     let changes = changes(&old.values(tag), &new.values(tag));
     Some(match tag {
-        "revision" => "Ferrule was upgraded".into(),
+        "revision" if new.values(tag) == [Revision::Cut.text().as_bytes()] => {
+            "Ferrule was upgraded".into()
+        }
+        // The revision of C also follows the words in its files.
+        "revision" => "a C file or its flags changed, or Ferrule was upgraded".into(),
         "compiler" => "the compiler changed".into(),
         "wrapped" => format!("the compiler's wrapper runs another command ({changes})"),
         "variable" => format!("the environment changed ({changes})"),

@@ -65,27 +65,27 @@ impl Scans {
 
 /// The texts of a source and of the headers that it seems to include from outside `installed`.
 pub fn own_sources(source: &Path, folders: &[PathBuf], installed: &[PathBuf]) -> Vec<Vec<u8>> {
-    own_files(source, folders, installed).into_iter().map(|(_, text)| text).collect()
+    own_files(source, folders, installed).map(|(_, text)| text).collect()
 }
 
-/// The same texts, each with its path.
+/// The same texts, each with its path. A file is read only when it is asked for.
 pub fn own_files(
     source: &Path,
     folders: &[PathBuf],
     installed: &[PathBuf],
-) -> Vec<(PathBuf, Vec<u8>)> {
+) -> impl Iterator<Item = (PathBuf, Vec<u8>)> + use<> {
     let is_own = |folder: &&PathBuf| !installed.iter().any(|it| folder.starts_with(it));
-    let folders: Vec<_> = folders.iter().filter(is_own).collect();
-    let (mut pending, mut seen, mut texts) =
-        (vec![source.to_path_buf()], HashSet::new(), Vec::new());
-    while let Some(file) = pending.pop() {
-        let is_new = Stamp::at(&file).is_ok_and(|stamp| seen.insert(stamp.id));
-        let Some(Ok(text)) = is_new.then(|| read_at_most(&file, LARGEST_SOURCE)) else { continue };
+    let folders = Vec::from_iter(folders.iter().filter(is_own).cloned());
+    let (mut pending, mut seen) = (vec![source.to_path_buf()], HashSet::new());
+    std::iter::from_fn(move || {
+        let (file, text) = std::iter::from_fn(|| pending.pop()).find_map(|file| {
+            Stamp::at(&file).ok().filter(|stamp| seen.insert(stamp.id))?;
+            read_at_most(&file, LARGEST_SOURCE).ok().map(|text| (file, text))
+        })?;
         for lookup in includes::scan(&text).lookups {
-            let places = file.parent().into_iter().chain(folders.iter().map(|it| it.as_path()));
+            let places = file.parent().into_iter().chain(folders.iter().map(PathBuf::as_path));
             pending.extend(places.map(|folder| folder.join(&lookup.name)).find(|it| it.is_file()));
         }
-        texts.push((file, text));
-    }
-    texts
+        Some((file, text))
+    })
 }

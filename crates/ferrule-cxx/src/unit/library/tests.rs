@@ -217,7 +217,7 @@ proptest::proptest! {
         text in "(DEVICE |KERNEL |struct |template |namespace |using |inline |operator|<<<|>>>|::|a |f\\(\\)|\\{\\}|\\(a\\)|[(){};<>=,:~*\n]){0,24}"
     ) {
         let _ = library(&text).map(|it| it.cut_for(text.as_bytes()));
-        let _ = host_headers::of(text.as_bytes(), true);
+        let _ = host_headers::of(text.as_bytes(), host_headers::Stubs::Private);
         let rewritten = [inline_bodies::remove(text.as_bytes(), |_| true), generated::with_guards(text.as_bytes())];
         for result in rewritten.iter().flatten() {
             assert_eq!(result.find_iter("\n").count(), text.matches('\n').count());

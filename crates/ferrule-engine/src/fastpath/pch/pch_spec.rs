@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::framework::FRAMEWORK;
 use crate::observer::Event;
 use crate::plan::demand::Demand;
-use crate::plan::steps::Revision;
+use crate::plan::revision::Revision;
 use crate::report::data::Skip;
 
 /// The disk quota for precompiled headers. It fits five of the framework's, as gcc makes them.

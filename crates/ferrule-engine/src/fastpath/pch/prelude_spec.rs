@@ -20,7 +20,7 @@ use crate::fastpath::pch::shared_flags::{self, Known};
 use crate::framework::Tier;
 use crate::framework::header_library::HeaderLibrary;
 use crate::plan::recipe::SYSTEM_FOLDERS;
-use crate::plan::steps::Revision;
+use crate::plan::revision::Revision;
 use crate::plan::tool::Tool;
 use crate::report::data::Skip;
 
