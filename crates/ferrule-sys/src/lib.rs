@@ -10,7 +10,6 @@ mod processes;
 mod programs;
 pub mod schedule;
 pub mod streaming_io;
-mod termination;
 pub mod text;
 mod trace;
 
@@ -20,8 +19,8 @@ pub use error::Error;
 pub use platform::{Platform, machine_name};
 pub use process::{Outcome, Runner, become_command, run_to_the_end};
 pub use processes::status::{Usage, figure};
+pub use processes::termination::end_tools_on_signals;
 pub use processes::{jobserver, memory, wrappers};
 pub use programs::{find_program, is_binary, is_elf, starts_with_magic};
 pub use schedule::JobTokens;
-pub use termination::end_tools_on_signals;
 pub use trace::Span;

@@ -11,8 +11,8 @@ use bstr::ByteSlice;
 use crate::cancel::Cancel;
 use crate::env::Env;
 use crate::error::Error;
+use crate::processes::termination::wait_if_ending;
 use crate::programs::find_program;
-use crate::termination::wait_if_ending;
 use crate::{argv, processes};
 
 const SIGKILL: i32 = 9;

@@ -7,6 +7,7 @@ pub mod status;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
+pub mod termination;
 pub mod wrappers;
 
 pub(crate) use system::*;

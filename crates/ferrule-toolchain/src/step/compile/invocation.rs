@@ -171,7 +171,11 @@ impl Invocation<'_> {
             let own = read
                 .iter()
                 .filter(|it| **it == source || is_in(it, &folders) && !is_in(it, installed));
-            let evidence = Evidence::gather(self.compilation, &self.product(), own)?;
+            let evidence = Evidence::gather(
+                (self.compilation.language(), &self.compilation.literal_flags()),
+                &self.product(),
+                own,
+            )?;
             pinned.extend(real.into_iter().filter(|it| evidence.may_hold(&roots.path(it))));
         }
         pinned.into_iter().for_each(|it| recorder.pin(it.clone(), &roots.path(&it)));

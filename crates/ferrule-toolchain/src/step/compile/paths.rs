@@ -3,6 +3,7 @@
 //! The project's own folders get their real paths. A result is then tied to such a folder only if
 //! the code turns out to hold its path.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +11,7 @@ use bstr::ByteSlice;
 use ferrule_sys::{Env, argv, streaming_io};
 
 use crate::args::flags;
-use crate::step::compile::compilation::Compilation;
+use crate::language::Language;
 
 pub const OMIT_PATHS: &str = "FERRULE_OMIT_PATHS";
 /// The starts of the names of the folders that pip, uv and `build` make for one build.
@@ -71,7 +72,7 @@ pub(crate) struct Evidence {
 impl Evidence {
     /// `own_files` are those that the compile read from the folders with real paths.
     pub fn gather<'a>(
-        compilation: &Compilation,
+        (language, options): (Language, &[OsString]),
         object: &Path,
         mut own_files: impl Iterator<Item = &'a PathBuf>,
     ) -> io::Result<Self> {
@@ -80,8 +81,8 @@ impl Evidence {
             let text = text.replace("static_assert", "");
             ["assert", "__file__", "source_location"].iter().any(|it| text.contains_str(it))
         };
-        let is_doubtful = flags::has_option(&compilation.literal_flags(), &["-flto"])
-            || compilation.language().is_for_gpus() && own_files.any(may_name_a_file);
+        let is_doubtful = flags::has_option(options, &["-flto"])
+            || language.is_for_gpus() && own_files.any(may_name_a_file);
         let object = if object.exists() { streaming_io::read(object)? } else { Vec::new() };
         Ok(Self { object, is_doubtful })
     }
