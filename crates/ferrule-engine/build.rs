@@ -6,7 +6,7 @@ use std::path::Path;
 /// The code that decides what a C++ or CUDA source is compiled from, and how its object is completed.
 const SOURCES: &[&str] = &[
     "../ferrule-cxx/src",
-    "../ferrule-toolchain/src/merge",
+    "../ferrule-prelude/src",
     "../ferrule-toolchain/src/step/compile",
     "src/fastpath",
     "src/framework",

@@ -13,7 +13,7 @@
 //! ```
 
 pub mod splices;
-pub(crate) mod words;
+pub mod words;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -108,7 +108,7 @@ pub fn tokens(text: &[u8]) -> impl Iterator<Item = Token<'_>> + Clone {
 
 /// Whether the text starts with an identifier. This tells a token's kind where only its bytes are
 /// kept.
-pub(crate) fn starts_with_identifier(text: &[u8]) -> bool {
+pub fn starts_with_identifier(text: &[u8]) -> bool {
     Lexer::within_line(text, 0).next().is_some_and(|token| token.kind == Kind::Identifier)
 }
 

@@ -45,7 +45,7 @@ pub fn string_literal(text: &str) -> String {
     literal + "\""
 }
 
-pub(crate) fn path(bytes: &[u8]) -> PathBuf {
+pub fn path(bytes: &[u8]) -> PathBuf {
     bytes.to_path_lossy().into_owned()
 }
 

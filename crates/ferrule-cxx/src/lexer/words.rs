@@ -15,12 +15,12 @@ pub(crate) fn last(text: &[u8]) -> &[u8] {
     text.rsplit(|byte| !is_word_byte(byte)).next().unwrap_or_default()
 }
 
-pub(crate) fn all(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn all(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|byte| !is_word_byte(byte)).filter(|word| !word.is_empty())
 }
 
 /// The offsets at which `word` stands as a whole word.
-pub(crate) fn find<'a>(text: &'a [u8], word: &'a [u8]) -> impl Iterator<Item = usize> + 'a {
+pub fn find<'a>(text: &'a [u8], word: &'a [u8]) -> impl Iterator<Item = usize> + 'a {
     memmem::find_iter(text, word).filter(|&at| {
         can_start_at(text, at) && !text.get(at + word.len()).is_some_and(is_word_byte)
     })

@@ -6,7 +6,7 @@ use crate::directives::Directive;
 use crate::unit::outline::Declaration;
 use crate::unit::tokens::Tokens;
 
-pub(crate) struct Edits<'t, 'a> {
+pub struct Edits<'t, 'a> {
     tokens: &'t Tokens<'a>,
     /// Each range of bytes, and its replacement.
     list: Vec<(Range<usize>, Vec<u8>)>,
@@ -64,7 +64,7 @@ impl<'t, 'a> Edits<'t, 'a> {
 }
 
 /// Whether a directive has an effect beyond the statement or declaration that follows it.
-pub(crate) fn lasts(directive: &Directive) -> bool {
+pub fn lasts(directive: &Directive) -> bool {
     let mut words = directive.tokens().map(|it| it.text);
     match [words.next(), words.next(), words.next()].map(Option::unwrap_or_default) {
         [b"pragma", b"GCC", third] => !matches!(third, b"unroll" | b"ivdep"),
@@ -75,6 +75,6 @@ pub(crate) fn lasts(directive: &Directive) -> bool {
     }
 }
 
-pub(crate) fn copy_newlines(text: &[u8], result: &mut Vec<u8>) {
+pub fn copy_newlines(text: &[u8], result: &mut Vec<u8>) {
     result.extend(memchr::memchr_iter(b'\n', text).map(|_| b'\n'));
 }

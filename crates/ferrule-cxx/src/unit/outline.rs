@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::unit::tokens::Tokens;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub enum Kind {
     /// The start of a namespace or of an `extern "C"` block, up to its `{`.
     Open,
     /// The `}` of such a scope.
@@ -31,14 +31,14 @@ pub(crate) enum Kind {
 /// A name such as `a::B<int>::f`, by the indices of its first and last identifiers. An operator's
 /// last identifier is `operator`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Name {
+pub struct Name {
     pub first: usize,
     pub last: usize,
 }
 
 /// All positions are token indices.
 #[derive(Debug, Default)]
-pub(crate) struct Declaration {
+pub struct Declaration {
     pub kind: Kind,
     pub tokens: Range<usize>,
     /// Where a specifier such as `inline` may be inserted: after any template header and leading

@@ -9,12 +9,12 @@ use crate::unit::tokens::Tokens;
 const DEEPEST_CLASS: usize = 64;
 
 /// The declarations at namespace scope, in order, with the starts and ends of the scopes.
-pub(crate) fn declarations(tokens: &Tokens) -> Vec<Declaration> {
+pub fn declarations(tokens: &Tokens) -> Vec<Declaration> {
     Parser { tokens, depth: 0 }.all(0..tokens.len())
 }
 
 /// The name that starts at `at`, and the token after it and its template arguments.
-pub(crate) fn name_at(tokens: &Tokens, at: usize) -> Option<(Name, usize)> {
+pub fn name_at(tokens: &Tokens, at: usize) -> Option<(Name, usize)> {
     let first = at + usize::from(tokens.get(at) == b"::");
     let mut last = first;
     loop {
@@ -31,7 +31,7 @@ pub(crate) fn name_at(tokens: &Tokens, at: usize) -> Option<(Name, usize)> {
 }
 
 /// Whether it is a keyword that may stand right before a name that starts with `::`.
-pub(crate) fn is_keyword(word: &[u8]) -> bool {
+pub fn is_keyword(word: &[u8]) -> bool {
     const WORDS: &[&str] = &[
         "bool",
         "case",

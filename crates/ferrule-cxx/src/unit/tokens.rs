@@ -8,7 +8,7 @@ use crate::directives::{Directive, Item, Items};
 use crate::lexer::Kind;
 
 /// Tokens are known by their indices. `::` and `->` are one token each.
-pub(crate) struct Tokens<'a> {
+pub struct Tokens<'a> {
     pub text: &'a [u8],
     spans: Vec<Span>,
     pub directives: Vec<Directive<'a>>,
@@ -25,7 +25,7 @@ struct Span {
 
 /// Where a token stood before preprocessing.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Place<'a> {
+pub struct Place<'a> {
     /// As the preprocessor spells it, without the quotes.
     pub file: &'a [u8],
     pub line: usize,
@@ -33,7 +33,7 @@ pub(crate) struct Place<'a> {
 
 /// The first token that lacks its partner.
 #[derive(Clone, Copy)]
-pub(crate) enum Unpaired {
+pub enum Unpaired {
     Literal(usize),
     /// A bracket that is still open at the end of the text.
     Opener(usize),
@@ -100,6 +100,7 @@ impl<'a> Tokens<'a> {
         Some((Self { text, spans, directives }, unpaired))
     }
 
+    #[expect(clippy::len_without_is_empty)]
     pub fn len(&self) -> usize {
         self.spans.len()
     }

@@ -32,7 +32,7 @@ pub fn error_in(text: &[u8]) -> Option<String> {
 }
 
 /// Whether the code may spell a bracket as `<%`, `%>`, `<:` or `:>`, which [`Tokens`] does not pair.
-pub(crate) fn has_digraph(text: &[u8]) -> bool {
+pub fn has_digraph(text: &[u8]) -> bool {
     Items::new(text).any(|item| match item {
         Item::Code(token) if token.kind == Kind::Punctuator => match text[token.start..] {
             [b'<', b':', b':', next, ..] => matches!(next, b':' | b'>'),

@@ -11,7 +11,7 @@ use bstr::ByteSlice;
 use ferrule_cache::{LARGEST_SOURCE, Moment, read_at_most};
 use ferrule_cxx::Lookup;
 use ferrule_cxx::includes::opening::{self, Action, Header, Line, Surroundings};
-use ferrule_cxx::macros::name_index::NameIndex;
+use ferrule_prelude::cut::macros::name_index::NameIndex;
 use ferrule_toolchain::{Language, Setting, settings};
 
 use crate::framework::FRAMEWORK;

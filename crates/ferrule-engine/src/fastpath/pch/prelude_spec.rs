@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use ferrule_cache::{Checker, Hit, Index, Key, Moment, Store};
-use ferrule_cxx::macros::name_index::NameIndex;
+use ferrule_prelude::cut::macros::name_index::NameIndex;
 use ferrule_sys::schedule;
 use ferrule_toolchain::{
     Compilation, Language, Mode, Part, PartRecipe, Pass, PassFiles, Precompiled, Prelude, Setting,

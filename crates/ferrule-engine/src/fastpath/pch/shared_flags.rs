@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ferrule_cxx::macros::name_index::NameIndex;
+use ferrule_prelude::cut::macros::name_index::NameIndex;
 use ferrule_toolchain::{Setting, settings};
 
 /// Macros that the compilers' own headers depend on. Those that start with `_` are taken to as well.

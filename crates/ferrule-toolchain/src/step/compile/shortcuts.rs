@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use ferrule_cache::{Moment, record};
-use ferrule_cxx::unit::library::Library;
+use ferrule_prelude::Support;
+use ferrule_prelude::cut::library::Library;
 use ferrule_sys::JobTokens;
 use serde::{Deserialize, Serialize};
 
-use crate::merge::Support;
 use crate::step::compile::launcher::Launcher;
 use crate::step::compile::overlay::Overlay;
 

@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use ferrule_cache::Digest;
 use ferrule_cxx::directives::{Item, Items};
-use ferrule_cxx::unit::library::Library;
-use ferrule_cxx::unit::{callbacks, generated, unpaired};
+use ferrule_cxx::unit::unpaired;
+use ferrule_prelude::cut::library::Library;
+use ferrule_prelude::cut::{callbacks, generated};
 use ferrule_sys::{Outcome, argv, streaming_io};
 
 use crate::step::compile::blame;

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use ferrule_cache::record;
 use ferrule_cxx::directives::with_system_headers;
-use ferrule_cxx::macros::Macros;
-use ferrule_cxx::macros::name_index::{self, NameIndex};
-use ferrule_cxx::macros::order;
-use ferrule_cxx::unit::host_headers::Stubs;
-use ferrule_cxx::unit::library::Library;
-use ferrule_cxx::unit::{host_headers, inline_bodies};
+use ferrule_prelude::cut::host_headers::Stubs;
+use ferrule_prelude::cut::library::Library;
+use ferrule_prelude::cut::macros::Macros;
+use ferrule_prelude::cut::macros::name_index::{self, NameIndex};
+use ferrule_prelude::cut::macros::order;
+use ferrule_prelude::cut::{host_headers, inline_bodies};
 use ferrule_sys::{Error, Runner, argv};
 
 use crate::deps::depfile;

@@ -1,14 +1,14 @@
 //! Divides a library's text into the pieces that are kept or dropped as one.
 
+use ferrule_cxx::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::unit::library::facts::{Fact, Need, Numbers, OPERATOR, Use};
-use crate::unit::library::rules::Rules;
-use crate::unit::library::scopes::{GLOBAL, Scopes};
-use crate::unit::library::uses::{self, Context};
-use crate::unit::outline::{Declaration, Kind};
-use crate::unit::tokens::Tokens;
+use crate::cut::library::facts::{Fact, Need, Numbers, OPERATOR, Use};
+use crate::cut::library::rules::Rules;
+use crate::cut::library::scopes::{GLOBAL, Scopes};
+use crate::cut::library::uses::{self, Context};
 
 /// The piece that is always kept.
 pub(super) const ALWAYS: u32 = 0;

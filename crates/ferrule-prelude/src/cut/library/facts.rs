@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::unit::library::scopes::Scope;
+use crate::cut::library::scopes::Scope;
 
 /// Every operator counts as having this name, and all text as calling it.
 pub(super) const OPERATOR: &[u8] = b"operator";

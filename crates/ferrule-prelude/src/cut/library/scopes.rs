@@ -3,10 +3,9 @@
 //! Every answer is a superset of the compiler's. It ignores that an inner name hides an outer one,
 //! and where in the text a declaration stands.
 
+use ferrule_cxx::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashMap;
-
-use crate::unit::outline::{Declaration, Kind};
-use crate::unit::tokens::Tokens;
 
 /// A namespace's index. An inline or anonymous namespace shares its parent's.
 pub(super) type Scope = usize;

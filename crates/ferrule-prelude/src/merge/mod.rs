@@ -13,10 +13,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use ferrule_cxx::unit::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK};
 use ferrule_sys::streaming_io;
 use object::{ObjectSection, ObjectSymbol, SectionIndex};
 
+use crate::cut::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK};
 use crate::merge::input::{Input, SUPPORT};
 use crate::merge::selection::Selection;
 

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use bstr::ByteSlice;
+use ferrule_cxx::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::parser;
+use ferrule_cxx::unit::tokens::Tokens;
 
-use crate::unit::library::facts::{Fact, OPERATOR, PROBED, Use};
-use crate::unit::library::scopes::{Scope, Scopes};
-use crate::unit::outline::{Declaration, Kind};
-use crate::unit::parser;
-use crate::unit::tokens::Tokens;
+use crate::cut::library::facts::{Fact, OPERATOR, PROBED, Use};
+use crate::cut::library::scopes::{Scope, Scopes};
 
 /// Reads the source. Its namespaces are not followed: a word is sought in every namespace that any
 /// part of the source can see.

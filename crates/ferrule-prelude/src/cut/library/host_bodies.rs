@@ -8,13 +8,12 @@
 
 use std::path::Path;
 
+use ferrule_cxx::names::path;
+use ferrule_cxx::unit::edits::Edits;
+use ferrule_cxx::unit::outline::Declaration;
+use ferrule_cxx::unit::parser;
+use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
-
-use crate::names::path;
-use crate::unit::edits::Edits;
-use crate::unit::outline::Declaration;
-use crate::unit::parser;
-use crate::unit::tokens::Tokens;
 
 /// `None` if a bracket has no partner.
 pub(super) fn remove(text: &[u8], cuts_templates: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {

@@ -1,8 +1,9 @@
 //! The rules by which a member of a kept class may be dropped, each with its argument.
 
-use crate::unit::library::facts::{Fact, Need, OPERATOR, Use};
-use crate::unit::library::rules::Rules;
-use crate::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::outline::{Declaration, Kind};
+
+use crate::cut::library::facts::{Fact, Need, OPERATOR, Use};
+use crate::cut::library::rules::Rules;
 
 /// In each rule, `outer` is the index of the declaration at namespace scope that holds the member.
 impl<'a> Rules<'_, 'a> {

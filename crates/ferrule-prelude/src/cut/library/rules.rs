@@ -3,13 +3,13 @@
 //! A rule gives what the kept text must have for the declaration to matter. A declaration that no
 //! rule covers needs nothing, and so stays.
 
+use ferrule_cxx::unit::outline::{Declaration, Kind, Name};
+use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
-use crate::unit::library::classes::Classes;
-use crate::unit::library::facts::{Fact, Need, OPERATOR, PROBED, Use};
-use crate::unit::library::host_bodies;
-use crate::unit::outline::{Declaration, Kind, Name};
-use crate::unit::tokens::Tokens;
+use crate::cut::library::classes::Classes;
+use crate::cut::library::facts::{Fact, Need, OPERATOR, PROBED, Use};
+use crate::cut::library::host_bodies;
 
 pub(super) struct Rules<'t, 'a> {
     pub tokens: &'t Tokens<'a>,

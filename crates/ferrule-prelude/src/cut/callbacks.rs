@@ -8,12 +8,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
+use ferrule_cxx::names::path;
+use ferrule_cxx::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::parser;
+use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
-
-use crate::names::path;
-use crate::unit::outline::{Declaration, Kind};
-use crate::unit::parser;
-use crate::unit::tokens::Tokens;
 
 /// `source` is preprocessed. In doubt the answer is yes. A system header counts as the user's, unless
 /// it is in `installed` or in the standard library.

@@ -5,12 +5,12 @@
 //! end's input mark the parts, since it copies those that it does not know.
 
 use bstr::ByteSlice;
+use ferrule_cxx::unit::edits::Edits;
+use ferrule_cxx::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::parser;
+use ferrule_cxx::unit::tokens::Tokens;
 
-use crate::unit::edits::Edits;
-use crate::unit::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK, LAMBDA_TRAITS, TRAIT};
-use crate::unit::outline::{Declaration, Kind};
-use crate::unit::parser;
-use crate::unit::tokens::Tokens;
+use crate::cut::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK, LAMBDA_TRAITS, TRAIT};
 
 const SKIP: &str = "\n#pragma ferrule_skip\n";
 const TAKE: &str = "\n#pragma ferrule_take\n";

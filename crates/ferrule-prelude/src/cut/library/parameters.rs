@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use crate::unit::library::classes::{Class, Classes, Position, parameter};
-use crate::unit::library::facts::{Fact, Need, OPERATOR, Use};
-use crate::unit::outline::{Declaration, Kind};
-use crate::unit::tokens::Tokens;
+use ferrule_cxx::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::tokens::Tokens;
+
+use crate::cut::library::classes::{Class, Classes, Position, parameter};
+use crate::cut::library::facts::{Fact, Need, OPERATOR, Use};
 
 impl<'a> Classes<'_, 'a> {
     /// The class of each parameter that needs an argument, and whether only an lvalue of that class

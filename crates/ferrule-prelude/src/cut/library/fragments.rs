@@ -4,12 +4,12 @@ use std::io::Write;
 use std::ops::Range;
 
 use bstr::ByteSlice;
+use ferrule_cxx::unit::edits;
+use ferrule_cxx::unit::tokens::{Place, Tokens};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::unit::edits;
-use crate::unit::library::pieces::ALWAYS;
-use crate::unit::tokens::{Place, Tokens};
+use crate::cut::library::pieces::ALWAYS;
 
 /// A fragment keeps its column up to this one. A macro can put thousands on one line.
 const WIDEST_INDENT: usize = 200;

@@ -4,11 +4,12 @@
 
 use std::collections::HashSet;
 
-use crate::unit::edits::Edits;
-use crate::unit::launches::{self, Launch};
-use crate::unit::outline::{Declaration, Kind};
-use crate::unit::parser;
-use crate::unit::tokens::Tokens;
+use ferrule_cxx::unit::edits::Edits;
+use ferrule_cxx::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::parser;
+use ferrule_cxx::unit::tokens::Tokens;
+
+use crate::cut::launches::{self, Launch};
 
 /// Stands for a launch that has no device code. Nothing defines it.
 pub const KERNEL_MARK: &str = "ferrule_missing_kernel";

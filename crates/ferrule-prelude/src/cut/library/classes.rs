@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
+use ferrule_cxx::unit::outline::{Declaration, Kind, Name};
+use ferrule_cxx::unit::parser;
+use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashMap;
 
-use crate::unit::library::facts::{Fact, Need};
-use crate::unit::library::scopes::Scopes;
-use crate::unit::outline::{Declaration, Kind, Name};
-use crate::unit::parser;
-use crate::unit::tokens::Tokens;
+use crate::cut::library::facts::{Fact, Need};
+use crate::cut::library::scopes::Scopes;
 
 /// Template arguments that nest deeper than this are not read, which bounds the recursion.
 const DEEPEST_ARGUMENT: usize = 16;

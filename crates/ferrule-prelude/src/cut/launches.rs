@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::unit::edits::Edits;
-use crate::unit::parser::is_keyword;
-use crate::unit::tokens::Tokens;
+use ferrule_cxx::unit::edits::Edits;
+use ferrule_cxx::unit::parser::is_keyword;
+use ferrule_cxx::unit::tokens::Tokens;
 
 /// `callee<<<configuration>>>(arguments)`, by token indices.
 pub(crate) struct Launch {

@@ -10,8 +10,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 
 use bstr::ByteSlice;
-
-use crate::directives::{Directive, Items, LineMarker};
+use ferrule_cxx::directives::{Directive, Items, LineMarker};
 
 pub struct Macros<'a> {
     /// Each macro that the headers define or undefine, with its last definition if one remains.

@@ -7,11 +7,11 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use crate::names::path;
-use crate::unit::edits::Edits;
-use crate::unit::outline::{Declaration, Kind};
-use crate::unit::parser;
-use crate::unit::tokens::Tokens;
+use ferrule_cxx::names::path;
+use ferrule_cxx::unit::edits::Edits;
+use ferrule_cxx::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::parser;
+use ferrule_cxx::unit::tokens::Tokens;
 
 /// The text without the bodies in the files for which `is_cut` holds. `None` if it is not valid C++.
 pub fn remove(text: &[u8], is_cut: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {

@@ -3,7 +3,7 @@
 use bstr::ByteSlice;
 
 use super::*;
-use crate::unit::{generated, host_headers, inline_bodies};
+use crate::cut::{generated, host_headers, inline_bodies};
 
 /// `OTHER` starts the text of another library's header, and `OWN` goes back to this one's.
 fn library(text: &str) -> Option<Library> {

@@ -8,10 +8,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use bstr::ByteSlice;
+use ferrule_cxx::directives::{Item, Items};
+use ferrule_cxx::names::path;
 
-use crate::directives::{Item, Items};
-use crate::macros::macro_name;
-use crate::names::path;
+use crate::cut::macros::macro_name;
 
 /// A file that gives other code or macros in the two outputs of gcc's `-E -dD`, if one does.
 pub fn first_difference(

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use bstr::ByteSlice;
+use ferrule_cxx::directives::Items;
+use ferrule_cxx::includes::{self, Lookup};
+use ferrule_cxx::lexer::{self, Kind};
+use ferrule_cxx::names::path;
 use foldhash::HashSet;
 
-use crate::directives::Items;
-use crate::includes::{self, Lookup};
-use crate::lexer::{self, Kind};
-use crate::macros::macro_name;
-use crate::names::path;
+use crate::cut::macros::macro_name;
 
 const WORD: u8 = b'w';
 const MACRO: u8 = b'm';

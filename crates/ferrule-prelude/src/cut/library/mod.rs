@@ -22,16 +22,16 @@ mod uses;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
+use ferrule_cxx::names::path;
+use ferrule_cxx::unit::outline::Declaration;
+use ferrule_cxx::unit::parser;
+use ferrule_cxx::unit::tokens::{Tokens, unpaired};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::names::path;
-use crate::unit::library::facts::{Fact, Use};
-use crate::unit::library::fragments::Fragment;
-use crate::unit::library::pieces::{ALWAYS, Piece, Pieces};
-use crate::unit::outline::Declaration;
-use crate::unit::parser;
-use crate::unit::tokens::{Tokens, unpaired};
+use crate::cut::library::facts::{Fact, Use};
+use crate::cut::library::fragments::Fragment;
+use crate::cut::library::pieces::{ALWAYS, Piece, Pieces};
 
 /// The names that the language looks up although no text has them.
 const IMPLICIT_USES: &[u8] =
@@ -96,7 +96,7 @@ impl Library {
 
     /// Whether the headers have this identifier outside the bodies that are dropped.
     pub fn has_word(&self, word: &[u8]) -> bool {
-        crate::lexer::words::find(&self.text, word).next().is_some()
+        ferrule_cxx::lexer::words::find(&self.text, word).next().is_some()
     }
 
     /// The text that stands for the headers before `source`, which is preprocessed. The error says
