@@ -68,12 +68,12 @@ def test_the_second_build_orders_one_and_later_builds_share_it(compiler, cache, 
         assert ferrule.load_inline(f"shared_{number}", source, **options).get() == str(number)
         return capsys.readouterr().err
 
-    missing = "skipped: <pybind11/pybind11.h> has not been precompiled for these flags"
+    missing = "skipped: the precompiled header for <pybind11/pybind11.h> and these flags"
     printed = build()
-    assert "precompiling" not in printed and status_in(printed) == missing
+    assert "precompiling" not in printed and status_in(printed) == f"{missing} has not been made"
     printed = build()
     assert "precompiling <pybind11/pybind11.h> in the background" in printed
-    assert status_in(printed) == f"{missing} yet; it is being made for later compiles"
+    assert status_in(printed) == f"{missing} is not ready yet; it is being made for later compiles"
     wait_until(lambda: list(cache.glob("pch-v1/*/*/[!.]*")))
     printed = build()
     assert uses_pch(printed) and len(commands_in(printed)) == 2

@@ -114,9 +114,10 @@ impl BuildContext<'_> {
     ) -> Result<Option<Lock>, Error> {
         let _span = self.tools.env.span("lock");
         let mut last_holder = String::new();
-        while !gives_up() {
+        loop {
             match self.store.try_lock(key) {
                 Attempt::Acquired(lock) => return Ok(Some(lock)),
+                Attempt::HeldBy(_) if gives_up() => return Ok(None),
                 Attempt::HeldBy(holder) if holder != last_holder => {
                     (self.emit)(Event::Waiting {
                         subject: format!("{holder}, which is {activity}"),
@@ -128,7 +129,6 @@ impl BuildContext<'_> {
             self.tools.cancel.check()?;
             std::thread::sleep(LOCK_RETRY);
         }
-        Ok(None)
     }
 
     /// Stores a run's product, and then its manifest. If the tool failed, returns an error that

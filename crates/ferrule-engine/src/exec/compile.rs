@@ -1,6 +1,5 @@
 //! Compiles the sources that missed the cache, in parallel, each with its fast paths.
 
-use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use bstr::ByteSlice;
@@ -13,9 +12,7 @@ use crate::error::{self, Cause, Error, Failure};
 use crate::exec::execution::{self, Execution, Object};
 use crate::fastpath::paths::separate_bindings::check_headers;
 use crate::fastpath::paths::{self, lean_headers, prelude};
-use crate::fastpath::pch::pch_spec::PchSpec;
-use crate::fastpath::pch::prelude_provider::PreludeProvider;
-use crate::fastpath::pch::provider::PchProvider;
+use crate::fastpath::pch::provider::PreludeProvider;
 use crate::fastpath::runner::Runner;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::fastpath::workers::Workers;
@@ -32,11 +29,6 @@ struct Task<'a> {
     runner: Runner<'a, CompileStep<'a>>,
     /// What the runner is expected to try first.
     preview: CompileAttempt,
-}
-
-enum Work<'a> {
-    Precompile(&'a PchSpec),
-    Compile(&'a Task<'a>),
 }
 
 /// Compiles the sources whose indices in the plan are in `missing`. Returns each object with its
@@ -58,7 +50,6 @@ pub(crate) fn compile_all(
     let workers = Workers::find(context, compilations())?;
     let limit = context.budget.jobs;
     context.budget.allow(limit.min(missing.len()));
-    let pch_provider = &PchProvider::new(context, request, missing.len() < limit);
     let sources = match &request.spec.package {
         Some(call) => call.all_sources.iter().map(|it| request.env.absolute(it)).collect(),
         // Another build system is taken to be running a compile like this one on every processor.
@@ -68,58 +59,34 @@ pub(crate) fn compile_all(
         None => compilations().map(Compilation::source).collect(),
     };
     let has_cuda = compilations().any(|it| it.language() == Language::Cuda);
-    let providers = (pch_provider, &PreludeProvider::new(context, pch_provider, sources, has_cuda));
+    let provider =
+        &PreludeProvider::new(context, request, missing.len() < limit, (sources, has_cuda));
     let tasks: Vec<_> = missing
         .iter()
-        .map(|&index| Task::new(execution, index, providers, workers.as_ref()))
-        .collect();
-
-    let wanted = tasks.iter().filter_map(|task| task.preview.wanted_pch.as_ref());
-    for spec in wanted.filter(|it| it.header == FRAMEWORK.generated_code_header) {
-        pch_provider.make_first(spec)?;
-    }
-    let work: Vec<_> = worth_precompiling(&tasks, limit)
-        .map(Work::Precompile)
-        .chain(tasks.iter().map(Work::Compile))
+        .map(|&index| Task::new(execution, index, provider, workers.as_ref()))
         .collect();
     let threads = workers.as_ref().map_or(limit, |workers| workers.jobs);
     // nvcc's steps are the critical path, and run one job more than there are processors. So if
     // every thread is busy, the other compiles run at low priority.
     let is_contended = tasks.len() == threads && tasks.iter().any(|it| it.preview.by_steps);
-    let made = schedule::run_all(&work, threads, |work| match work {
-        Work::Precompile(spec) => pch_provider.make_now(spec).map(|()| None),
-        Work::Compile(task) => {
-            let run = || task.run(execution);
-            let object = if is_contended && !task.preview.by_steps {
-                schedule::at_low_priority(run)
-            } else {
-                run()
-            };
-            object.map(|it| Some((task.index, it))).map_err(|error| {
-                context.budget.admit_no_more();
-                error.in_source(task.index)
-            })
-        }
+    let made = schedule::run_all(&tasks, threads, |task| {
+        let run = || task.run(execution);
+        let is_low = is_contended && !task.preview.by_steps;
+        let object = if is_low { schedule::at_low_priority(run) } else { run() };
+        object.map(|it| (task.index, it)).map_err(|error| {
+            context.budget.admit_no_more();
+            error.in_source(task.index)
+        })
     });
-    pch_provider.start_deferred();
-    Ok(error::all_or_first_error(made)?.into_iter().flatten().collect())
-}
-
-/// The headers that have enough users to be precompiled within this build. Making one costs nearly
-/// two compiles, and then saves over half of each later compile.
-fn worth_precompiling<'a>(tasks: &'a [Task], limit: usize) -> impl Iterator<Item = &'a PchSpec> {
-    let mut users = HashMap::<_, (usize, &PchSpec)>::new();
-    for spec in tasks.iter().filter_map(|task| task.preview.wanted_pch.as_ref()) {
-        users.entry(spec.text()).or_insert((0, spec)).0 += 1;
-    }
-    users.into_values().filter(move |(count, _)| *count > 3 * limit).map(|(_, spec)| spec)
+    provider.background.iter().for_each(|it| it.start_deferred());
+    error::all_or_first_error(made)
 }
 
 impl<'a> Task<'a> {
     fn new(
         execution: &Execution<'a>,
         index: usize,
-        (pch_provider, prelude_provider): (&'a PchProvider, &'a PreludeProvider),
+        provider: &'a PreludeProvider,
         workers: Option<&'a Workers>,
     ) -> Self {
         let Execution { request, sources, compiles, installed, context, .. } = *execution;
@@ -128,8 +95,8 @@ impl<'a> Task<'a> {
             installed,
             compile: &compiles[index],
             context,
-            pch_provider,
-            prelude_provider,
+            provider,
+            has_run: OnceLock::new(),
             workers,
             is_half: sources.is_half(index),
             own_texts: OnceLock::new(),
@@ -199,6 +166,7 @@ fn lock_kept_files(
 fn run_attempt(step: &CompileStep, attempt: &CompileAttempt, job: &mut Job) -> Result<Ran, Error> {
     let CompileStep { context, compile, .. } = *step;
     let compilation = attempt.unnamed.as_ref().unwrap_or(&compile.compilation);
+    step.has_run.get_or_init(|| ());
     let include =
         step.framework().filter(|_| attempt.prelude.is_none()).map(Framework::include_folder);
     let host_only_folders = include

@@ -13,10 +13,8 @@ use crate::context::build_context::BuildContext;
 use crate::error::Error;
 use crate::fastpath::interface::{Step, Verdict};
 use crate::fastpath::pch::opening::{Candidate, Opening};
-use crate::fastpath::pch::pch_spec::PchSpec;
-use crate::fastpath::pch::prelude_provider::PreludeProvider;
 use crate::fastpath::pch::prelude_spec::PreludeSpec;
-use crate::fastpath::pch::provider::{Pch, PchProvider};
+use crate::fastpath::pch::provider::PreludeProvider;
 use crate::fastpath::workers::Workers;
 use crate::framework::header_library::HeaderLibrary;
 use crate::lookup::local::Stored;
@@ -97,12 +95,13 @@ pub(crate) struct CompileStep<'a> {
     pub installed: &'a [PathBuf],
     pub compile: &'a Compile,
     pub context: &'a BuildContext<'a>,
-    pub pch_provider: &'a PchProvider<'a>,
-    pub prelude_provider: &'a PreludeProvider<'a>,
+    pub provider: &'a PreludeProvider<'a>,
     pub workers: Option<&'a Workers>,
     /// Whether this is one half of a split source. If a half fails, the whole source is compiled in
     /// its place.
     pub is_half: bool,
+    /// Set once an attempt has run, and so holds a job.
+    pub has_run: OnceLock<()>,
     pub own_texts: OnceLock<Vec<Vec<u8>>>,
     pub opening: OnceLock<Opening>,
     pub prelude: OnceLock<PreludeSearch>,
@@ -123,9 +122,7 @@ pub(crate) struct CompileAttempt {
     pub awaits_prelude: bool,
     pub prelude: Option<Arc<Prelude>>,
     pub overlay: Option<Arc<Overlay>>,
-    /// The precompiled header that would serve, whether or not it exists.
-    pub wanted_pch: Option<PchSpec>,
-    pub pch: Option<Arc<Pch>>,
+    pub pch: Option<Arc<Prelude>>,
     pub by_steps: bool,
     /// The compilation with a placeholder for the extension's name.
     pub unnamed: Option<Compilation>,

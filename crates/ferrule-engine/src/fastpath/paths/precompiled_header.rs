@@ -1,13 +1,15 @@
-//! Starts a compile from a precompiled form of the heavy header that the source opens with.
+//! Starts a compile from a prelude with no cut: an ordinary precompiled header.
 
 use std::sync::Arc;
 
 use crate::fastpath::interface::FastPath;
+use crate::fastpath::paths::prelude;
 use crate::fastpath::pch::opening::Candidate;
-use crate::fastpath::pch::pch_spec::{self, PchSpec};
+use crate::fastpath::pch::pch_spec;
+use crate::fastpath::pch::prelude_spec::PreludeSpec;
+use crate::fastpath::pch::provider::Need;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::framework::FRAMEWORK;
-use crate::plan::steps::Compile;
 use crate::report::data::Skip;
 
 pub(crate) struct PrecompiledHeader;
@@ -18,39 +20,28 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
     }
 
     fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
-        let Compile { compilation, tool, .. } = step.compile;
+        let compilation = &step.compile.compilation;
         if compilation.input_language() != "c++" {
             return Err(Skip::irrelevant("it is for C++ sources"));
         }
         if attempt.awaits_prelude {
             return Err(Skip::irrelevant("the prelude takes its place"));
         }
-        // Where a prelude could be used, its own report says why it is not.
-        let is_relevant = !compilation.compiler().features().takes_prelude;
-        let is_generated = step.opening().starts_with(FRAMEWORK.generated_code_header);
-        let header = step
-            .heaviest_header()
-            .and_then(Candidate::without_names)
-            .or_else(|skip| is_generated.then_some(FRAMEWORK.generated_code_header).ok_or(skip))
-            .map_err(|skip| Skip { is_relevant: skip.is_relevant && is_relevant, ..skip })?;
+        header(step)?;
         pch_spec::check_usable(compilation)?;
         if attempt.is_on_workers {
             return Err(Skip::because("the source is compiled on another machine"));
         }
-        let flags = Vec::from_iter(tool.flags_without_name().cloned());
-        let spec = PchSpec::new(header, &tool.compiler, &flags, &compilation.roots().workdir);
-        let spec = spec.for_wheel(is_generated && compilation.is_for_wheel());
-        attempt.wanted_pch = Some(spec.under(attempt.overlay.as_deref()));
         Ok(())
     }
 
     fn prepare(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
-        attempt.pch = attempt
-            .wanted_pch
-            .as_ref()
-            .map(|spec| step.pch_provider.get(spec, step.opening().read_from))
-            .transpose()?
-            .map(Arc::new);
+        let (header, mut users) = (header(step)?, prelude::users(step));
+        users.is_for_wheel &= header == FRAMEWORK.generated_code_header;
+        let spec = PreludeSpec::uncut(header, users, attempt.overlay.as_deref(), step.context)
+            .map_err(|error| Skip::because(error.to_string()))?;
+        let need = if step.has_run.get().is_some() { Need::Ready } else { Need::Whole };
+        attempt.pch = Some(Arc::new(prelude::get(step, &spec, need)?));
         Ok(())
     }
 
@@ -59,4 +50,14 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
             step.context.store.discard(&pch.artifact);
         }
     }
+}
+
+fn header(step: &CompileStep) -> Result<&'static str, Skip> {
+    // Where a prelude could be used, its own report says why it is not.
+    let is_relevant = !step.compile.compilation.compiler().features().takes_prelude;
+    let is_generated = step.opening().starts_with(FRAMEWORK.generated_code_header);
+    step.heaviest_header()
+        .and_then(Candidate::without_names)
+        .or_else(|skip| is_generated.then_some(FRAMEWORK.generated_code_header).ok_or(skip))
+        .map_err(|skip| Skip { is_relevant: skip.is_relevant && is_relevant, ..skip })
 }

@@ -11,8 +11,8 @@ use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::paths::nvcc_steps;
 use crate::fastpath::pch::opening::Candidate;
 use crate::fastpath::pch::pch_spec;
-use crate::fastpath::pch::prelude_provider::Need;
 use crate::fastpath::pch::prelude_spec::{PreludeSpec, Users};
+use crate::fastpath::pch::provider::Need;
 use crate::fastpath::steps::{CompileAttempt, CompileStep, PreludeSearch};
 use crate::fastpath::verify;
 use crate::framework::Tier;
@@ -107,12 +107,12 @@ fn search(step: &CompileStep, need: Need) -> PreludeSearch {
     }
 }
 
-fn get(step: &CompileStep, spec: &PreludeSpec, need: Need) -> Result<Prelude, Skip> {
+pub(crate) fn get(step: &CompileStep, spec: &PreludeSpec, need: Need) -> Result<Prelude, Skip> {
     let tier = Tier::needed_by_all(step.own_texts());
-    step.prelude_provider.get(spec, users(step), (tier, step.opening().read_from), need)
+    step.provider.get(spec, users(step), (tier, step.opening().read_from), need)
 }
 
-fn users<'a>(step: &'a CompileStep) -> Users<'a> {
+pub(crate) fn users<'a>(step: &'a CompileStep) -> Users<'a> {
     let compilation = &step.compile.compilation;
     Users {
         language: compilation.language(),

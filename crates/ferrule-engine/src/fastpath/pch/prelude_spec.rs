@@ -8,8 +8,8 @@ use ferrule_cache::{Checker, Hit, Index, Key, Moment, Store};
 use ferrule_prelude::cut::macros::name_index::NameIndex;
 use ferrule_sys::schedule;
 use ferrule_toolchain::{
-    Compilation, Language, Mode, Part, PartRecipe, Pass, PassFiles, Precompiled, Prelude, Setting,
-    Support, order_source, prelude_source, settings,
+    Compilation, Language, Mode, Overlay, Part, PartRecipe, Pass, PassFiles, Precompiled, Prelude,
+    Setting, Support, order_source, prelude_source, settings,
 };
 use serde::{Deserialize, Serialize};
 
@@ -25,13 +25,13 @@ use crate::plan::tool::Tool;
 use crate::report::data::Skip;
 
 /// How long after a failure no build orders the same header again.
-pub(crate) const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct PreludeSpec {
     pub header: String,
     /// The prelude's source and command for each pass, and the parts that the pass needs.
-    passes: Vec<(PchSpec, Vec<Part>)>,
+    pub passes: Vec<(PchSpec, Vec<Part>)>,
     is_cuda: bool,
     /// Whether sources share the stub of a kernel template. Only the precompiled header depends on it.
     shares_stubs: bool,
@@ -148,6 +148,33 @@ impl PreludeSpec {
         Ok((this, names.into_iter().flatten().collect()))
     }
 
+    /// An ordinary precompiled header, for a compiler or flags that take no cut.
+    pub fn uncut(
+        header: &str,
+        users: Users,
+        overlay: Option<&Overlay>,
+        context: &BuildContext,
+    ) -> Result<Self, Error> {
+        let flags = Vec::from_iter(users.tool.flags_without_name().cloned());
+        let spec = PchSpec::new(header, &users.tool.compiler, &flags, users.workdir);
+        let spec = spec.for_wheel(users.is_for_wheel).under(overlay);
+        Ok(Self {
+            header: header.into(),
+            key: spec.compilation(context)?.1,
+            passes: vec![(spec, vec![Part::Whole])],
+            is_cuda: false,
+            shares_stubs: false,
+            folder: HeaderLibrary::of(header)
+                .map(|it| users.folder_of(it))
+                .unwrap_or_default()
+                .into(),
+        })
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.passes.iter().all(|(_, parts)| parts != &[Part::Whole])
+    }
+
     /// Whether the header may be read before the `earlier` ones, which the source includes first.
     pub fn check_order(
         &self,
@@ -252,16 +279,20 @@ impl PreludeSpec {
                     .store
                     .files_read(hits.first()?.manifest.inputs.first()?, compilation.roots())?,
             );
-            header = header.or(path(Part::Header).zip(Some(compilation.source())));
+            let index = parts.iter().position(|it| matches!(it, Part::Header | Part::Whole));
+            header = header
+                .or(index.map(|it| (hits[it].manifest.artifact.clone(), compilation.source())));
             support = support.or(path(Part::Support));
             let files = path(Part::Header).or(path(Part::Macros)).zip(path(Part::Text));
             passes.extend(files.map(|(macros, text)| PassFiles { macros, text }));
         }
-        let (file, prelude) = header?;
+        let (artifact, prelude) = header?;
+        let file = context.store.path(&artifact);
         Some(Prelude {
             header: Precompiled { file, headers, prelude, checked_from },
             support: support.zip(omitted).map(|(object, omitted)| Support { object, omitted }),
             passes,
+            artifact,
             installed: installed.into(),
         })
     }
@@ -293,10 +324,12 @@ impl PreludeSpec {
             let inlined = &in_folder(library.map_or(&[], |it| it.inlined_headers));
             let Self { is_cuda, shares_stubs, .. } = *self;
             let recipe = PartRecipe { part, is_cuda, shares_stubs, cut, inlined, omitted };
+            let mode =
+                if part == Part::Whole { Mode::Precompile } else { Mode::MakingPart(&recipe) };
             spec.make(
                 context,
                 &compilation,
-                (part_key(key, part, omitted, shares_stubs), Mode::MakingPart(&recipe)),
+                (part_key(key, part, omitted, shares_stubs), mode),
                 is_background,
             )
         });

@@ -1,185 +1,182 @@
-//! Provides precompiled headers to the compiles of one build, and has the missing ones made.
+//! Provides preludes to the compiles of one build, and decides when and where a missing one is made.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::io;
+use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, Instant};
 
-use ferrule_cache::{Artifact, Attempt, Index, Key, Moment};
-use ferrule_toolchain::{Mode, Precompiled};
-use serde::{Deserialize, Serialize};
+use ferrule_cache::{Key, Moment};
+use ferrule_toolchain::{Language, Prelude, own_sources};
 
 use crate::context::build_context::BuildContext;
-use crate::error::Error;
-use crate::fastpath::pch::pch_spec::PchSpec;
-use crate::fastpath::pch::prelude_spec::{PAUSE_AFTER_FAILURE, PreludeSpec};
-use crate::observer::Event;
+use crate::fastpath::pch::background::Background;
+use crate::fastpath::pch::opening::Opening;
+use crate::fastpath::pch::prelude_spec::{PreludeSpec, Users};
+use crate::framework::{FRAMEWORK, Tier};
 use crate::report::data::Skip;
 use crate::request::Request;
 
-pub(crate) const NEXT_BUILD_MAKES_IT: &str =
-    "the next build makes it in the background, or run `ferrule warm` with the same options";
+/// How long a build that compiles CUDA waits for a prelude that another process is making. Without
+/// it, the build would slow its maker down, and so delay every later build too. Two cores need two
+/// or three minutes.
+const WAIT_WITH_CUDA: Duration = Duration::from_secs(180);
+/// The same for any other build. It is about what the build loses by going on without the prelude.
+const WAIT_WITHOUT_CUDA: Duration = Duration::from_secs(15);
+/// How often a waiting compile looks whether the prelude's header is ready.
+const HEADER_POLL: Duration = Duration::from_millis(500);
+const ACTIVITY: &str = "precompiling headers for this build";
 
-/// What the background process is given: the cache's folder, and what to make.
-pub(crate) type BackgroundJob = (OsString, Order);
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
-    Pch(Box<PchSpec>),
-    Prelude(PreludeSpec),
+/// How much of a prelude its user needs now.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Need {
+    /// Enough to compile C++. The support object may be missing if this build is sure to get it.
+    Header,
+    Whole,
+    /// The whole, but only if it is ready. The caller holds a job, which making it would wait for.
+    Ready,
 }
 
-/// A precompiled header in the store.
-pub(crate) struct Pch {
-    pub header: Precompiled,
-    pub artifact: Artifact,
-}
-
-pub(crate) struct PchProvider<'a> {
+pub(crate) struct PreludeProvider<'a> {
     context: &'a BuildContext<'a>,
-    /// The command that starts a background job. Empty if nothing is to be made in the background.
-    background_command: &'a [OsString],
-    /// Whether the caller asked for a precompiled header. If so, it is made after the first miss,
-    /// and not the second.
+    pub background: Option<Background<'a>>,
+    /// Whether the caller asked for a precompiled header. If so, it is ordered at the first miss.
     is_eager: bool,
-    /// Whether the build leaves a job free. If not, background jobs start only after its own
-    /// compiles.
-    has_spare_job: bool,
-    /// Each header that this build has missed, and whether it is being made. A build counts as one
+    /// The sources that are compiled in this build, or by the whole `setup.py` that asked for it.
+    sources: Vec<PathBuf>,
+    /// Whether this build compiles a CUDA source. One that is a hit does not count.
+    has_cuda: bool,
+    /// Each prelude that this build has missed, and whether it is being made. A build counts as one
     /// miss, however many sources it has.
     missed: Mutex<HashMap<Key, bool>>,
-    deferred: Mutex<Vec<Order>>,
 }
 
-impl<'a> PchProvider<'a> {
+impl<'a> PreludeProvider<'a> {
     pub fn new(
         context: &'a BuildContext,
-        Request { spec, host, .. }: Request<'a>,
+        request: Request<'a>,
         has_spare_job: bool,
+        (sources, has_cuda): (Vec<PathBuf>, bool),
     ) -> Self {
-        // Leave nothing running after a wheel's build, since its environment may be a temporary one.
-        let background_command =
-            if spec.is_for_a_wheel() { &[][..] } else { &host.background_command };
-        Self {
-            context,
-            background_command,
-            is_eager: spec.wants_pch,
-            has_spare_job,
-            missed: Mutex::default(),
-            deferred: Mutex::default(),
-        }
+        let background = Background::new(context, request, has_spare_job);
+        let is_eager = request.spec.wants_pch;
+        Self { context, background, is_eager, sources, has_cuda, missed: Mutex::default() }
     }
 
-    /// `checked_from` is a moment from before anything was read to choose the header.
-    pub fn get(&self, spec: &PchSpec, checked_from: Moment) -> Result<Pch, Skip> {
+    /// Finds the prelude, makes it, or waits for the process that is making it. Failing that, it may
+    /// be ordered for later builds.
+    pub fn get(
+        &self,
+        spec: &PreludeSpec,
+        users: Users,
+        (tier, read_from): (Tier, Moment),
+        need: Need,
+    ) -> Result<Prelude, Skip> {
         let context = self.context;
-        let (compilation, key) =
-            spec.compilation(context).map_err(|error| Skip::because(error.to_string()))?;
-        let hit = context
-            .look_up(Index::Precompiled, key, compilation.roots())
-            .map_err(|_| self.note_miss(spec, key))?;
-        let headers = hit
-            .manifest
-            .inputs
-            .first()
-            .and_then(|inputs| context.store.files_read(inputs, compilation.roots()));
-        let headers = headers.ok_or_else(|| {
-            Skip::because("the list of its headers has been removed from the cache")
-        })?;
-        let header =
-            Precompiled { file: hit.path, headers, prelude: compilation.source(), checked_from };
-        Ok(Pch { header, artifact: hit.manifest.artifact })
-    }
-
-    /// Makes the header within this build, which has enough sources to repay that. If this fails,
-    /// they are compiled without it.
-    pub fn make_now(&self, spec: &PchSpec) -> Result<(), Error> {
-        let (compilation, key) = spec.compilation(self.context)?;
-        self.missed.lock().unwrap_or_else(PoisonError::into_inner).insert(key, true);
-        let Attempt::Acquired(_lock) = self.context.store.try_lock(key) else { return Ok(()) };
-        match spec.make(self.context, &compilation, (key, Mode::Precompile), false) {
-            Err(Error::Interrupted) => Err(Error::Interrupted),
-            _ => Ok(()),
+        let look_up = || spec.look_up(context, users.installed, (tier, read_from));
+        let missed = || self.missed.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_failed = || spec.last_failure(context.store).is_some();
+        if let Some(prelude) = look_up() {
+            return Ok(prelude);
         }
-    }
-
-    /// Makes the header, or waits for the process that does, before any source needs it. The caller
-    /// must hold no job.
-    pub fn make_first(&self, spec: &PchSpec) -> Result<(), Error> {
-        let (context, (compilation, key)) = (self.context, spec.compilation(self.context)?);
-        let failure = Key::builder("precompiling failed").digest("header", key.digest()).finish();
-        let _lock = context.lock(key)?;
-        let failed = context.store.note::<SystemTime>(failure).and_then(|it| it.elapsed().ok());
-        if failed.is_some_and(|age| age < PAUSE_AFTER_FAILURE) {
-            return Ok(());
+        if !missed().contains_key(&spec.key) && !has_failed() {
+            let of_twin =
+                || spec.has_twin(context, users.installed, (tier, read_from)).then_some(tier);
+            let to_make =
+                self.tier_to_make_now(spec, users).map(|it| it.max(tier)).or_else(of_twin);
+            let to_make = to_make.filter(|_| need != Need::Ready);
+            let limit = match (to_make.is_some(), self.has_cuda) {
+                (true, _) => Duration::MAX,
+                (false, _) if !spec.is_cut() => Duration::ZERO,
+                (false, true) => WAIT_WITH_CUDA,
+                (false, false) => WAIT_WITHOUT_CUDA,
+            };
+            let (started, mut polled, mut header) = (Instant::now(), Instant::now(), None);
+            let gives_up = || {
+                if need == Need::Header && to_make.is_some() && polled.elapsed() >= HEADER_POLL {
+                    header = spec.look_up_header(context, users.installed, read_from);
+                    polled = Instant::now();
+                }
+                header.is_some() || started.elapsed() >= limit
+            };
+            let lock = context.lock_unless(spec.key, gives_up, ACTIVITY).ok().flatten();
+            if let Some(header) = header {
+                return Ok(header);
+            }
+            let is_free = lock.is_some();
+            if let Some(tier) = to_make.filter(|_| is_free && !has_failed() && look_up().is_none())
+            {
+                // A failure is noted in the cache, and is reported below.
+                let _ = spec.make(context, tier, false);
+            }
+            drop(lock);
+            if let Some(prelude) = look_up() {
+                return Ok(prelude);
+            }
+            missed()
+                .entry(spec.key)
+                .or_insert_with(|| !is_free || !has_failed() && self.order(spec));
         }
-        match spec.make(context, &compilation, (key, Mode::Precompile), false) {
-            Err(Error::Interrupted) => return Err(Error::Interrupted),
-            Err(_) => context.store.set_note(failure, &SystemTime::now()),
-            Ok(_) => {}
+        let missing = format!(
+            "the {} for <{}> and these flags",
+            if spec.is_cut() { "prelude" } else { "precompiled header" },
+            spec.header
+        );
+        let skip = |state: &str| Skip::because(format!("{missing} {state}"));
+        Err(match (missed().get(&spec.key), spec.last_failure(context.store)) {
+            (Some(true), _) => skip("is not ready yet; it is being made for later compiles"),
+            (_, Some(error)) => skip(&format!("could not be made: {error}"))
+                .advise("run `ferrule warm` with the same options to try again"),
+            _ if self.background.is_some() => {
+                skip("has not been made").advise("the next build makes it in the background, or run `ferrule warm` with the same options")
+            }
+            _ => {
+                let side_by_side = self.sources_behind(spec, users).len().min(context.budget.jobs);
+                spec.add_rounds_without(context.store, 1.0 / side_by_side.max(1) as f32);
+                skip("has not been made, and too few sources have needed it to repay that")
+            }
+        })
+    }
+
+    /// The tier that this build's sources need, if it pays to make the prelude first. That takes as
+    /// long as three rounds of C++ compiles, or one of CUDA. It pays if this build has more, or if
+    /// earlier builds have already spent as much without it.
+    fn tier_to_make_now(&self, spec: &PreludeSpec, users: Users) -> Option<Tier> {
+        // The framework's own builder precompiles this header before its first kernel.
+        if spec.header == FRAMEWORK.generated_code_header {
+            return Some(Tier::Whole);
         }
-        Ok(())
+        let cost: u8 = if users.language == Language::Cuda { 1 } else { 3 };
+        let (sources, folders) = (self.sources_behind(spec, users), users.folders());
+        let pays = sources.len() > usize::from(cost) * self.context.budget.jobs
+            || spec.rounds_without(self.context.store) >= f32::from(cost);
+        let tiers = sources
+            .iter()
+            .map(|it| Tier::needed_by_all(&own_sources(it, &folders, users.installed)));
+        pays.then(|| tiers.max())?
     }
 
-    pub fn start_deferred(&self) {
-        let mut deferred = self.deferred.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.context.tools.cancel.check().is_ok() {
-            deferred.drain(..).for_each(|order| self.launch(order));
-        }
-    }
-
-    pub fn has_background(&self) -> bool {
-        !self.background_command.is_empty()
-    }
-
-    fn note_miss(&self, spec: &PchSpec, key: Key) -> Skip {
-        let is_ordered = *self
-            .missed
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(key)
-            .or_insert_with(|| self.order_if_due(key, || Order::Pch(spec.clone().into())));
-        let missing = format!("<{}> has not been precompiled for these flags", spec.header);
-        if is_ordered {
-            return Skip::because(format!("{missing} yet; it is being made for later compiles"));
-        }
-        let skip = Skip::because(missing);
-        if self.has_background() { skip.advise(NEXT_BUILD_MAKES_IT) } else { skip }
-    }
-
-    /// Notes a miss under `key`. At the second, it starts or queues a background job. Returns whether
-    /// it did.
-    pub fn order_if_due(&self, key: Key, order: impl FnOnce() -> Order) -> bool {
-        let is_due =
-            self.has_background() && (self.is_eager || self.context.store.toggle_note(key));
-        if is_due && self.has_spare_job {
-            self.launch(order());
-        } else if is_due {
-            self.deferred.lock().unwrap_or_else(PoisonError::into_inner).push(order());
-        }
-        is_due
-    }
-
-    /// Starts the background job. The build does not depend on it, so a failure shows only in
-    /// verbose output.
-    pub fn launch(&self, order: Order) {
-        let header = match &order {
-            Order::Pch(spec) => spec.header.clone(),
-            Order::Prelude(spec) => spec.header.clone(),
+    /// The sources that would use the prelude.
+    fn sources_behind(&self, spec: &PreludeSpec, users: Users) -> Vec<&PathBuf> {
+        let is_user = |source: &&PathBuf| {
+            let opening = || Opening::read(source, users.tool, users.workdir, users.installed);
+            Language::of(source).is_ok_and(|it| it == users.language)
+                && opening().candidates().next().is_some_and(|it| it.header == spec.header)
         };
-        let BuildContext { store, workspace, tools, emit, .. } = self.context;
-        let launch = || -> Result<(), Error> {
-            let job: BackgroundJob = (store.root().into(), order);
-            let (job, scratch) =
-                (postcard::to_stdvec(&job).map_err(io::Error::other)?, workspace.scratch()?);
-            Ok(tools
-                .runner(scratch.path(), scratch.path())
-                .launch(self.background_command, &job)?)
+        self.sources.iter().filter(is_user).collect()
+    }
+
+    /// Has the prelude made in the background if that is due, and returns whether it was.
+    ///
+    /// Most preludes wait for a second miss, since some callers have new flags in every build. The
+    /// cache's first ones for CUDA start at once, since a harness may kill this build before its end.
+    fn order(&self, spec: &PreludeSpec) -> bool {
+        let (Some(background), store) = (&self.background, self.context.store) else {
+            return false;
         };
-        emit(Event::Detail(match launch() {
-            Ok(()) => format!("precompiling <{header}> in the background"),
-            Err(error) => format!("cannot precompile <{header}> in the background: {error}"),
-        }));
+        if self.has_cuda && spec.is_cut() {
+            let is_due = spec.is_first(store) || store.toggle_note(spec.key);
+            return is_due.then(|| background.start(spec)).is_some();
+        }
+        (self.is_eager || store.toggle_note(spec.key)).then(|| background.order(spec)).is_some()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ferrule_cache::{Moment, record};
+use ferrule_cache::{Artifact, Moment, record};
 use ferrule_prelude::Support;
 use ferrule_prelude::cut::library::Library;
 use ferrule_sys::JobTokens;
@@ -69,6 +69,8 @@ pub(crate) const LIBRARY_MARK: &str = "#pragma ferrule_library";
 pub enum Part {
     /// An object with the bodies of all the headers' inline functions.
     Support,
+    /// The headers, precompiled with no cut.
+    Whole,
     /// The headers, precompiled without those bodies.
     Header,
     /// A precompiled header that has only the macros, for a pass that gcc just preprocesses.
@@ -86,7 +88,7 @@ impl Part {
     pub fn file_name(self) -> &'static str {
         match self {
             Self::Support => "support.o",
-            Self::Header => "prelude.h.gch",
+            Self::Whole | Self::Header => "prelude.h.gch",
             Self::Macros => "macros.h.gch",
             Self::Text => "prelude.pieces",
             Self::Names => "names.txt",
@@ -119,6 +121,8 @@ pub struct PartRecipe<'a> {
 
 pub struct Prelude {
     pub header: Precompiled,
+    /// The precompiled header's place in the store.
+    pub artifact: Artifact,
     /// `None` while it is still being made. A C++ source can be compiled even so, and the caller
     /// then completes its object with [`Support::add_to`].
     pub support: Option<Support>,

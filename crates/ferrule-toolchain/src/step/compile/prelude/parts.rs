@@ -78,7 +78,7 @@ pub(crate) fn make(
     more.extend(argv::list(match recipe.part {
         Part::Header | Part::Macros | Part::Order => &["-dD"],
         Part::Names => &["-dD", "-dI"],
-        Part::Support | Part::Text => &[],
+        Part::Whole | Part::Support | Part::Text => &[],
     }));
     let outcome = run(&["-x", "c++", "-E", "-fno-working-directory"], &source, &input, &more)?;
     if !outcome.status.success() {
