@@ -5,19 +5,18 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ferrule_cache::Store;
+use ferrule_prelude::Recipe;
 use ferrule_sys::{Env, schedule};
 use ferrule_toolchain::Language;
 
 use crate::context::build_context::BuildContext;
 use crate::error::{self, Error};
-use crate::fastpath::pch::background::BackgroundJob;
-use crate::fastpath::pch::pch_spec;
-use crate::fastpath::pch::prelude_spec::{PreludeSpec, Users};
-use crate::framework::header_library::HeaderLibrary;
-use crate::framework::{FRAMEWORK, Tier};
+use crate::fastpath::prelude::background::BackgroundJob;
+use crate::fastpath::prelude::maker;
+use crate::framework::{FRAMEWORK, Tier, lean_text, library_among};
 use crate::observer::{Event, Observer, supervise};
 use crate::plan::gpu::toolkit::Gpu;
-use crate::plan::recipe::Recipe;
+use crate::plan::recipe;
 use crate::plan::tool::Tool;
 use crate::request::host::Host;
 use crate::request::policy::Policy;
@@ -30,7 +29,7 @@ pub fn warm(
     env: &Env,
     observer: &mut dyn Observer,
 ) -> Result<Vec<PathBuf>, Error> {
-    let library = HeaderLibrary::asked_for(spec).ok_or_else(|| {
+    let library = library_among(spec).ok_or_else(|| {
         Error::Invalid(format!(
             "only {}, pybind11 and nanobind have headers to precompile",
             FRAMEWORK.name
@@ -38,7 +37,7 @@ pub fn warm(
     })?;
     let header = library.main_header();
     let (store, policy) = (Store::open(env.cache_dir()?), Policy::read(env)?);
-    let recipe = Recipe::new(spec, host, env)?;
+    let recipe = recipe::Recipe::new(spec, host, env)?;
     let tool = Tool::host(Language::Cpp, &recipe, &store)?;
     let nvcc = match &recipe.gpu {
         Some(Gpu::Cuda(_)) => Some(Tool::new(Language::Cuda, &recipe, &store, observer)?),
@@ -48,42 +47,35 @@ pub fn warm(
     let installed = recipe.installed_folders();
     supervise(observer, |emit, cancel| {
         BuildContext::open(&spec.name, &store, (env, &policy), emit, cancel, |context| {
-            let users = |language, tool| Users {
-                language,
-                tool,
-                workdir: &recipe.workdir,
-                is_for_wheel: false,
-                python_folders: &host.include_dirs,
-                installed: &installed,
-            };
-            let make = |prelude: &PreludeSpec| {
+            let make = |prelude: &Recipe| {
                 let _lock = context.lock(prelude.key)?;
-                prelude.make(context, Tier::Whole, false)
+                maker::make(prelude, Tier::Whole, context, false)
             };
-            let cut = |users| PreludeSpec::new(header, users, false, context).map(|it| it.0);
+            let cut = |command| Recipe::for_library(library, command, context);
             let mut paths = Vec::new();
-            match nvcc.as_ref().map(|it| cut(users(Language::Cuda, it))) {
+            match nvcc
+                .as_ref()
+                .map(|it| cut(it.command(Language::Cuda, &recipe.workdir, host, &installed)))
+            {
                 Some(Ok(prelude)) => paths = make(&prelude)?,
                 Some(Err(skip)) => {
-                    emit(Event::Warning(format!("a prelude cannot be made: {}", skip.reason)))
+                    emit(Event::Warning(format!("a prelude cannot be made: {skip}")))
                 }
                 None => {}
             }
-            let users = users(Language::Cpp, &tool);
-            if let Ok(prelude) = cut(users) {
+            let command = tool.command(Language::Cpp, &recipe.workdir, host, &installed);
+            if let Ok(prelude) = cut(command) {
                 return Ok([paths, make(&prelude)?].concat());
             }
             // One ordinary precompiled header is for bindings, and one for inline code.
             let tiers = [Tier::Bindings, Tier::Tensors];
             let made = schedule::run_all(&tiers, context.budget.jobs, |tier| {
                 let overlay = framework.and_then(|it| tier.overlay(it, &spec.include_dirs));
-                let prelude = PreludeSpec::uncut(header, users, overlay.as_ref(), context)?;
-                pch_spec::check_usable(&prelude.passes[0].0.compilation(context)?.0).map_err(|_| {
-                    Error::Invalid(
-                        "precompiled headers need gcc or clang, and flags without -include, -imacros or -x".into(),
-                    )
-                })?;
-                make(&prelude)
+                let prelude =
+                    Recipe::uncut(header, lean_text(header, overlay.as_ref()), command, context);
+                make(&prelude.map_err(|skip| {
+                    Error::Invalid(format!("<{header}> cannot be precompiled: {skip}"))
+                })?)
             });
             paths.extend(error::all_or_first_error(made)?.concat());
             paths.dedup();
@@ -94,7 +86,7 @@ pub fn warm(
 
 /// Makes a precompiled header, in the process that [`Host::background_command`] started.
 pub fn run_background_job(job: &[u8], env: &Env) -> Result<(), Error> {
-    let (root, spec): BackgroundJob = postcard::from_bytes(job).map_err(io::Error::other)?;
+    let (root, recipe): BackgroundJob = postcard::from_bytes(job).map_err(io::Error::other)?;
     let mut observer = Background(root.clone().into());
     if observer.is_interrupted() {
         return Err(Error::Interrupted);
@@ -104,10 +96,10 @@ pub fn run_background_job(job: &[u8], env: &Env) -> Result<(), Error> {
         BuildContext::open("prelude", &store, (env, &policy), emit, cancel, |context| {
             // A build holds the lock for a moment, to learn whether anyone else does.
             let end = Instant::now() + Duration::from_secs(1);
-            let Some(_lock) = context.lock_unless(spec.key, || Instant::now() > end, "")? else {
+            let Some(_lock) = context.lock_unless(recipe.key, || Instant::now() > end, "")? else {
                 return Ok(());
             };
-            spec.make(context, Tier::Whole, true).map(drop)
+            maker::make(&recipe, Tier::Whole, context, true).map(drop)
         })
     })
 }

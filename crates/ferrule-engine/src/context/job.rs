@@ -49,10 +49,10 @@ impl<'a> Job<'a> {
 
     /// Runs a tool, and runs it again for as long as [`Retries`] allows. `tool` gets a folder of
     /// its own, and the symptoms to avoid.
-    pub fn run(
+    pub fn run<T: AsRef<Ran>>(
         &mut self,
-        tool: impl Fn(&Path, &[Symptom]) -> Result<Ran, Error>,
-    ) -> Result<Ran, Error> {
+        tool: impl Fn(&Path, &[Symptom]) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         loop {
             let scratch = self.scratch()?;
             let permit = match self.permit.take() {
@@ -60,8 +60,10 @@ impl<'a> Job<'a> {
                 None => self.context.budget.admit(self.demand, self.least_memory, &scratch)?,
             };
             self.start();
-            let (ran, peak) = permit.watch(&scratch, || tool(&scratch, &self.retries.symptoms()));
-            let ran = ran?;
+            let (outcome, peak) =
+                permit.watch(&scratch, || tool(&scratch, &self.retries.symptoms()));
+            let outcome = outcome?;
+            let ran = outcome.as_ref();
             let fault =
                 ran.symptom().and_then(|symptom| Fault::of_step(symptom, permit.was_alone()));
             match fault.filter(|fault| self.retries.allow(*fault)) {
@@ -70,7 +72,7 @@ impl<'a> Job<'a> {
                         permit.remember(peak);
                     }
                     self.permit = Some(permit);
-                    return Ok(ran);
+                    return Ok(outcome);
                 }
                 Some(Fault::Killed { .. }) => {
                     self.tell(format!(

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use bstr::ByteSlice;
 use ferrule_cache::{Fact, Index, Key, Lock, State};
+use ferrule_prelude::Outcome;
 use ferrule_sys::{argv, schedule};
 use ferrule_toolchain::{Compilation, Language, Mode, Ran, Shortcuts};
 
@@ -12,13 +13,13 @@ use crate::error::{self, Cause, Error, Failure};
 use crate::exec::execution::{self, Execution, Object};
 use crate::fastpath::paths::separate_bindings::check_headers;
 use crate::fastpath::paths::{self, lean_headers, prelude};
-use crate::fastpath::pch::provider::PreludeProvider;
+use crate::fastpath::prelude::provider::PreludeProvider;
 use crate::fastpath::runner::Runner;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::fastpath::workers::Workers;
 use crate::framework::FRAMEWORK;
 use crate::observer::Event;
-use crate::report::data::{FastPathReport, Skip};
+use crate::report::data::{FastPathReport, Reason};
 use crate::report::replay::Replay;
 use crate::request::Request;
 use crate::request::host::Framework;
@@ -104,9 +105,9 @@ impl<'a> Task<'a> {
             prelude: OnceLock::new(),
         };
         let has_failed = (index == 0 && sources.has_failed)
-            .then(|| Skip::because("the source has just failed with its fast paths"));
+            .then(|| Reason::because("the source has just failed with its fast paths"));
         let keeps_files = compiles[index].output_flag.as_ref().map(|flag| {
-            Skip::because(format!("`{flag}` asks for the files of a plain compile"))
+            Reason::because(format!("`{flag}` asks for the files of a plain compile"))
                 .advise("remove that flag")
         });
         let runner = Runner::new(
@@ -137,13 +138,14 @@ impl<'a> Task<'a> {
                 if attempt.overlay.is_none() && attempt.prelude.is_none() {
                     return Err(unsplittable(&lacks_lean_headers(so_far)));
                 }
-                let ran = run_attempt(step, attempt, &mut job)?;
-                let checked = attempt.prelude.as_ref().map(|it| check_headers(&ran, it, workdir));
-                checked.transpose().map(|_| ran).map_err(|why| unsplittable(&why))
+                let outcome = run_attempt(step, attempt, &mut job)?;
+                let checked =
+                    attempt.prelude.as_ref().map(|it| check_headers(&outcome.ran, it, workdir));
+                checked.transpose().map(|_| outcome).map_err(|why| unsplittable(&why))
             })
             .and_then(|finished| {
                 fast_paths = finished.fast_paths;
-                keep(step, &finished.attempt, finished.outcome, job.seconds())
+                keep(step, &finished.attempt, finished.outcome.ran, job.seconds())
             });
         execution.reporter.update_source(self.index, |report| {
             (report.outcome, report.seconds, report.fast_paths) =
@@ -163,7 +165,11 @@ fn lock_kept_files(
     compile.output_flag.as_ref().map(|_| context.lock(key)).transpose()
 }
 
-fn run_attempt(step: &CompileStep, attempt: &CompileAttempt, job: &mut Job) -> Result<Ran, Error> {
+fn run_attempt(
+    step: &CompileStep,
+    attempt: &CompileAttempt,
+    job: &mut Job,
+) -> Result<Outcome, Error> {
     let CompileStep { context, compile, .. } = *step;
     let compilation = attempt.unnamed.as_ref().unwrap_or(&compile.compilation);
     step.has_run.get_or_init(|| ());
@@ -173,43 +179,41 @@ fn run_attempt(step: &CompileStep, attempt: &CompileAttempt, job: &mut Job) -> R
         .iter()
         .flat_map(|it| FRAMEWORK.host_only_folders.iter().map(|folder| it.join(folder)));
     let shortcuts = Shortcuts {
-        mode: match (&attempt.prelude, &attempt.pch) {
-            (Some(prelude), _) => Mode::Behind(prelude),
-            (None, Some(pch)) => Mode::Using(&pch.header),
-            (None, None) => Mode::Plain,
-        },
+        mode: attempt.pch.as_ref().map_or(Mode::Plain, |it| Mode::Using(&it.header)),
         overlay: attempt.overlay.as_deref(),
-        by_steps: attempt.by_steps
-            || attempt.prelude.is_some() && compilation.language() == Language::Cuda,
+        by_steps: attempt.by_steps,
         host_only_folders: &Vec::from_iter(host_only_folders),
         launcher: step.workers.filter(|_| attempt.is_on_workers).map(|it| &it.launcher),
         is_trial: !attempt.is_plain(),
         job_tokens: None,
     };
+    let tools = &context.tools;
     if attempt.is_on_workers {
-        return job.run_elsewhere(|scratch| {
-            Ok(compilation.run(&context.tools, scratch, shortcuts, &[])?)
-        });
+        let ran =
+            job.run_elsewhere(|scratch| Ok(compilation.run(tools, scratch, shortcuts, &[])?));
+        return ran.map(Outcome::from);
     }
-    let mut ran = job.run(|scratch, earlier| {
-        if shortcuts.by_steps && step.request.spec.conventions.prints_commands {
+    let is_split = attempt.prelude.is_some() && compilation.language() == Language::Cuda;
+    let mut outcome = job.run(|scratch, earlier| {
+        if (attempt.by_steps || is_split) && step.request.spec.conventions.prints_commands {
             (context.emit)(Event::Output(argv::quote(&compile.compilation.plain_command())));
         }
         let job_tokens = |work: &mut dyn FnMut()| {
             context.budget.try_run_extra_job(compile.demand, scratch, work)
         };
-        Ok(compilation.run(
-            &context.tools,
-            scratch,
-            Shortcuts { job_tokens: Some(&job_tokens), ..shortcuts },
-            earlier,
-        )?)
+        let shortcuts = Shortcuts { job_tokens: Some(&job_tokens), ..shortcuts };
+        Ok(match &attempt.prelude {
+            Some(it) => {
+                ferrule_prelude::compile(compilation, it, tools, scratch, shortcuts, earlier)?
+            }
+            None => compilation.run(tools, scratch, shortcuts, earlier)?.into(),
+        })
     })?;
-    if ran.succeeded() && attempt.prelude.as_ref().is_some_and(|it| it.support.is_none()) {
+    if outcome.ran.succeeded() && attempt.prelude.as_ref().is_some_and(|it| it.lacks_support) {
         job.release();
-        ran.prelude_refusal = prelude::add_late_support(step, &ran.product)?;
+        outcome.ending = prelude::complete_late(step, &outcome.ran.product)?;
     }
-    Ok(ran)
+    Ok(outcome)
 }
 
 fn keep(

@@ -10,7 +10,7 @@ use crate::exec::sharing::Sharing;
 use crate::fastpath::runner;
 use crate::fastpath::steps::SourcesAttempt;
 use crate::plan::steps::Compile;
-use crate::report::data::{Skip, StepOutcome};
+use crate::report::data::{Reason, StepOutcome};
 use crate::report::history::LastBuild;
 use crate::report::reporter::Reporter;
 use crate::request::Request;
@@ -37,9 +37,9 @@ pub(crate) const CLEAN_REBUILD: &str =
 
 impl Execution<'_> {
     /// Why the fast paths are off, if they are.
-    pub fn switch(&self) -> Option<Skip> {
+    pub fn switch(&self) -> Option<Reason> {
         runner::switch(self.request.policy)
-            .or_else(|| (!self.may_reuse).then(|| Skip::because(CLEAN_REBUILD)))
+            .or_else(|| (!self.may_reuse).then(|| Reason::because(CLEAN_REBUILD)))
     }
 
     /// Why no cached object may serve for `compile`.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ferrule_cache::{Artifact, Checker, Index, Manifest, Uncacheable};
 use ferrule_sys::schedule;
-use ferrule_toolchain::{Language, Prepared};
+use ferrule_toolchain::{Language, Prepared, SYSTEM_FOLDERS};
 
 use crate::context::build_context::{BuildContext, Made};
 use crate::error::Error;
@@ -16,7 +16,6 @@ use crate::fastpath::steps::SourcesAttempt;
 use crate::lookup::portable::Portable;
 use crate::lookup::suspect::{self, Suspect};
 use crate::observer::Event;
-use crate::plan::recipe::SYSTEM_FOLDERS;
 use crate::plan::steps::{Compile, Plan};
 use crate::report::history::{LastBuild, Outcome};
 use crate::report::replay::{self, Replay};

@@ -3,7 +3,7 @@
 use ferrule_cache::Key;
 
 use crate::error::Error;
-use crate::report::data::Skip;
+use crate::report::data::Reason;
 
 /// A piece of a build that can be run in more than one way.
 pub(crate) trait Step {
@@ -46,10 +46,10 @@ pub(crate) trait FastPath<S: Step>: Sync {
 
     /// Changes `attempt` to use this fast path, or says why not. It must have no side effects,
     /// since it is also called to preview an attempt.
-    fn select(&self, step: &S, attempt: &mut S::Attempt) -> Result<(), Skip>;
+    fn select(&self, step: &S, attempt: &mut S::Attempt) -> Result<(), Reason>;
 
     /// Gets what the attempt needs, just before it runs.
-    fn prepare(&self, _step: &S, _attempt: &mut S::Attempt) -> Result<(), Skip> {
+    fn prepare(&self, _step: &S, _attempt: &mut S::Attempt) -> Result<(), Reason> {
         Ok(())
     }
 

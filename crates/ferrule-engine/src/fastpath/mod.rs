@@ -5,7 +5,7 @@
 
 pub mod interface;
 pub mod paths;
-pub mod pch;
+pub mod prelude;
 pub mod runner;
 pub mod steps;
 pub mod verify;

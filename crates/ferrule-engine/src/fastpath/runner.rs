@@ -5,14 +5,14 @@ use ferrule_cache::{Key, Store};
 
 use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection, Step, Verdict};
-use crate::report::data::{FastPathReport, FastPathStatus, Skip};
+use crate::report::data::{FastPathReport, FastPathStatus, Reason};
 use crate::request::policy::{NO_FAST_PATHS, Policy};
 
 pub(crate) struct Runner<'a, S: Step> {
     pub step: S,
     paths: Vec<&'a dyn FastPath<S>>,
     /// Why the fast paths are off, if they are.
-    switch: Option<Skip>,
+    switch: Option<Reason>,
     /// The store in which earlier fallbacks are recorded.
     store: &'a Store,
 }
@@ -29,16 +29,16 @@ pub(crate) struct Finished<S: Step> {
 type Suspicion<S> = (usize, <S as Step>::Attempt, String);
 
 /// Why the policy turns the fast paths off, if it does.
-pub(crate) fn switch(policy: &Policy) -> Option<Skip> {
+pub(crate) fn switch(policy: &Policy) -> Option<Reason> {
     (!policy.has_fast_paths)
-        .then(|| Skip::because(format!("{NO_FAST_PATHS} is set")).advise("unset it"))
+        .then(|| Reason::because(format!("{NO_FAST_PATHS} is set")).advise("unset it"))
 }
 
 impl<'a, S: Step> Runner<'a, S> {
     pub fn new(
         step: S,
         paths: Vec<&'a dyn FastPath<S>>,
-        switch: Option<Skip>,
+        switch: Option<Reason>,
         store: &'a Store,
     ) -> Self {
         Self { step, paths, switch, store }
@@ -102,7 +102,7 @@ impl<'a, S: Step> Runner<'a, S> {
     fn select(
         &self,
         statuses: &mut [FastPathStatus],
-        prepare: impl Fn(usize, &mut S::Attempt) -> Result<(), Skip>,
+        prepare: impl Fn(usize, &mut S::Attempt) -> Result<(), Reason>,
     ) -> S::Attempt {
         let mut attempt = self.step.plain(false);
         for (index, status) in statuses.iter_mut().enumerate() {
@@ -116,7 +116,7 @@ impl<'a, S: Step> Runner<'a, S> {
         attempt
     }
 
-    fn add(&self, index: usize, attempt: &mut S::Attempt) -> Result<(), Skip> {
+    fn add(&self, index: usize, attempt: &mut S::Attempt) -> Result<(), Reason> {
         let path = self.paths[index];
         if let Some(switch) = self.switch.as_ref().filter(|_| !path.is_opt_in()) {
             return Err(switch.clone());
@@ -124,7 +124,7 @@ impl<'a, S: Step> Runner<'a, S> {
         let mut changed = attempt.clone();
         path.select(&self.step, &mut changed)?;
         if let Some(reason) = self.note_key(index).and_then(|key| self.store.note::<String>(key)) {
-            let skip = Skip::because(format!(
+            let skip = Reason::because(format!(
                 "it fell back in an earlier build of the same text: {reason}"
             ));
             return Err(skip.advise("it is tried again after any edit"));
@@ -241,9 +241,9 @@ mod tests {
             self.0
         }
 
-        fn select(&self, step: &Text, attempt: &mut String) -> Result<(), Skip> {
+        fn select(&self, step: &Text, attempt: &mut String) -> Result<(), Reason> {
             attempt.push_str(self.0);
-            if self.is(step, "skips") { Err(Skip::because("it is unfit")) } else { Ok(()) }
+            if self.is(step, "skips") { Err(Reason::because("it is unfit")) } else { Ok(()) }
         }
 
         fn check(&self, step: &Text, _: &String, _: &bool) -> Result<Option<Objection>, Error> {
@@ -266,7 +266,7 @@ mod tests {
     struct Bench {
         store: Store,
         paths: Vec<Named>,
-        switch: Option<Skip>,
+        switch: Option<Reason>,
         _folder: TempDir,
     }
 

@@ -5,22 +5,21 @@ use std::sync::{Arc, OnceLock};
 
 use bstr::ByteSlice;
 use ferrule_cache::{Digest, Key};
-use ferrule_toolchain::{
-    Compilation, Diagnostic, Linking, Overlay, Prelude, Ran, Symptom, own_sources,
+use ferrule_prelude::{
+    Candidate, Command, Ending, HeaderLibrary, Opening, Outcome, Prelude, Recipe, Skip,
 };
+use ferrule_toolchain::{Compilation, Diagnostic, Linking, Overlay, Ran, Symptom, own_sources};
 
 use crate::context::build_context::BuildContext;
 use crate::error::Error;
 use crate::fastpath::interface::{Step, Verdict};
-use crate::fastpath::pch::opening::{Candidate, Opening};
-use crate::fastpath::pch::prelude_spec::PreludeSpec;
-use crate::fastpath::pch::provider::PreludeProvider;
+use crate::fastpath::prelude::provider::PreludeProvider;
 use crate::fastpath::workers::Workers;
-use crate::framework::header_library::HeaderLibrary;
+use crate::framework::LIBRARIES;
 use crate::lookup::local::Stored;
 use crate::plan::revision::Revision;
 use crate::plan::steps::{Compile, Plan};
-use crate::report::data::Skip;
+use crate::report::data::Reason;
 use crate::request::Request;
 use crate::request::dependency::Dependency;
 use crate::request::host::Framework;
@@ -109,7 +108,7 @@ pub(crate) struct CompileStep<'a> {
 
 pub(crate) struct PreludeSearch {
     /// The prelude that was sought, if any suits the source.
-    pub spec: Option<PreludeSpec>,
+    pub recipe: Option<Recipe>,
     pub found: Result<Arc<Prelude>, Skip>,
     /// Whether a prelude serves the source, or will once it is made.
     pub may_come: bool,
@@ -130,10 +129,14 @@ pub(crate) struct CompileAttempt {
 
 impl CompileAttempt {
     /// For the fast paths that a prelude makes needless.
-    pub fn check_has_no_prelude(&self) -> Result<(), Skip> {
+    pub fn check_has_no_prelude(&self) -> Result<(), Reason> {
         self.prelude
             .as_ref()
-            .map_or(Ok(()), |_| Err(Skip::irrelevant("the source is compiled behind a prelude")))
+            .map_or(Ok(()), |_| Err(Reason::irrelevant("the source is compiled behind a prelude")))
+    }
+
+    pub fn check_is_local(&self) -> Result<(), Skip> {
+        if self.is_on_workers { Err(Skip::OnWorkers) } else { Ok(()) }
     }
 
     pub fn is_plain(&self) -> bool {
@@ -155,23 +158,35 @@ impl CompileStep<'_> {
         })
     }
 
-    pub fn opening(&self) -> &Opening {
+    pub fn command(&self) -> Command<'_> {
         let Compile { compilation, tool, .. } = self.compile;
-        let (source, workdir) = (compilation.source(), &compilation.roots().workdir);
-        self.opening.get_or_init(|| Opening::read(&source, tool, workdir, self.installed))
+        Command {
+            is_for_wheel: compilation.is_for_wheel(),
+            ..tool.command(
+                compilation.language(),
+                &compilation.roots().workdir,
+                self.request.host,
+                self.installed,
+            )
+        }
+    }
+
+    pub fn opening(&self) -> &Opening {
+        let source = self.compile.compilation.source();
+        self.opening.get_or_init(|| Opening::read(&source, self.command(), LIBRARIES))
     }
 
     /// The heaviest of the headers worth precompiling that the source opens with.
-    pub fn heaviest_header(&self) -> Result<Candidate<'_>, Skip> {
+    pub fn heaviest_header(&self) -> Result<Candidate<'_>, Reason> {
         self.opening().candidates().next().ok_or_else(|| {
-            let is_named = |library: &&HeaderLibrary| {
+            let is_named = |library: &&&HeaderLibrary| {
                 let has = |header| self.own_texts().iter().any(|it| it.contains_str(header));
                 library.heavy_headers.iter().any(has)
             };
-            match HeaderLibrary::ALL.into_iter().find(is_named) {
-                Some(library) => self.opening().obstacle(library),
+            match LIBRARIES.iter().find(is_named) {
+                Some(library) => self.opening().obstacle(library).into(),
                 None => {
-                    Skip::irrelevant("the source includes no header that is worth precompiling")
+                    Reason::irrelevant("the source includes no header that is worth precompiling")
                 }
             }
         })
@@ -189,15 +204,17 @@ impl CompileStep<'_> {
 
 impl Step for CompileStep<'_> {
     type Attempt = CompileAttempt;
-    type Outcome = Ran;
+    type Outcome = Outcome;
 
     fn plain(&self, _: bool) -> CompileAttempt {
         CompileAttempt::default()
     }
 
-    fn judge(&self, ran: &Ran) -> Verdict {
+    fn judge(&self, Outcome { ran, ending }: &Outcome) -> Verdict {
         match verdict_on(ran) {
-            Verdict::Failed(_) if self.is_half || ran.is_users_mistake => Verdict::Final,
+            Verdict::Failed(_) if self.is_half || matches!(ending, Ending::UsersError) => {
+                Verdict::Final
+            }
             verdict => verdict,
         }
     }

@@ -6,17 +6,18 @@
 
 pub(crate) mod cython;
 mod dependencies;
-pub(crate) mod header_library;
 pub(crate) mod inline;
 mod known_libraries;
 pub(crate) mod needs;
 pub mod notebook;
 pub(crate) mod profile;
 pub mod setuptools;
+mod tier;
 pub mod torch;
 pub mod triton;
 
-pub(crate) use header_library::Tier;
+pub(crate) use known_libraries::{LIBRARIES, library_among};
+pub(crate) use tier::Tier;
 pub(crate) use torch::folders::default_build_folder;
-pub(crate) use torch::lean_headers::mark_of_whole_headers;
+pub(crate) use torch::lean_headers::{lean_text, mark_of_whole_headers};
 pub(crate) use torch::profile::FRAMEWORK;

@@ -1,8 +1,7 @@
 //! What holds for every release of a framework, as data.
 
 use ferrule_cxx::KnownTypes;
-
-use crate::framework::header_library::HeaderLibrary;
+use ferrule_prelude::HeaderLibrary;
 
 /// The strings that an error message must all contain, and the advice to give if it does.
 pub(crate) type Hint = (&'static [&'static str], &'static str);
@@ -23,8 +22,6 @@ pub(crate) struct Profile {
 
     /// The header that extensions include.
     pub main_header: &'static str,
-    /// Another header, and the flag that makes it equivalent to `main_header`.
-    pub main_header_alias: (&'static str, &'static str),
     pub headers: HeaderLibrary,
     /// The header that the framework's generated kernels start with. Its own builder precompiles that
     /// before the first of them, and Ferrule does so in its place.

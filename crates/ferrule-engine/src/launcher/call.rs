@@ -6,11 +6,12 @@ use bstr::ByteSlice;
 use ferrule_cache::{Stamp, Store};
 use ferrule_sys::Env;
 use ferrule_toolchain::compilers::Candidate;
-use ferrule_toolchain::{Compilation, CompileCommand, Compiler, Omit, Product, own_files};
+use ferrule_toolchain::{
+    Compilation, CompileCommand, Compiler, Omit, Product, SYSTEM_FOLDERS, own_files,
+};
 
 use crate::error::Error;
 use crate::launcher::library::LibraryStep;
-use crate::plan::recipe::SYSTEM_FOLDERS;
 use crate::plan::revision::Revision;
 use crate::plan::source::Unit;
 use crate::plan::steps::Compile;

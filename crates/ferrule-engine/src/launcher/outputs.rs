@@ -7,12 +7,11 @@ use std::path::{Component, Path, PathBuf};
 use ferrule_cache::{
     Roots, Stamp, Store, open_regular, write_atomically, write_atomically_from, write_program,
 };
-use ferrule_toolchain::{CompileCommand, Setting, settings};
+use ferrule_toolchain::{CompileCommand, SYSTEM_FOLDERS, Setting, settings};
 
 use crate::context::build_context::Made;
 use crate::exec::execution::Object;
 use crate::launcher::call::Call;
-use crate::plan::recipe::SYSTEM_FOLDERS;
 
 /// Whether each output would be an ordinary file in a folder that exists. A rename must not replace
 /// `/dev/null`, a link or the source.

@@ -10,12 +10,11 @@ use ferrule_cache::{
     os,
 };
 use ferrule_sys::{Env, Platform, argv};
-use ferrule_toolchain::key_options;
 use ferrule_toolchain::response_files::{self, Expansion};
+use ferrule_toolchain::{SYSTEM_FOLDERS, key_options};
 
 use crate::error::Error;
 use crate::framework::FRAMEWORK;
-use crate::plan::recipe::SYSTEM_FOLDERS;
 use crate::plan::steps::Plan;
 use crate::request::host::Host;
 use crate::request::spec::{Source, Spec};

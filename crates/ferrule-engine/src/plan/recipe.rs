@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ferrule_sys::{Env, Platform, argv};
 use ferrule_toolchain::response_files::{self, Expansion};
-use ferrule_toolchain::{Kind, Language, device_lto, library_folders, nvcc};
+use ferrule_toolchain::{Kind, Language, SYSTEM_FOLDERS, device_lto, library_folders, nvcc};
 
 use crate::error::Error;
 use crate::framework::FRAMEWORK;
@@ -16,17 +16,6 @@ use crate::request::dependency::Dependency;
 use crate::request::host::Host;
 use crate::request::policy::Policy;
 use crate::request::spec::{Spec, check_flag};
-
-/// Folders that only a package manager writes to.
-pub(crate) const SYSTEM_FOLDERS: &[&str] = &[
-    "/usr/include",
-    "/usr/lib",
-    "/usr/lib64",
-    "/usr/local/include",
-    "/lib",
-    "/lib64",
-    "/nix/store",
-];
 
 pub(crate) struct Recipe<'a> {
     pub spec: &'a Spec,

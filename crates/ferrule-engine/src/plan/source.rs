@@ -11,8 +11,7 @@ use ferrule_sys::{Env, text};
 use ferrule_toolchain::Language;
 
 use crate::error::Error;
-use crate::framework::cython;
-use crate::framework::header_library::HeaderLibrary;
+use crate::framework::{LIBRARIES, cython};
 use crate::plan::gpu::toolkit;
 use crate::request::host::Host;
 use crate::request::spec::{Source, Spec};
@@ -110,5 +109,5 @@ impl Unit {
 
 fn heavy_header(text: &[u8]) -> Option<&'static str> {
     let first = first_include(text)?;
-    HeaderLibrary::of(first)?.heavy_headers.iter().copied().find(|header| *header == first)
+    LIBRARIES.iter().flat_map(|it| it.heavy_headers).copied().find(|header| *header == first)
 }

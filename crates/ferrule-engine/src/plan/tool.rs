@@ -1,8 +1,10 @@
 //! The compiler for each language of a request, with its flags.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use ferrule_cache::Store;
+use ferrule_prelude::Command;
 use ferrule_sys::{Env, Platform};
 use ferrule_toolchain::compilers::{Candidate, Search};
 use ferrule_toolchain::cuda::Toolkit;
@@ -57,6 +59,26 @@ impl Tool {
 
     pub fn flags_without_name(&self) -> impl Iterator<Item = &OsString> {
         self.flags.iter().filter(|flag| Some(*flag) != self.name_macro.as_ref())
+    }
+
+    /// The command as a prelude sees it, for a build that is no wheel's.
+    pub fn command<'a>(
+        &'a self,
+        language: Language,
+        workdir: &'a Path,
+        host: &'a Host,
+        installed: &'a [PathBuf],
+    ) -> Command<'a> {
+        Command {
+            language,
+            compiler: &self.compiler,
+            flags: &self.flags,
+            name_flag: self.name_macro.as_ref(),
+            workdir,
+            is_for_wheel: false,
+            python_folders: &host.include_dirs,
+            installed,
+        }
     }
 
     pub fn host(language: Language, recipe: &Recipe, store: &Store) -> Result<Self, Error> {

@@ -1,5 +1,6 @@
 //! The report of one build.
 
+use ferrule_prelude::Skip;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -51,14 +52,14 @@ pub struct FastPathReport {
 pub enum FastPathStatus {
     Applied,
     /// The fast path was not tried.
-    Skipped(Skip),
+    Skipped(Reason),
     /// The fast path was tried, and given up for this reason.
     FellBack(String),
 }
 
 /// Why a fast path was not tried.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Skip {
+pub struct Reason {
     pub reason: String,
     /// What the user could change to get the fast path.
     pub advice: Option<String>,
@@ -67,7 +68,7 @@ pub struct Skip {
     pub is_relevant: bool,
 }
 
-impl Skip {
+impl Reason {
     pub(crate) fn because(reason: impl Into<String>) -> Self {
         Self { reason: reason.into(), advice: None, is_relevant: true }
     }
@@ -78,6 +79,12 @@ impl Skip {
 
     pub(crate) fn advise(self, advice: impl Into<String>) -> Self {
         Self { advice: Some(advice.into()), ..self }
+    }
+}
+
+impl From<Skip> for Reason {
+    fn from(skip: Skip) -> Self {
+        Self { advice: skip.advice().map(Into::into), ..Self::because(skip.to_string()) }
     }
 }
 
@@ -115,7 +122,7 @@ impl FastPathStatus {
     pub fn reason(&self) -> Option<&String> {
         match self {
             Self::Applied => None,
-            Self::Skipped(Skip { reason, .. }) | Self::FellBack(reason) => Some(reason),
+            Self::Skipped(Reason { reason, .. }) | Self::FellBack(reason) => Some(reason),
         }
     }
 }

@@ -19,13 +19,14 @@ use object::{ObjectSection, ObjectSymbol, SectionIndex};
 use crate::cut::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK};
 use crate::merge::input::{Input, SUPPORT};
 use crate::merge::selection::Selection;
+use crate::skip::Skip;
 
 /// The starts of the names of the sections that matter only through the symbols in them.
 const KNOWN_SECTIONS: &[&str] =
     &[".text", ".rodata", ".data", ".bss", ".tdata", ".tbss", ".gcc_except_table"];
 
 /// The object that has the bodies which a prelude's header lacks.
-pub struct Support {
+pub(crate) struct Support {
     pub object: PathBuf,
     /// The namespaces whose bodies it leaves out.
     pub omitted: &'static [&'static str],
@@ -33,7 +34,7 @@ pub struct Support {
 
 impl Support {
     /// Completes a source's `object` in place. The inner error says why that is not possible.
-    pub fn add_to(&self, object: &Path) -> io::Result<Result<(), String>> {
+    pub fn add_to(&self, object: &Path) -> io::Result<Result<(), Skip>> {
         let (own, support) = (streaming_io::read(object)?, streaming_io::read(&self.object)?);
         let inputs = [Input::parse(&own)?, Input::parse(&support)?];
         let selection = Selection::of(&inputs)?;
@@ -45,28 +46,26 @@ impl Support {
     }
 
     /// What an undefined symbol shows to be wrong, if no library can be expected to have it.
-    fn lack_behind(&self, symbol: &[u8]) -> Option<String> {
+    fn lack_behind(&self, symbol: &[u8]) -> Option<Skip> {
         if symbol == DEVICE_FUNCTION_MARK.as_bytes() {
-            return Some("the host code uses a `__device__` function".into());
+            return Some(Skip::DeviceFunctionOnHost);
         }
         if symbol == KERNEL_MARK.as_bytes() {
-            return Some(
-                "the host code uses an instance of a kernel that has no device code".into(),
-            );
+            return Some(Skip::KernelWithoutDeviceCode);
         }
         let namespace = self.omitted.iter().find(|it| symbol.contains_str(mangled(it)))?;
-        Some(format!("the code uses `{namespace}`, and the prelude was made without it"))
+        Some(Skip::OmittedNamespace(namespace.to_string()))
     }
 }
 
 /// A part of the support object that would not behave as in a plain compile, if there is one.
-fn unfit_part(support: &Input, selection: &Selection) -> io::Result<Option<String>> {
+fn unfit_part(support: &Input, selection: &Selection) -> io::Result<Option<Skip>> {
     let kept = &selection.kept[SUPPORT];
     for section in kept {
         let name =
             support.section(SectionIndex(*section))?.name_bytes().map_err(io::Error::other)?;
         if !KNOWN_SECTIONS.iter().any(|it| name.starts_with_str(it)) {
-            return Ok(Some(format!("the code needs the unknown section `{}`", name.as_bstr())));
+            return Ok(Some(Skip::UnknownSection(name.as_bstr().to_string())));
         }
     }
     for variable in variables::initialised_at_start(support) {
@@ -75,10 +74,7 @@ fn unfit_part(support: &Input, selection: &Selection) -> io::Result<Option<Strin
         let matters = name.starts_with(b"_ZGV") && !name.starts_with(b"_ZGVZ")
             || variable.section_index().is_some_and(|it| kept.contains(&it.0));
         if matters && selection.resolve((SUPPORT, variable.index()))?.0 == SUPPORT {
-            return Ok(Some(format!(
-                "only the library's inline functions initialise `{}`",
-                name.as_bstr()
-            )));
+            return Ok(Some(Skip::Uninitialised(name.as_bstr().to_string())));
         }
     }
     Ok(None)

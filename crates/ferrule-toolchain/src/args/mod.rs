@@ -2,6 +2,7 @@
 
 pub mod anchored;
 pub mod flags;
+pub mod host_flags;
 pub mod indirect;
 pub mod outputs;
 pub mod response_files;

@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use ferrule_sys::argv;
 
 /// The target that compilers are told to name, so that no path stands before the colon.
-pub(crate) const TARGET: &str = "out";
+pub const TARGET: &str = "out";
 
 /// The prerequisites of a compiler's one rule.
 pub fn parse(text: &[u8]) -> Option<Vec<PathBuf>> {

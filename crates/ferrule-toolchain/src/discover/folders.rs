@@ -18,3 +18,14 @@ pub fn newest_first(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     });
     names.iter().map(|name| folder.join(name)).collect()
 }
+
+/// Folders that only a package manager writes to.
+pub const SYSTEM_FOLDERS: &[&str] = &[
+    "/usr/include",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/include",
+    "/lib",
+    "/lib64",
+    "/nix/store",
+];

@@ -25,10 +25,6 @@ pub struct Ran {
     pub overlay_refusal: Option<String>,
     /// Why nvcc ran its steps itself, although they were to be run one by one.
     pub steps_refusal: Option<String>,
-    /// Why the source cannot be compiled behind its prelude. There is no product then.
-    pub prelude_refusal: Option<String>,
-    /// Whether the run failed on a mistake that a run without shortcuts would also report.
-    pub is_users_mistake: bool,
     /// Whether the compiler wrote files beside the object, although no known flag asks for that.
     pub has_other_files: bool,
     /// The symptom that the step itself found in its output, which counts only if it failed.
@@ -39,30 +35,28 @@ pub struct Ran {
     pub(crate) lacks_space: bool,
 }
 
-/// What a compile's tools gave, before its inputs are recorded. The last three fields are [`Ran`]'s.
-pub(crate) struct Compiled {
+/// What a compile's tools gave, before its inputs are recorded.
+pub struct Compiled {
     pub outcome: Outcome,
     /// The files that the tools say they read.
-    pub listed: Option<Vec<PathBuf>>,
-    pub steps_refusal: Option<String>,
-    pub prelude_refusal: Option<String>,
-    pub is_users_mistake: bool,
+    pub(crate) listed: Option<Vec<PathBuf>>,
+    pub(crate) steps_refusal: Option<String>,
 }
 
 impl Compiled {
     pub fn new(outcome: Outcome, listed: Option<Vec<PathBuf>>) -> Self {
-        Self {
-            outcome,
-            listed,
-            steps_refusal: None,
-            prelude_refusal: None,
-            is_users_mistake: false,
-        }
+        Self { outcome, listed, steps_refusal: None }
     }
 
-    pub fn refused_prelude(refusal: String) -> Self {
-        let outcome = Outcome { status: ExitStatus::default(), output: Vec::new() };
-        Self { prelude_refusal: Some(refusal), ..Self::new(outcome, None) }
+    /// For tools that were given up, and have made no product.
+    pub fn abandoned() -> Self {
+        Self::new(Outcome { status: ExitStatus::default(), output: Vec::new() }, None)
+    }
+}
+
+impl AsRef<Self> for Ran {
+    fn as_ref(&self) -> &Self {
+        self
     }
 }
 
@@ -105,8 +99,6 @@ impl Ran {
             files_read,
             overlay_refusal,
             steps_refusal,
-            prelude_refusal: None,
-            is_users_mistake: false,
             own_symptom,
         }
     }
@@ -114,8 +106,12 @@ impl Ran {
     /// A run that was given up for `refusal`, and has no product.
     pub(crate) fn refused(argv: Vec<OsString>, product: PathBuf, refusal: &str) -> Self {
         let _ = fs_err::remove_file(&product);
-        let outcome = Outcome { status: ExitStatus::default(), output: Vec::new() };
-        Self::new(argv, outcome, product, Err(Uncacheable::new(refusal.into())))
+        Self::new(
+            argv,
+            Compiled::abandoned().outcome,
+            product,
+            Err(Uncacheable::new(refusal.into())),
+        )
     }
 
     pub fn symptom(&self) -> Option<Symptom> {

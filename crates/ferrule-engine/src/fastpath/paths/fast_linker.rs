@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::steps::LinkStep;
 use crate::framework::FRAMEWORK;
-use crate::report::data::Skip;
+use crate::report::data::Reason;
 use crate::request::dependency::Dependency;
 
 pub(crate) struct FastLinker;
@@ -24,34 +24,35 @@ impl FastPath<LinkStep<'_>> for FastLinker {
         &self,
         LinkStep { request, plan }: &LinkStep,
         attempt: &mut Option<Linking>,
-    ) -> Result<(), Skip> {
+    ) -> Result<(), Reason> {
         if !request.spec.uses(Dependency::Framework) {
-            return Err(Skip::irrelevant(format!(
+            return Err(Reason::irrelevant(format!(
                 "only {}'s libraries are large enough for the linker to matter",
                 FRAMEWORK.name
             )));
         }
         if request.spec.package.is_some() {
-            return Err(Skip::irrelevant("a package's linker is its author's choice"));
+            return Err(Reason::irrelevant("a package's linker is its author's choice"));
         }
         if plan.compiles.iter().any(|it| it.compilation.mentions("-flto")) {
-            return Err(Skip::because("linkers differ under `-flto`").advise("remove that flag"));
+            return Err(Reason::because("linkers differ under `-flto`").advise("remove that flag"));
         }
         if let Some(flag) = plan.link.flag_that_depends_on_linker() {
-            return Err(Skip::because(format!(
+            return Err(Reason::because(format!(
                 "another linker may take `{}` differently",
                 flag.display()
             )));
         }
         let names = plan.link.fast_linkers();
         let Some(fastest) = names.first() else {
-            return Err(Skip::because(format!(
+            return Err(Reason::because(format!(
                 "no faster linker is known for {} here",
                 plan.link.compiler().kind()
             )));
         };
-        let missing =
-            || Skip::because("no faster linker is installed").advise(format!("install {fastest}"));
+        let missing = || {
+            Reason::because("no faster linker is installed").advise(format!("install {fastest}"))
+        };
         *attempt =
             Some(names.iter().find_map(|name| plan.link.with_linker(name)).ok_or_else(missing)?);
         Ok(())

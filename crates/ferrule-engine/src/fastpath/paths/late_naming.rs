@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use ferrule_cxx::mentions;
+use ferrule_prelude::Outcome;
 use ferrule_sys::Platform;
-use ferrule_toolchain::{Compilation, Ran};
+use ferrule_toolchain::Compilation;
 use object::{Object, ObjectSection, ObjectSymbol, SectionKind};
 
 use crate::error::Error;
@@ -20,7 +21,7 @@ use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::framework::FRAMEWORK;
 use crate::plan::steps::Compile;
-use crate::report::data::Skip;
+use crate::report::data::Reason;
 use crate::request::host::Framework;
 use crate::request::spec::{LONGEST_NAME, Spec};
 
@@ -34,16 +35,16 @@ impl FastPath<CompileStep<'_>> for LateNaming {
         NAME
     }
 
-    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
+    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
         let (unnamed, name_macro) =
             (unnamed(step.compile, step.request.spec)?, FRAMEWORK.name_macro);
         if step.own_texts().iter().any(|text| uses_name(text)) {
-            return Err(Skip::because(format!(
+            return Err(Reason::because(format!(
                 "the code uses {name_macro} for more than the name of PYBIND11_MODULE"
             )));
         }
         if mentions::may_name_own_function(step.own_texts(), name_macro) {
-            let skip = Skip::because(
+            let skip = Reason::because(
                 "the module's definition has a local type, or the code has `__func__` or the like, and either may hold the name",
             );
             return Err(skip.advise("move the bindings to a source of their own"));
@@ -56,7 +57,7 @@ impl FastPath<CompileStep<'_>> for LateNaming {
         &self,
         step: &CompileStep,
         _: &CompileAttempt,
-        ran: &Ran,
+        Outcome { ran, .. }: &Outcome,
     ) -> Result<Option<Objection>, Error> {
         if !ran.succeeded() {
             return Ok(None);
@@ -86,21 +87,21 @@ impl FastPath<CompileStep<'_>> for LateNaming {
 pub(crate) fn unnamed(
     Compile { compilation, tool, .. }: &Compile,
     spec: &Spec,
-) -> Result<Compilation, Skip> {
-    let has_none = || Skip::irrelevant("the extension's name is not on this source's command");
+) -> Result<Compilation, Reason> {
+    let has_none = || Reason::irrelevant("the extension's name is not on this source's command");
     let name_macro = tool.name_macro.as_ref().ok_or_else(has_none)?;
     if spec.package.is_some() {
-        return Err(Skip::irrelevant("a package's extensions keep their names"));
+        return Err(Reason::irrelevant("a package's extensions keep their names"));
     }
     let kind = tool.compiler.kind();
     if !tool.compiler.features().has_patchable_objects || kind.platform != Platform::Linux {
-        return Err(Skip::because(format!(
+        return Err(Reason::because(format!(
             "a name cannot be replaced in the objects of {kind} for {}",
             kind.platform
         )));
     }
     if !ferrule_cxx::is_identifier(&spec.name) {
-        return Err(Skip::because("the extension's name is not a C identifier"));
+        return Err(Reason::because("the extension's name is not a C identifier"));
     }
     let hides_name = |flag: &&OsString| {
         [FRAMEWORK.name_macro, "-flto"].iter().any(|it| flag.as_encoded_bytes().contains_str(it))
@@ -108,7 +109,7 @@ pub(crate) fn unnamed(
     if let Some(flag) =
         tool.flags_without_name().chain(tool.compiler.other_options()).find(hides_name)
     {
-        return Err(Skip::because(format!(
+        return Err(Reason::because(format!(
             "`{}` may put the name where it cannot be replaced",
             flag.display()
         ))

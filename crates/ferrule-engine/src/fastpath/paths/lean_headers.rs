@@ -5,14 +5,14 @@
 //! whole ones, and a source that the difference could affect is compiled with the whole ones.
 
 use bstr::ByteSlice;
-use ferrule_toolchain::Ran;
+use ferrule_prelude::Outcome;
 
 use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::framework::{FRAMEWORK, Tier, mark_of_whole_headers};
 use crate::observer::Event;
-use crate::report::data::Skip;
+use crate::report::data::Reason;
 
 pub(crate) const NAME: &str = "lean_headers";
 
@@ -23,22 +23,22 @@ impl FastPath<CompileStep<'_>> for LeanHeaders {
         NAME
     }
 
-    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
+    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
         let (compilation, header) = (&step.compile.compilation, FRAMEWORK.main_header);
         let framework = step.framework().ok_or_else(|| {
-            Skip::irrelevant(format!("it is for sources that use {}", FRAMEWORK.name))
+            Reason::irrelevant(format!("it is for sources that use {}", FRAMEWORK.name))
         })?;
         attempt.check_has_no_prelude()?;
         let texts = step.own_texts();
         if !texts.iter().any(|text| FRAMEWORK.umbrella_marks.iter().any(|it| text.contains_str(it)))
         {
-            return Err(Skip::irrelevant(format!("the source does not include <{header}>")));
+            return Err(Reason::irrelevant(format!("the source does not include <{header}>")));
         }
         if !matches!(compilation.input_language(), "c++" | "cuda") {
-            return Err(Skip::because("it is for C++ and CUDA alone"));
+            return Err(Reason::because("it is for C++ and CUDA alone"));
         }
         if !compilation.compiler().features().takes_overlay {
-            let skip = Skip::because(format!(
+            let skip = Reason::because(format!(
                 "it cannot be checked with {}",
                 compilation.compiler().kind()
             ));
@@ -46,17 +46,17 @@ impl FastPath<CompileStep<'_>> for LeanHeaders {
         }
         let blocker = FRAMEWORK.lean_headers_blocker;
         if compilation.mentions(blocker) || texts.iter().any(|text| text.contains_str(blocker)) {
-            return Err(Skip::because(format!("{blocker} changes what the headers hold")));
+            return Err(Reason::because(format!("{blocker} changes what the headers hold")));
         }
         if let Some(mark) = texts.iter().find_map(|text| mark_of_whole_headers(text)) {
-            let skip = Skip::because(format!(
+            let skip = Reason::because(format!(
                 "the source or one of its headers has `{mark}`, which needs the whole of <{header}>"
             ));
             return Err(skip.advise("move that code to a source of its own"));
         }
         let overlay = Tier::needed_by_all(texts).overlay(framework, &compilation.folders());
         let unusual = || {
-            Skip::because(format!(
+            Reason::because(format!(
                 "{}'s headers are not laid out as expected, or an include folder replaces one",
                 FRAMEWORK.name
             ))
@@ -69,7 +69,7 @@ impl FastPath<CompileStep<'_>> for LeanHeaders {
         &self,
         step: &CompileStep,
         _: &CompileAttempt,
-        ran: &Ran,
+        Outcome { ran, .. }: &Outcome,
     ) -> Result<Option<Objection>, Error> {
         let Some(loss) = &ran.overlay_refusal else { return Ok(None) };
         let file = step.compile.unit.file_name();

@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
+use ferrule_prelude::{Recipe, check_takes_header};
+
 use crate::fastpath::interface::FastPath;
 use crate::fastpath::paths::prelude;
-use crate::fastpath::pch::opening::Candidate;
-use crate::fastpath::pch::pch_spec;
-use crate::fastpath::pch::prelude_spec::PreludeSpec;
-use crate::fastpath::pch::provider::Need;
+use crate::fastpath::prelude::provider::Need;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
-use crate::framework::FRAMEWORK;
-use crate::report::data::Skip;
+use crate::framework::{FRAMEWORK, lean_text};
+use crate::report::data::Reason;
 
 pub(crate) struct PrecompiledHeader;
 
@@ -19,29 +18,25 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
         "precompiled_header"
     }
 
-    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
+    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
         let compilation = &step.compile.compilation;
         if compilation.input_language() != "c++" {
-            return Err(Skip::irrelevant("it is for C++ sources"));
+            return Err(Reason::irrelevant("it is for C++ sources"));
         }
         if attempt.awaits_prelude {
-            return Err(Skip::irrelevant("the prelude takes its place"));
+            return Err(Reason::irrelevant("the prelude takes its place"));
         }
         header(step)?;
-        pch_spec::check_usable(compilation)?;
-        if attempt.is_on_workers {
-            return Err(Skip::because("the source is compiled on another machine"));
-        }
-        Ok(())
+        Ok(check_takes_header(compilation).and_then(|()| attempt.check_is_local())?)
     }
 
-    fn prepare(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
-        let (header, mut users) = (header(step)?, prelude::users(step));
-        users.is_for_wheel &= header == FRAMEWORK.generated_code_header;
-        let spec = PreludeSpec::uncut(header, users, attempt.overlay.as_deref(), step.context)
-            .map_err(|error| Skip::because(error.to_string()))?;
+    fn prepare(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
+        let (header, mut command) = (header(step)?, step.command());
+        command.is_for_wheel &= header == FRAMEWORK.generated_code_header;
+        let text = lean_text(header, attempt.overlay.as_deref());
+        let recipe = Recipe::uncut(header, text, command, step.context)?;
         let need = if step.has_run.get().is_some() { Need::Ready } else { Need::Whole };
-        attempt.pch = Some(Arc::new(prelude::get(step, &spec, need)?));
+        attempt.pch = Some(Arc::new(prelude::get(step, &recipe, need)?));
         Ok(())
     }
 
@@ -52,12 +47,12 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
     }
 }
 
-fn header(step: &CompileStep) -> Result<&'static str, Skip> {
+fn header(step: &CompileStep) -> Result<&'static str, Reason> {
     // Where a prelude could be used, its own report says why it is not.
     let is_relevant = !step.compile.compilation.compiler().features().takes_prelude;
     let is_generated = step.opening().starts_with(FRAMEWORK.generated_code_header);
     step.heaviest_header()
-        .and_then(Candidate::without_names)
+        .and_then(|it| Ok(it.without_names()?))
         .or_else(|skip| is_generated.then_some(FRAMEWORK.generated_code_header).ok_or(skip))
-        .map_err(|skip| Skip { is_relevant: skip.is_relevant && is_relevant, ..skip })
+        .map_err(|skip| Reason { is_relevant: skip.is_relevant && is_relevant, ..skip })
 }

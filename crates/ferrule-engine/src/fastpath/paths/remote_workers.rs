@@ -1,11 +1,12 @@
 //! Compiles on other machines. If anything goes wrong there, the source is compiled locally.
 
-use ferrule_toolchain::{LAUNCHER, Ran};
+use ferrule_prelude::Outcome;
+use ferrule_toolchain::LAUNCHER;
 
 use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::steps::{self, CompileAttempt, CompileStep};
-use crate::report::data::Skip;
+use crate::report::data::Reason;
 
 pub(crate) struct RemoteWorkers;
 
@@ -18,16 +19,16 @@ impl FastPath<CompileStep<'_>> for RemoteWorkers {
         true
     }
 
-    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Skip> {
+    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
         let workers =
-            step.workers.ok_or_else(|| Skip::irrelevant(format!("{LAUNCHER} is not set")))?;
+            step.workers.ok_or_else(|| Reason::irrelevant(format!("{LAUNCHER} is not set")))?;
         if !workers.launcher.takes(&step.compile.compilation) {
-            return Err(Skip::because(
+            return Err(Reason::because(
                 "the launcher cannot send this language, this compiler or one of these flags to another machine",
             ));
         }
         if let Some(problem) = workers.problem() {
-            return Err(Skip::because(format!("this build has given them up: {problem}")));
+            return Err(Reason::because(format!("this build has given them up: {problem}")));
         }
         attempt.is_on_workers = true;
         Ok(())
@@ -37,7 +38,7 @@ impl FastPath<CompileStep<'_>> for RemoteWorkers {
         &self,
         step: &CompileStep,
         _: &CompileAttempt,
-        ran: &Ran,
+        Outcome { ran, .. }: &Outcome,
     ) -> Result<Option<Objection>, Error> {
         let Some(workers) = step.workers.filter(|_| ran.overlay_refusal.is_none()) else {
             return Ok(None);

@@ -11,15 +11,16 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use ferrule_cxx::lexer;
 use ferrule_cxx::{includes, signatures};
+use ferrule_prelude::Prelude;
 use ferrule_sys::argv;
-use ferrule_toolchain::{Prelude, Ran};
+use ferrule_toolchain::Ran;
 
 use crate::error::{Cause, Error};
 use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::paths::late_naming;
 use crate::fastpath::steps::{BuiltLibrary, SourcesAttempt, SourcesStep};
 use crate::framework::{FRAMEWORK, Tier};
-use crate::report::data::Skip;
+use crate::report::data::Reason;
 use crate::request::Request;
 use crate::request::spec::{Bindings, Source};
 
@@ -54,11 +55,11 @@ impl FastPath<SourcesStep<'_>> for SeparateBindings {
         &self,
         SourcesStep(Request { spec, .. }): &SourcesStep,
         attempt: &mut SourcesAttempt,
-    ) -> Result<(), Skip> {
+    ) -> Result<(), Reason> {
         let Some((bindings, Source::Text { name, text })) =
             spec.bindings.as_ref().zip(spec.sources.first())
         else {
-            return Err(Skip::irrelevant(format!(
+            return Err(Reason::irrelevant(format!(
                 "it is for the {} bindings that `functions` generates",
                 FRAMEWORK.name
             )));
@@ -69,28 +70,28 @@ impl FastPath<SourcesStep<'_>> for SeparateBindings {
                 .iter()
                 .any(|it| matches!(it, Source::Text { name, .. } if name.ends_with(".cu")))
         {
-            return Err(Skip::irrelevant(
+            return Err(Reason::irrelevant(
                 "the bindings of a CUDA extension are compiled behind a prelude",
             ));
         }
         if cfg!(windows) {
-            return Err(Skip::because("it is not used on Windows"));
+            return Err(Reason::because("it is not used on Windows"));
         }
         let is_hidden = |flag: &&OsString| {
             ["-include", "-imacros", "@", "-x", "/"].iter().any(|it| argv::starts_with(flag, it))
         };
         if let Some(flag) = spec.cflags.iter().find(is_hidden) {
-            return Err(Skip::because(format!(
+            return Err(Reason::because(format!(
                 "`{}` may bring casters or macros that the source does not show",
                 flag.display()
             )));
         }
         let own = text.get(..bindings.length).and_then(|own| own.to_str().ok());
-        let own = own.ok_or_else(|| Skip::because("the source is not UTF-8"))?;
+        let own = own.ok_or_else(|| Reason::because("the source is not UTF-8"))?;
         check_separable(own)?;
         let mut texts = spec.cflags.iter().map(|it| it.as_encoded_bytes()).chain([own.as_bytes()]);
         if texts.any(|it| it.contains_str("##") || names_binding_library(it)) {
-            return Err(Skip::because(
+            return Err(Reason::because(
                 "the source or a flag has the name `py` or pastes names together, and so may define casters",
             ));
         }
@@ -118,19 +119,19 @@ impl FastPath<SourcesStep<'_>> for SeparateBindings {
 }
 
 /// Refuses code whose bindings might behave differently in a separate source.
-fn check_separable(own: &str) -> Result<(), Skip> {
+fn check_separable(own: &str) -> Result<(), Reason> {
     if !own.contains('{') {
-        return Err(Skip::irrelevant(
+        return Err(Reason::irrelevant(
             "the source only declares its functions, so an edit to one leaves it alone",
         ));
     }
     if Tier::needed_by(own.as_bytes()) != Tier::Tensors {
-        return Err(Skip::because(
+        return Err(Reason::because(
             "the source uses more than tensors, and so may define casters for its bindings",
         ));
     }
     if late_naming::uses_name(own.as_bytes()) {
-        return Err(Skip::because(format!("the source uses {}", FRAMEWORK.name_macro)));
+        return Err(Reason::because(format!("the source uses {}", FRAMEWORK.name_macro)));
     }
     let is_harmless = |name: &str| {
         !name.contains(['.', '/'])
@@ -146,7 +147,7 @@ fn check_separable(own: &str) -> Result<(), Skip> {
         None => Some("a header of its own".into()),
     };
     other.map_or(Ok(()), |header| {
-        Err(Skip::because(format!(
+        Err(Reason::because(format!(
             "the source includes {header}, which may define casters for its bindings"
         )))
     })
@@ -172,12 +173,12 @@ fn names_binding_library(text: &[u8]) -> bool {
 }
 
 /// The user's code with a getter for each function, and the bindings, which call those getters.
-fn split(own: &str, bindings: &Bindings) -> Result<[Vec<u8>; 2], Skip> {
+fn split(own: &str, bindings: &Bindings) -> Result<[Vec<u8>; 2], Reason> {
     let mut code = format!("{own}\n");
     let (mut declarations, mut definitions) = (String::new(), String::new());
     for (index, (name, [before, after])) in bindings.functions.iter().enumerate() {
         let (result, parameters) = signatures::of_function(own, name, FRAMEWORK.known_types).ok_or_else(|| {
-let skip = Skip::because(format!("the type of `{name}` cannot be read from its declaration"));
+let skip = Reason::because(format!("the type of `{name}` cannot be read from its declaration"));
 skip.advise(format!("write its types out, with built-in ones and those of {} and of the standard library", FRAMEWORK.name))
 })?;
         // The type is in the getter's symbol, so that a macro that changes it fails the link.

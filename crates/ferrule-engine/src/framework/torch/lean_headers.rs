@@ -6,7 +6,8 @@ use bstr::ByteSlice;
 use ferrule_cxx::mentions;
 use ferrule_toolchain::Overlay;
 
-use crate::framework::header_library::Tier;
+use crate::framework::tier::Tier;
+use crate::framework::torch::profile::FRAMEWORK;
 use crate::request::host::Framework;
 
 const ALL: &str = "torch/all.h";
@@ -56,6 +57,12 @@ pub(crate) fn mark_of_whole_headers(text: &[u8]) -> Option<&'static str> {
     mentions::first_of(text, MARKS_OF_THE_REST).or_else(|| mentions::first_of(text, LEFT_OUT))
 }
 
+/// The text to precompile in place of `header`, for sources that are compiled with `overlay`.
+pub(crate) fn lean_text(header: &str, overlay: Option<&Overlay>) -> Option<Vec<u8>> {
+    let headers = &overlay.filter(|_| header == FRAMEWORK.main_header)?.headers;
+    Some(headers.iter().flat_map(|(_, text)| text.clone()).collect())
+}
+
 impl Tier {
     pub fn needed_by_all(texts: &[Vec<u8>]) -> Self {
         texts.iter().map(|text| Self::needed_by(text)).max().unwrap_or(Self::Tensors)
@@ -68,6 +75,14 @@ impl Tier {
             Self::Bindings
         } else {
             Self::Tensors
+        }
+    }
+
+    /// The namespaces of `header` that a source of this tier is not expected to use.
+    pub fn unused_namespaces(self, header: &str) -> &'static [&'static str] {
+        match self < Self::Whole && FRAMEWORK.headers.has(header.as_ref()) {
+            true => &["torch::nn", "torch::optim", "torch::data"],
+            false => &[],
         }
     }
 

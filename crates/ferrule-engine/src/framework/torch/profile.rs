@@ -1,8 +1,8 @@
 //! torch's [`Profile`].
 
 use ferrule_cxx::KnownTypes;
+use ferrule_prelude::HeaderLibrary;
 
-use crate::framework::header_library::{HeaderLibrary, Tier};
 use crate::framework::profile::Profile;
 
 const MSVC_FLAGS: &[&str] = &[
@@ -22,6 +22,7 @@ const HEADERS: HeaderLibrary = HeaderLibrary {
         "ATen/ATen.h",
         "torch/library.h",
     ],
+    alias: Some(("torch/torch.h", "-DTORCH_API_INCLUDE_EXTENSION_H")),
     wrappers: &[],
     header_prefixes: &["torch/", "ATen/", "c10/"],
     bundled: &["caffe2/", "pybind11/"],
@@ -48,10 +49,6 @@ const HEADERS: HeaderLibrary = HeaderLibrary {
         "c10/util",
         "torch/headeronly",
     ],
-    unused_namespaces: |tier| match tier {
-        Tier::Tensors | Tier::Bindings => &["torch::nn", "torch::optim", "torch::data"],
-        Tier::Whole => &[],
-    },
 };
 
 pub(crate) const FRAMEWORK: Profile = Profile {
@@ -63,7 +60,6 @@ pub(crate) const FRAMEWORK: Profile = Profile {
     msvc_flags: MSVC_FLAGS,
 
     main_header: HEADERS.main_header(),
-    main_header_alias: ("torch/torch.h", "-DTORCH_API_INCLUDE_EXTENSION_H"),
     headers: HEADERS,
     generated_code_header: "torch/csrc/inductor/cpp_prefix.h",
     umbrella_marks: &["extension.h>", "extension.h\"", "torch/torch.h", "torch/all.h"],

@@ -32,6 +32,7 @@ use serde::{Deserialize, Serialize};
 use crate::cut::library::facts::{Fact, Use};
 use crate::cut::library::fragments::Fragment;
 use crate::cut::library::pieces::{ALWAYS, Piece, Pieces};
+use crate::skip::Skip;
 
 /// The names that the language looks up although no text has them.
 const IMPLICIT_USES: &[u8] =
@@ -55,7 +56,7 @@ pub struct Library {
     count_of_facts: usize,
     /// The facts that a source can give, with their numbers.
     uses: Vec<(u32, BString, Use)>,
-    /// The pieces that only a plain compile can build, and what each is.
+    /// The pieces that only a plain compile can build, each with its variable's name.
     obstacles: Vec<(u32, String)>,
 }
 
@@ -99,21 +100,20 @@ impl Library {
         ferrule_cxx::lexer::words::find(&self.text, word).next().is_some()
     }
 
-    /// The text that stands for the headers before `source`, which is preprocessed. The error says
-    /// why none can.
-    pub fn cut_for(&self, source: &[u8]) -> Result<Vec<u8>, String> {
+    /// The text that stands for the headers before `source`, which is preprocessed.
+    pub fn cut_for(&self, source: &[u8]) -> Result<Vec<u8>, Skip> {
         let (mut used, mut holds) = (HashSet::default(), vec![false; self.count_of_facts]);
         for text in [source, IMPLICIT_USES] {
             let tokens = Tokens::of(text).filter(|_| !unpaired::has_digraph(text));
-            let tokens = tokens.ok_or("a bracket or a quote has no partner, or is a digraph")?;
+            let tokens = tokens.ok_or(Skip::Digraph)?;
             uses::in_source(&tokens, |word, how| _ = used.insert((word, how)));
         }
         for (number, word, how) in &self.uses {
             holds[*number as usize] = used.contains(&(word, *how));
         }
         let (is_kept, mut result) = (self.kept_pieces(holds), self.text[..self.start].to_vec());
-        if let Some((_, what)) = self.obstacles.iter().find(|it| is_kept[it.0 as usize]) {
-            return Err(format!("the library's own headers have {what}"));
+        if let Some((_, name)) = self.obstacles.iter().find(|it| is_kept[it.0 as usize]) {
+            return Err(Skip::LibrarysDeviceVariable(name.clone()));
         }
         let kept = self.fragments.iter().filter(|it| is_kept[it.piece as usize]);
         fragments::write(kept, (&self.text, &self.files), &mut result);
@@ -146,5 +146,5 @@ impl Library {
 /// constant is its own shadow.
 fn obstacle(it: &Declaration, tokens: &Tokens) -> Option<String> {
     let is_state = it.is_device_variable(tokens) && !it.has(tokens, &["const", "constexpr"]);
-    is_state.then(|| format!("the device variable `{}`", it.name(tokens).as_bstr()))
+    is_state.then(|| it.name(tokens).as_bstr().to_string())
 }

@@ -199,7 +199,7 @@ fn what_gccs_copy_cannot_stand_for_is_refused() {
         ("", "void f() <% %>", "is a digraph"),
     ] {
         let refusal = library(headers).unwrap().cut_for(source.as_bytes()).unwrap_err();
-        assert!(refusal.ends_with(what), "{refusal}");
+        assert!(refusal.to_string().ends_with(what), "{refusal}");
     }
     check(&[("template <int> KERNEL void k() { KEPT; } struct S { void f() { k<KEPT>; } };", "")]);
 }

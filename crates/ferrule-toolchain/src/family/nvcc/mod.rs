@@ -5,6 +5,7 @@ pub mod clangd;
 pub mod device_lto;
 mod host_compiler;
 pub mod options;
+pub mod plan;
 pub mod steps;
 
 use std::ffi::OsString;

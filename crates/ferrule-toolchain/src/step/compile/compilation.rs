@@ -8,9 +8,9 @@ use ferrule_cache::{KeyBuilder, Location, Root, Roots};
 use ferrule_sys::{Env, argv};
 
 use crate::args::anchored::{Anchored, key_location};
-use crate::args::flags;
 use crate::args::outputs::OutputFlag;
 use crate::args::settings::{Setting, settings};
+use crate::args::{flags, host_flags};
 use crate::compiler::Compiler;
 use crate::discover::cuda::Toolkit;
 use crate::family::nvcc::clangd;
@@ -202,6 +202,19 @@ impl Compilation {
     pub fn plain_command(&self) -> Vec<OsString> {
         let tail = self.tail(self.roots(), &self.object_name());
         [self.compiler.words(), &self.render_flags(self.roots()), &tail].concat()
+    }
+
+    /// The flags of that command.
+    pub fn plain_flags(&self) -> Vec<OsString> {
+        self.render_flags(self.roots())
+    }
+
+    /// The first flag, from anywhere, that may shape more than the code or the messages.
+    pub fn unknown_host_flag(&self) -> Option<String> {
+        let (compiler, ending) = (&self.compiler, argv::list(&["source", "-o", "object"]));
+        host_flags::unknown_flag(
+            &[compiler.words(), &compiler.indirect.words, &self.plain_flags(), &ending].concat(),
+        )
     }
 
     /// The command for an editor. clangd takes none of nvcc's, so for CUDA this is one of clang's.

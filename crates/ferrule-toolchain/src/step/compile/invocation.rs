@@ -44,7 +44,7 @@ impl Invocation<'_> {
         let object = self.scratch.join(self.compilation.object_name());
         match self.shortcuts.mode {
             Mode::Precompile => object.with_extension("h.gch"),
-            Mode::MakingPart(recipe) => self.scratch.join(recipe.part.file_name()),
+            Mode::Making(name) => self.scratch.join(name),
             _ => object,
         }
     }
@@ -257,7 +257,7 @@ impl Invocation<'_> {
             recorder.pin(Location::workdir(), &self.roots.workdir);
         }
         // A precompiled header has the compiler's folder in its key.
-        if !matches!(self.shortcuts.mode, Mode::Precompile | Mode::MakingPart(_)) {
+        if !matches!(self.shortcuts.mode, Mode::Precompile | Mode::Making(_)) {
             installation::pin_if_named(
                 &mut recorder,
                 &literal_flags,
@@ -303,7 +303,7 @@ impl Invocation<'_> {
                         .iter()
                         .any(|it| path.file_prefix().is_some_and(|name| name == *it))
             };
-            read.retain(|path| *path != header.prelude && !is_precompiled(path));
+            read.retain(|path| *path != header.source && !is_precompiled(path));
         }
         read.extend(left_out);
         if self.kind.features().has_msvc_flags {

@@ -17,11 +17,11 @@ use crate::probe::question::Question;
 use crate::probe::search_path::Probe;
 use crate::step::aliases::Aliases;
 use crate::step::compile::compilation::Compilation;
+use crate::step::compile::compiler_run::CompilerRun;
 use crate::step::compile::invocation::Invocation;
 use crate::step::compile::overlay::{self, Overlay};
-use crate::step::compile::prelude::parts;
-use crate::step::compile::shortcuts::{Mode, Prelude, Shortcuts};
-use crate::step::compile::{blame, clock, nvcc_steps, other_files};
+use crate::step::compile::shortcuts::{Mode, Shortcuts};
+use crate::step::compile::{clock, other_files};
 use crate::step::ran::{Compiled, Ran, Symptom};
 use crate::step::toolbox::Toolbox;
 
@@ -33,6 +33,18 @@ impl Compilation {
         scratch: &Path,
         shortcuts: Shortcuts,
         earlier: &[Symptom],
+    ) -> Result<Ran, Error> {
+        self.run_with(toolbox, scratch, shortcuts, earlier, |run| run.compile())
+    }
+
+    /// Like [`Self::run`], but `work` runs the tools. What they read is recorded as for any compile.
+    pub fn run_with(
+        &self,
+        toolbox: &Toolbox,
+        scratch: &Path,
+        shortcuts: Shortcuts,
+        earlier: &[Symptom],
+        work: impl Fn(&CompilerRun) -> Result<Compiled, Error> + Sync,
     ) -> Result<Ran, Error> {
         let aliases = Aliases::new(&self.compiler, self.roots(), scratch, &self.source)?;
         let (roots, scratch) = (&aliases.roots, aliases.scratch.as_path());
@@ -59,9 +71,9 @@ impl Compilation {
             self.probe(toolbox, &runner, roots)?;
         }
         let before = other_files::beside(&invocation.product());
-        let mut ran = run_invocation(invocation, runner, started)?;
+        let mut ran = run_invocation(invocation, runner, started, work)?;
         let is_one_command = !shortcuts.by_steps || ran.steps_refusal.is_some();
-        let makes_object = !matches!(shortcuts.mode, Mode::Precompile | Mode::MakingPart(_));
+        let makes_object = !matches!(shortcuts.mode, Mode::Precompile | Mode::Making(_));
         // A known flag makes every call compile, and so needs nothing more.
         ran.has_other_files = has_other_files
             || is_one_command
@@ -138,53 +150,23 @@ fn keeps_files(flag: &OsString) -> bool {
     )
 }
 
-fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Result<Ran, Error> {
-    let Invocation { compilation, toolbox, roots, scratch, shortcuts, kind, .. } = invocation;
+fn run_invocation(
+    invocation: Invocation,
+    runner: Runner,
+    started: Moment,
+    work: impl Fn(&CompilerRun) -> Result<Compiled, Error> + Sync,
+) -> Result<Ran, Error> {
+    let Invocation { compilation, toolbox, roots, scratch, shortcuts, .. } = invocation;
     let (compiler, product) = (&compilation.compiler, invocation.product());
     let probe = || compilation.probe(toolbox, &runner, roots);
-    let dep_format = kind.driver().dep_format(compilation.language());
-    let launcher = shortcuts.launcher.map(|it| it.program.clone());
-    let program: Vec<_> = launcher.into_iter().chain(compilation.program_words(roots)).collect();
-    let dep_flags = dep_format.map(|it| it.prepare(scratch)).transpose()?.unwrap_or_default();
-    let arguments = invocation.arguments()?;
-    let argv = [&program[..], &dep_flags, &arguments].concat();
-    let mut variables = dep_format.map(|it| it.variables(scratch)).unwrap_or_default();
-    variables.extend(shortcuts.launcher.iter().flat_map(|it| it.variables(toolbox.env)));
+    let (has_ended, stop) = (AtomicBool::new(false), toolbox.cancel.for_part());
+    let run = CompilerRun::new(invocation, Runner { cancel: &stop, ..runner }, &probe, started)?;
+    let argv = run.argv();
     shortcuts.overlay.map(|it| it.write(scratch)).transpose()?;
     // Delete an earlier attempt's product, so that it is not mistaken for this one's.
     let _ = fs_err::remove_file(&product);
 
-    let (has_ended, stop) = (AtomicBool::new(false), toolbox.cancel.for_part());
     let job_tokens = shortcuts.job_tokens.unwrap_or(&|_| false);
-    let compile = || -> Result<Compiled, Error> {
-        let runner = Runner { cancel: &stop, ..runner };
-        if let Mode::MakingPart(recipe) = shortcuts.mode {
-            return parts::make(invocation, runner, recipe);
-        }
-        let mut steps_refusal = None;
-        if shortcuts.by_steps {
-            let command = [&program[..], &arguments].concat();
-            match nvcc_steps::run(invocation, runner, probe()?.as_deref(), &command, started)? {
-                Ok(compiled) => return Ok(compiled),
-                Err(refusal) if matches!(shortcuts.mode, Mode::Behind(_)) => {
-                    return Ok(Compiled::refused_prelude(refusal));
-                }
-                Err(refusal) => steps_refusal = Some(refusal),
-            }
-        }
-        let outcome = toolbox.make(compiler, &runner, (&argv, program.len()), &variables);
-        if invocation.writes_to_workdir {
-            other_files::fetch_object(&runner.workdir.join(invocation.output()), &product)?;
-        }
-        let mut outcome = outcome?;
-        let listed =
-            dep_format.and_then(|it| it.take(scratch, runner.workdir, &mut outcome.output));
-        let compiled = Compiled { steps_refusal, ..Compiled::new(outcome, listed) };
-        match shortcuts.mode {
-            Mode::Behind(prelude) => add_support(compiled, prelude, &product),
-            _ => Ok(compiled),
-        }
-    };
     // The probe and the scan of headers run in parallel with the compile, since for a small source
     // they take nearly as long.
     let read_ahead = || {
@@ -199,7 +181,7 @@ fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Re
         );
         Ok::<_, Error>(probe)
     };
-    let both = || schedule::beside(|| (compile(), has_ended.store(true, Relaxed)).0, read_ahead);
+    let both = || schedule::beside(|| (work(&run), has_ended.store(true, Relaxed)).0, read_ahead);
     let check = |overlay: &Overlay| {
         let without_pch =
             Invocation { shortcuts: Shortcuts { mode: Mode::Plain, ..shortcuts }, ..invocation };
@@ -220,13 +202,7 @@ fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Re
         }
     };
 
-    let Compiled { outcome, listed, steps_refusal, prelude_refusal, is_users_mistake } = compiled?;
-    if let Some(refusal) = prelude_refusal {
-        return Ok(Ran {
-            prelude_refusal: Some(refusal.clone()),
-            ..Ran::refused(argv, product, &refusal)
-        });
-    }
+    let Compiled { outcome, listed, steps_refusal } = compiled?;
     let read = invocation.files_read(listed, left_out);
     let facts = match (probe?, &read) {
         (Some(probe), Ok(read)) => {
@@ -239,20 +215,5 @@ fn run_invocation(invocation: Invocation, runner: Runner, started: Moment) -> Re
         ))),
     };
     let files_read = read.unwrap_or_default();
-    Ok(Ran {
-        files_read,
-        steps_refusal,
-        is_users_mistake,
-        ..Ran::new(argv, outcome, product, facts)
-    })
-}
-
-/// Completes the object of a C++ source that was compiled behind `prelude`.
-fn add_support(compiled: Compiled, prelude: &Prelude, object: &Path) -> Result<Compiled, Error> {
-    if !compiled.outcome.status.success() {
-        let is_users_mistake = blame::is_host_mistake(&compiled.outcome.output, &prelude.installed);
-        return Ok(Compiled { is_users_mistake, ..compiled });
-    }
-    let added = prelude.support.as_ref().map(|it| it.add_to(object)).transpose()?;
-    Ok(Compiled { prelude_refusal: added.and_then(Result::err), ..compiled })
+    Ok(Ran { files_read, steps_refusal, ..Ran::new(argv, outcome, product, facts) })
 }

@@ -1,34 +1,48 @@
 //! Runs nvcc's steps without nvcc, so that they can run side by side and be cached one by one.
 
 mod host_code;
-pub mod host_flags;
-mod pipeline;
-mod split;
-pub mod stages;
+pub mod pipeline;
 mod step_cache;
 
 use std::ffi::OsString;
+use std::path::Path;
+use std::sync::Mutex;
 
 use ferrule_cache::{Inputs, Moment, Recorder};
 use ferrule_sys::{Error, Runner};
 
 use crate::args::flags;
+use crate::family::nvcc::plan::Plan;
 use crate::probe::search_path::Probe;
+use crate::step::compile::compilation::Compilation;
 use crate::step::compile::invocation::Invocation;
 use crate::step::compile::nvcc_steps::pipeline::Pipeline;
-use crate::step::compile::nvcc_steps::split::Split;
 use crate::step::compile::nvcc_steps::step_cache::StepCache;
-use crate::step::compile::shortcuts::Mode;
-use crate::step::ran::Compiled;
+use crate::step::toolbox::Toolbox;
 
-/// Runs the steps of nvcc's `command`. The inner error says why nvcc must run the command itself.
-pub(crate) fn run(
-    invocation: Invocation,
-    runner: Runner,
+impl Compilation {
+    /// The steps of this CUDA compile as a person would type it. The inner error says what is not
+    /// understood.
+    pub fn nvcc_plan(
+        &self,
+        toolbox: &Toolbox,
+        scratch: &Path,
+    ) -> Result<Result<Plan, String>, Error> {
+        let roots = self.roots();
+        let runner = toolbox.runner_for(&self.compiler, &roots.workdir, scratch);
+        let tail = self.tail(roots, &scratch.join(self.object_name()));
+        Plan::read(&runner, &[self.program_words(roots), self.render_flags(roots), tail].concat())
+    }
+}
+
+/// Prepares the steps of nvcc's `command`. The inner error says why nvcc must run the command itself.
+pub(crate) fn pipeline<'a>(
+    invocation: Invocation<'a>,
+    runner: Runner<'a>,
     probe: Option<&Probe>,
     command: &[OsString],
     started: Moment,
-) -> Result<Result<Compiled, String>, Error> {
+) -> Result<Result<Pipeline<'a>, String>, Error> {
     let Some(probe) = probe else { return Ok(Err("nvcc does not list its steps".into())) };
     let Invocation { compilation, toolbox, .. } = invocation;
     let job_tokens = invocation.shortcuts.job_tokens.unwrap_or(&|_| false);
@@ -54,26 +68,26 @@ pub(crate) fn run(
     let is_inline = compilation.source().starts_with(toolbox.store.root());
     let is_hidden =
         invocation.anchors(true).iter().any(|anchor| anchor.root == compilation.source.root);
-    let renamed =
-        (is_inline && is_hidden).then_some((source.as_path(), compilation.source.path.as_path()));
+    let renamed = (is_inline && is_hidden).then(|| (source, compilation.source.path.clone()));
     let cache = StepCache {
         store: toolbox.store,
         scratch: invocation.scratch,
         base,
         may_restore: !toolbox.is_forced,
     };
-    let host_only_folders = invocation.shortcuts.host_only_folders;
-    let pipeline = Pipeline {
+    let keep = ["--keep".into(), "--keep-dir".into(), runner.scratch.into()];
+    Ok(Plan::read(&runner, &[command, &keep].concat())?.map(|plan| Pipeline {
+        plan,
         toolbox,
+        scratch: runner.scratch,
         runner,
         cache,
         job_tokens,
         renamed,
-        host_only_folders,
+        host_only_folders: invocation.shortcuts.host_only_folders,
         host_compiler: invocation.kind.driver(),
-    };
-    pipeline.run(command, |progress, stages| match invocation.shortcuts.mode {
-        Mode::Behind(prelude) => Split { progress, stages, prelude }.run(),
-        _ => progress.run(stages),
-    })
+        printed: Mutex::default(),
+        read: Mutex::default(),
+        module_id: Mutex::default(),
+    }))
 }

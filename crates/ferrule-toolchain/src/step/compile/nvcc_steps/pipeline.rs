@@ -15,43 +15,34 @@ use ferrule_sys::{Error, JobTokens, Outcome, Runner, argv, schedule, streaming_i
 
 use crate::deps::depfile;
 use crate::family::interface::driver::Driver;
-use crate::family::nvcc::steps::Steps;
+use crate::family::nvcc::plan::{Chain, GENERATE_ID, ID_FILE, Plan, has, with_value};
 use crate::step::compile::nvcc_steps::host_code::{split_fat_binary, without_temporary_number};
-use crate::step::compile::nvcc_steps::host_flags;
-use crate::step::compile::nvcc_steps::stages::{
-    Chain, GENERATE_ID, ID_FILE, Stages, has, with_value,
-};
 use crate::step::compile::nvcc_steps::step_cache::StepCache;
 use crate::step::ran::Compiled;
 use crate::step::toolbox::Toolbox;
 
-pub(crate) struct Pipeline<'a> {
+/// The steps of one compile, ready to run.
+pub struct Pipeline<'a> {
+    pub plan: Plan,
     pub toolbox: &'a Toolbox<'a>,
-    pub runner: Runner<'a>,
-    pub cache: StepCache<'a>,
-    pub job_tokens: JobTokens<'a>,
+    pub scratch: &'a Path,
+    pub(super) runner: Runner<'a>,
+    pub(super) cache: StepCache<'a>,
+    pub(super) job_tokens: JobTokens<'a>,
     /// The path of an inline source, which changes with each edit, and the stable name to use
     /// instead.
-    pub renamed: Option<(&'a Path, &'a Path)>,
-    pub host_only_folders: &'a [PathBuf],
-    pub host_compiler: &'static dyn Driver,
-}
-
-pub(crate) struct Progress<'a> {
-    pub pipeline: &'a Pipeline<'a>,
-    pub runner: Runner<'a>,
-    steps: &'a Steps,
-    printed: Mutex<Vec<u8>>,
-    read: Mutex<Vec<PathBuf>>,
+    pub(super) renamed: Option<(PathBuf, PathBuf)>,
+    pub(super) host_only_folders: &'a [PathBuf],
+    pub(super) host_compiler: &'static dyn Driver,
+    pub(super) printed: Mutex<Vec<u8>>,
+    pub(super) read: Mutex<Vec<PathBuf>>,
     /// The module's id, once the first chain has generated it.
-    module_id: Mutex<Option<Vec<u8>>>,
+    pub(super) module_id: Mutex<Option<Vec<u8>>>,
 }
 
-pub(crate) enum Stop {
+pub enum Stop {
     /// A step failed.
     Failed(Outcome),
-    /// A step failed on a mistake that nvcc itself would also report.
-    Mistake(Outcome),
     /// The steps cannot go on, for this reason.
     Refused(String),
     NotUnderstood,
@@ -65,54 +56,30 @@ impl<T: Into<Error>> From<T> for Stop {
 }
 
 impl Pipeline<'_> {
-    /// Lists the steps of nvcc's command `argv`, and has `work` run them. The inner error says why they cannot be run here.
-    pub fn run(
-        &self,
-        argv: &[OsString],
-        work: impl FnOnce(&Progress, &Stages) -> Result<(), Stop>,
-    ) -> Result<Result<Compiled, String>, Error> {
-        let keep = ["--keep".into(), "--keep-dir".into(), self.runner.scratch.into()];
-        let steps = Steps::list(&self.runner, &[argv, &keep].concat())?;
-        let stages = match Stages::of(&steps) {
-            Ok(stages) => stages,
-            Err(refusal) => return Ok(Err(refusal)),
-        };
-        let variables: Vec<_> = steps.variables().collect();
-        let progress = Progress {
-            pipeline: self,
-            runner: Runner { variables: &variables, ..self.runner },
-            steps: &steps,
-            printed: Mutex::default(),
-            read: Mutex::default(),
-            module_id: Mutex::default(),
-        };
-        let failed = |outcome| Compiled::new(outcome, Some(Vec::new()));
-        match work(&progress, &stages) {
+    /// What the steps gave, once they have `ended`. The inner error says why nvcc must run them itself.
+    pub fn finish(&self, ended: Result<(), Stop>) -> Result<Result<Compiled, String>, Error> {
+        Ok(match ended {
             Ok(()) => {
                 let outcome =
-                    Outcome { status: ExitStatus::default(), output: take(&progress.printed) };
-                Ok(Ok(Compiled::new(outcome, Some(take(&progress.read)))))
+                    Outcome { status: ExitStatus::default(), output: take(&self.printed) };
+                Ok(Compiled::new(outcome, Some(take(&self.read))))
             }
-            Err(Stop::Failed(outcome)) => Ok(Ok(failed(outcome))),
-            Err(Stop::Mistake(outcome)) => {
-                Ok(Ok(Compiled { is_users_mistake: true, ..failed(outcome) }))
-            }
+            Err(Stop::Failed(outcome)) => Ok(Compiled::new(outcome, Some(Vec::new()))),
             Err(Stop::NotUnderstood) => {
-                Ok(Err("the files that nvcc's steps make are not as expected".into()))
+                Err("the files that nvcc's steps make are not as expected".into())
             }
-            Err(Stop::Refused(reason)) => Ok(Err(reason)),
-            Err(Stop::Error(error)) => Err(error),
-        }
+            Err(Stop::Refused(reason)) => Err(reason),
+            Err(Stop::Error(error)) => return Err(error),
+        })
     }
-}
 
-impl Progress<'_> {
-    pub fn run(&self, stages: &Stages) -> Result<(), Stop> {
-        self.make_fat_binary(stages, |index, chain| {
+    /// Runs all the steps on the whole source.
+    pub(crate) fn run(&self) -> Result<(), Stop> {
+        self.make_fat_binary(|index, chain| {
             self.preprocess(&chain.preprocess, index)?;
             self.strip_bodies(chain)
         })?;
-        self.compile_host(stages)
+        self.compile_host()
     }
 
     /// Gives every front end this module id, so that none runs again because it generated another.
@@ -121,25 +88,21 @@ impl Progress<'_> {
     }
 
     /// Runs all but the last step. `write_input` stands for each chain's preprocessor.
-    pub fn make_fat_binary(
+    pub fn make_fat_binary<E: From<Stop> + Send>(
         &self,
-        stages: &Stages,
-        write_input: impl Fn(usize, &Chain) -> Result<(), Stop> + Sync,
-    ) -> Result<(), Stop> {
-        let chains: Vec<_> = stages.chains.iter().enumerate().collect();
-        let ids = schedule::run_on_tokens(
-            &chains,
-            chains.len(),
-            self.pipeline.job_tokens,
-            |&(index, chain)| {
+        write_input: impl Fn(usize, &Chain) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        let plan = &self.plan;
+        let chains: Vec<_> = plan.chains.iter().enumerate().collect();
+        let ids =
+            schedule::run_on_tokens(&chains, chains.len(), self.job_tokens, |&(index, chain)| {
                 write_input(index, chain)?;
-                self.front_end(chain, index)
-            },
-        );
+                Ok(self.front_end(chain, index)?)
+            });
         // A chain that ran in parallel with the first generated its own module id, nearly always
         // the same one. Run its front end again if the id differs and is used.
         for ((index, chain), id) in
-            chains.iter().zip(ids.into_iter().collect::<Result<Vec<_>, _>>()?)
+            chains.iter().zip(ids.into_iter().collect::<Result<Vec<_>, E>>()?)
         {
             let is_used = || {
                 self.files_in(&chain.front_end)
@@ -151,9 +114,9 @@ impl Progress<'_> {
             }
         }
         let assembled = schedule::run_on_tokens(
-            &stages.assemblers,
-            stages.assemblers.len(),
-            self.pipeline.job_tokens,
+            &plan.assemblers,
+            plan.assemblers.len(),
+            self.job_tokens,
             |command| {
                 self.cached(
                     command,
@@ -166,11 +129,11 @@ impl Progress<'_> {
             },
         );
         assembled.into_iter().collect::<Result<(), _>>()?;
-        self.run_and_print(&stages.fat_binary)
+        Ok(self.run_and_print(&plan.fat_binary)?)
     }
 
     pub fn preprocess(&self, command: &[OsString], index: usize) -> Result<(), Stop> {
-        let list = self.runner.scratch.join(format!("{index}.d"));
+        let list = self.scratch.join(format!("{index}.d"));
         let listing =
             ["-MD".into(), "-MT".into(), depfile::TARGET.into(), "-MF".into(), list.clone().into()];
         self.run_and_print(&[command, &listing].concat())?;
@@ -183,10 +146,10 @@ impl Progress<'_> {
     /// source, and for a device, the bodies of the library's host functions.
     fn strip_bodies(&self, chain: &Chain) -> Result<(), Stop> {
         let input = chain.input().ok_or(Stop::NotUnderstood)?;
-        let folders = self.pipeline.host_only_folders;
-        let _turn = lock(&self.pipeline.toolbox.large_text);
+        let folders = self.host_only_folders;
+        let _turn = lock(&self.toolbox.large_text);
         if chain.is_for_host() {
-            if let Some((path, name)) = self.pipeline.renamed {
+            if let Some((path, name)) = &self.renamed {
                 let quoted = |it: &Path| [b"\"", it.as_os_str().as_encoded_bytes(), b"\""].concat();
                 streaming_io::change_lines(input, |lines| {
                     lines.replace(quoted(path), quoted(name))
@@ -203,8 +166,8 @@ impl Progress<'_> {
 
     /// Runs a chain's front end, and returns the module id that it used.
     fn front_end(&self, chain: &Chain, index: usize) -> Result<Vec<u8>, Stop> {
-        let id_file = self.runner.scratch.join(format!("{index}.module_id"));
-        let _span = self.pipeline.toolbox.env.span("front end");
+        let id_file = self.scratch.join(format!("{index}.module_id"));
+        let _span = self.toolbox.env.span("front end");
         let mut inputs = Vec::from_iter(chain.input().map(PathBuf::from));
         let mut command = with_value(&chain.front_end, ID_FILE, id_file.clone());
         command.retain(|word| word != GENERATE_ID);
@@ -213,7 +176,7 @@ impl Progress<'_> {
             Some(id) => fs_err::write(&id_file, id).map(|()| inputs.push(id_file.clone()))?,
             None => command.insert(1, GENERATE_ID.into()),
         }
-        if let Some((path, name)) = self.pipeline.renamed {
+        if let Some((path, name)) = &self.renamed {
             // Use the stable name, since the module id includes a hash of the source's path.
             command.iter_mut().filter(|word| *word == path).for_each(|word| *word = name.into());
         }
@@ -235,30 +198,30 @@ impl Progress<'_> {
         Ok(id)
     }
 
-    fn compile_host(&self, stages: &Stages) -> Result<(), Stop> {
+    fn compile_host(&self) -> Result<(), Stop> {
+        let plan = &self.plan;
         let embedded =
-            stages.fat_binary.iter().find_map(|word| argv::strip(word, "--embedded-fatbin="));
+            plan.fat_binary.iter().find_map(|word| argv::strip(word, "--embedded-fatbin="));
         let embedded = embedded.ok_or(Stop::NotUnderstood)?;
         let (wrapper, data) =
             split_fat_binary(&fs_err::read(embedded)?).ok_or(Stop::NotUnderstood)?;
         fs_err::write(embedded, wrapper)?;
 
-        let in_scratch = |name: &str| self.runner.scratch.join(name);
+        let in_scratch = |name: &str| self.scratch.join(name);
         let (expanded, assembly) = (in_scratch("host.ii"), in_scratch("host.s"));
         // Preprocess the host code for its key. The output lacks the kernels' bodies, and includes
         // the stubs and their headers.
-        self.preprocess(&stages.host_until("-E", &expanded), stages.chains.len())?;
+        self.preprocess(&plan.host_until("-E", &expanded), plan.chains.len())?;
         streaming_io::change_lines(&expanded, without_temporary_number)?;
-        let mut subject = stages.host_until("-S", &assembly);
-        for folder in stages.host.iter().filter_map(|word| argv::strip(word, "-ffile-prefix-map="))
-        {
+        let mut subject = plan.host_until("-S", &assembly);
+        for folder in plan.host.iter().filter_map(|word| argv::strip(word, "-ffile-prefix-map=")) {
             let folder = folder
                 .as_encoded_bytes()
                 .split_once_str("=")
                 .map(|it| it.0)
                 .ok_or(Stop::NotUnderstood)?;
             // These folders are left out of the code, so they are left out of the key.
-            if self.pipeline.renamed.is_some_and(|(path, _)| path.starts_with(argv::path(folder))) {
+            if self.renamed.as_ref().is_some_and(|(path, _)| path.starts_with(argv::path(folder))) {
                 streaming_io::change_lines(&expanded, |it| {
                     it.replace([b"\"", folder].concat(), "\"")
                 })?;
@@ -267,26 +230,23 @@ impl Progress<'_> {
                 });
             }
         }
-        let key = self.pipeline.cache.key(&subject, &[expanded])?;
-        self.cached_as(key, &stages.host_until("-S", &assembly), std::slice::from_ref(&assembly))?;
+        let key = self.cache.key(&subject, &[expanded])?;
+        self.cached_as(key, &plan.host_until("-S", &assembly), std::slice::from_ref(&assembly))?;
 
         fs_err::File::options().append(true).open(&assembly)?.write_all(&data)?;
-        let command =
-            host_flags::for_assembly(&stages.host, &assembly, self.pipeline.host_compiler);
-        self.start(&command).map(drop)
+        let (flags, ending) = plan.host.split_at(plan.host.len() - 3);
+        let language = [self.host_compiler.flags_for_one_step(), &["-x", "assembler"]].concat();
+        self.start(&[flags, &argv::list(&language), &[assembly.into()], &ending[1..]].concat())
+            .map(drop)
     }
 
     /// The files in the scratch folder that the command names.
     fn files_in(&self, command: &[OsString]) -> Vec<PathBuf> {
-        command
-            .iter()
-            .map(PathBuf::from)
-            .filter(|path| path.starts_with(self.runner.scratch))
-            .collect()
+        command.iter().map(PathBuf::from).filter(|path| path.starts_with(self.scratch)).collect()
     }
 
     fn cached(&self, command: &[OsString], inputs: &[PathBuf]) -> Result<(), Stop> {
-        let key = self.pipeline.cache.key(command, inputs)?;
+        let key = self.cache.key(command, inputs)?;
         let mut outputs = self.files_in(command);
         outputs.retain(|path| !inputs.contains(path));
         self.cached_as(key, command, &outputs)
@@ -298,7 +258,7 @@ impl Progress<'_> {
         command: &[OsString],
         outputs: &[PathBuf],
     ) -> Result<(), Stop> {
-        let cache = &self.pipeline.cache;
+        let cache = &self.cache;
         let printed = match cache.restore(key, outputs) {
             Some(printed) => printed,
             None => self.start(command).inspect(|it| drop(cache.keep(key, outputs, it)))?,
@@ -314,14 +274,15 @@ impl Progress<'_> {
 
     /// Runs a command, and returns what it printed.
     fn start(&self, command: &[OsString]) -> Result<Vec<u8>, Stop> {
-        let command = self.steps.with_program(command).ok_or(Stop::NotUnderstood)?;
-        self.pipeline.toolbox.announce(&command);
-        let outcome = self.runner.run(&command)?;
+        let command = self.plan.steps.with_program(command).ok_or(Stop::NotUnderstood)?;
+        self.toolbox.announce(&command);
+        let variables = Vec::from_iter(self.plan.steps.variables());
+        let outcome = Runner { variables: &variables, ..self.runner }.run(&command)?;
         if outcome.status.success() { Ok(outcome.output) } else { Err(Stop::Failed(outcome)) }
     }
 }
 
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

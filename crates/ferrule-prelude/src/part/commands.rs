@@ -7,19 +7,16 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 use ferrule_cache::record;
 use ferrule_cxx::directives::with_system_headers;
-use ferrule_prelude::cut::host_headers::Stubs;
-use ferrule_prelude::cut::library::Library;
-use ferrule_prelude::cut::macros::Macros;
-use ferrule_prelude::cut::macros::name_index::{self, NameIndex};
-use ferrule_prelude::cut::macros::order;
-use ferrule_prelude::cut::{host_headers, inline_bodies};
-use ferrule_sys::{Error, Runner, argv};
+use ferrule_sys::{Error, argv};
+use ferrule_toolchain::{Compiled, CompilerRun, depfile};
 
-use crate::deps::depfile;
-use crate::step::compile::invocation::Invocation;
-use crate::step::compile::nvcc_steps::stages::RUNTIME_HEADER;
-use crate::step::compile::shortcuts::{LIBRARY_MARK, Part, PartRecipe};
-use crate::step::ran::Compiled;
+use crate::cut::host_headers::Stubs;
+use crate::cut::library::Library;
+use crate::cut::macros::name_index::{self, NameIndex};
+use crate::cut::macros::{Macros, order};
+use crate::cut::{host_headers, inline_bodies};
+use crate::part::source::{LIBRARY_MARK, with_last_line_first};
+use crate::part::{Contents, Part};
 
 /// What gcc reads before every source. It compares a source's macros with those that were defined
 /// at the end of `-imacros`, which comes earlier.
@@ -29,53 +26,23 @@ const PREINCLUDE: &[u8] = b"#if __has_include(<stdc-predef.h>)\n#include <stdc-p
 /// way there it would keep a table of 100 MB, and every compile would have to load that.
 const BLANK_LINES: usize = 2_500_000;
 
-/// The source of a prelude for `header`.
-pub fn source(header: &str, is_cuda: bool) -> String {
-    let runtime = format!("#include <{RUNTIME_HEADER}>\n{LIBRARY_MARK}\n");
-    format!("{}#include <{header}>\n", if is_cuda { &runtime } else { "" })
-}
-
-/// The source from which [`Part::Order`] learns whether `header` may be read before `earlier`.
-pub fn order_source(earlier: &[&Path], header: &str, is_cuda: bool) -> String {
-    // A header may be named only in a branch for another machine.
-    let include = |it| format!("#if __has_include(<{it}>)\n#include <{it}>\n#endif\n");
-    let includes = earlier.iter().map(|it| include(it.display()));
-    let text = source(header, is_cuda);
-    let (start, last) = text.split_at(text.rfind("#include").unwrap_or_default());
-    format!("{start}\n{}{last}", String::from_iter(includes))
-}
-
-/// Moves the last `#include` of an [`order_source`] before the earlier ones.
-fn with_last_line_first(source: &[u8]) -> Vec<u8> {
-    let mut lines = Vec::from_iter(source.lines());
-    let first = lines.iter().position(|it| it.is_empty()).unwrap_or_default();
-    lines[first..].rotate_right(1);
-    bstr::join("\n", lines)
-}
-
-pub(crate) fn make(
-    invocation: Invocation,
-    runner: Runner,
-    recipe: &PartRecipe,
-) -> Result<Compiled, Error> {
-    let Invocation { compilation, toolbox, roots, scratch, .. } = invocation;
-    let (source, product) = (roots.path(&compilation.source), invocation.product());
+pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compiled, Error> {
+    if contents.part == Part::Whole {
+        return compiler.compile();
+    }
+    let (runner, source, product) = (compiler.runner, compiler.source(), compiler.product());
+    let scratch = runner.scratch;
     let (input, list) = (scratch.join("input"), scratch.join("input.d"));
-    let start =
-        [compilation.program_words(roots), invocation.flags()?, argv::list(&["-w"])].concat();
     let run = |flags: &[&str], input: &Path, output: &Path, more: &[OsString]| {
-        let command =
-            [&start[..], &argv::list(flags), more, &[input.into(), "-o".into(), output.into()]]
-                .concat();
-        toolbox.announce(&command);
-        runner.run(&command)
+        let files = [input.into(), "-o".into(), output.into()];
+        compiler.with_ending(&[&["-w".into()], &argv::list(flags)[..], more, &files].concat())
     };
 
-    let is_precompiled = matches!(recipe.part, Part::Header | Part::Macros);
+    let is_precompiled = matches!(contents.part, Part::Header | Part::Macros);
 
     let mut more =
         [argv::list(&["-MD", "-MT", depfile::TARGET, "-MF"]), vec![list.clone().into()]].concat();
-    more.extend(argv::list(match recipe.part {
+    more.extend(argv::list(match contents.part {
         Part::Header | Part::Macros | Part::Order => &["-dD"],
         Part::Names => &["-dD", "-dI"],
         Part::Whole | Part::Support | Part::Text => &[],
@@ -85,7 +52,7 @@ pub(crate) fn make(
         return Ok(Compiled::new(outcome, None));
     }
     let read = depfile::parse(&fs_err::read(list)?);
-    if recipe.part == Part::Names {
+    if contents.part == Part::Names {
         let texts = read.iter().flatten().map(|file| fs_err::read(runner.workdir.join(file)));
         let texts = texts.collect::<io::Result<Vec<_>>>()?;
         let is_file = |file| runner.workdir.join(file).is_file();
@@ -103,7 +70,7 @@ pub(crate) fn make(
         }
         return Ok(Compiled::new(outcome, read));
     }
-    if recipe.part == Part::Order {
+    if contents.part == Part::Order {
         let (reversed, other) = (scratch.join("reversed"), scratch.join("other"));
         let flags = ["-x", "c++", "-E", "-fno-working-directory", "-dD"];
         fs_err::write(&reversed, with_last_line_first(&fs_err::read(&source)?))?;
@@ -111,7 +78,7 @@ pub(crate) fn make(
         if outcome.status.success() {
             let listings = [&fs_err::read(&input)?[..], &fs_err::read(other)?];
             let is_standard = |file: &Path| {
-                !recipe.cut.iter().any(|it| runner.workdir.join(file).starts_with(it))
+                !contents.cut.iter().any(|it| runner.workdir.join(file).starts_with(it))
             };
             fs_err::write(
                 &product,
@@ -120,12 +87,12 @@ pub(crate) fn make(
         }
         return Ok(Compiled::new(outcome, read));
     }
-    if recipe.part == Part::Text {
-        fs_err::write(&product, rewritten(&fs_err::read(&input)?, recipe)?)?;
+    if contents.part == Part::Text {
+        fs_err::write(&product, rewritten(&fs_err::read(&input)?, contents)?)?;
         return Ok(Compiled::new(outcome, read));
     }
     if !is_precompiled {
-        fs_err::write(&input, rewritten(&fs_err::read(&input)?, recipe)?)?;
+        fs_err::write(&input, rewritten(&fs_err::read(&input)?, contents)?)?;
         let flags = ["-x", "c++-cpp-output", "-c", "-g0", "-ffunction-sections", "-fdata-sections"];
         return Ok(Compiled::new(run(&flags, &input, &product, &[])?, read));
     }
@@ -147,7 +114,7 @@ pub(crate) fn make(
             ]
             .concat(),
         )?;
-        fs_err::write(&input, macros.defined_after(&rewritten(&text, recipe)?))?;
+        fs_err::write(&input, macros.defined_after(&rewritten(&text, contents)?))?;
     }
     // Without the second flag, gcc would save the history of each macro expansion that it reads.
     Ok(Compiled::new(
@@ -162,37 +129,37 @@ pub(crate) fn make(
 }
 
 /// The code that a part is compiled from.
-fn rewritten(preprocessed: &[u8], recipe: &PartRecipe) -> io::Result<Vec<u8>> {
+fn rewritten(preprocessed: &[u8], contents: &Contents) -> io::Result<Vec<u8>> {
     let unpaired = || io::Error::other("a bracket in the preprocessed headers has no partner");
-    if recipe.part == Part::Macros {
+    if contents.part == Part::Macros {
         return Ok(Vec::new());
     }
     // A `setup.py` names the library's folders with `-I`. The cuts would then take its code for the
     // user's, and gcc would warn of each inline function that has no body.
     let preprocessed = &with_system_headers(preprocessed, |_| true);
     let is_in = |paths: &[PathBuf], file: &Path| paths.iter().any(|it| file.starts_with(it));
-    if recipe.part == Part::Text {
+    if contents.part == Part::Text {
         let (runtime, headers) = preprocessed.split_once_str(LIBRARY_MARK).ok_or_else(unpaired)?;
         let encoded = |keeps_templates| {
             let library =
-                Library::of(runtime, headers, |it| is_in(recipe.cut, it), keeps_templates);
+                Library::of(runtime, headers, |it| is_in(&contents.cut, it), keeps_templates);
             Ok::<_, io::Error>(record::encode(&library.ok_or_else(unpaired)?)?.1)
         };
         let (without, with) = (encoded(false)?, encoded(true)?);
         return Ok([&(without.len() as u64).to_le_bytes()[..], &without, &with].concat());
     }
-    let stubs = match (recipe.part, recipe.shares_stubs) {
+    let stubs = match (contents.part, contents.shares_stubs) {
         (Part::Header, true) => Stubs::Shared,
         (Part::Header, false) => Stubs::Private,
         _ => Stubs::None,
     };
-    let whole = match recipe.is_cuda {
+    let whole = match contents.is_cuda {
         true => host_headers::of(preprocessed, stubs).ok_or_else(unpaired)?,
         false => preprocessed.to_vec(),
     };
-    let is_cut = |file: &Path| is_in(recipe.cut, file) && !is_in(recipe.inlined, file);
-    let edited = match recipe.part {
-        Part::Support => inline_bodies::mark_used(&whole, is_cut, recipe.omitted),
+    let is_cut = |file: &Path| is_in(&contents.cut, file) && !is_in(&contents.inlined, file);
+    let edited = match contents.part {
+        Part::Support => inline_bodies::mark_used(&whole, is_cut, contents.omitted),
         _ => inline_bodies::remove(&whole, is_cut),
     };
     edited.ok_or_else(unpaired)

@@ -11,16 +11,15 @@ use bstr::ByteSlice;
 use ferrule_cache::{LARGEST_SOURCE, Moment, read_at_most};
 use ferrule_cxx::Lookup;
 use ferrule_cxx::includes::opening::{self, Action, Header, Line, Surroundings};
-use ferrule_prelude::cut::macros::name_index::NameIndex;
 use ferrule_toolchain::{Language, Setting, settings};
 
-use crate::framework::FRAMEWORK;
-use crate::framework::header_library::HeaderLibrary;
-use crate::plan::tool::Tool;
-use crate::report::data::Skip;
+use crate::cut::macros::name_index::NameIndex;
+use crate::header_library::HeaderLibrary;
+use crate::recipe::command::Command;
+use crate::skip::Skip;
 
 /// The headers of C, POSIX, the compiler, Python and CUDA that may mean the same in any order. The
-/// C++ library's are recognised by their form. `PreludeSpec::check_order` then tries both orders.
+/// C++ library's are recognised by their form. `Recipe::check_order` then tries both orders.
 const INDEPENDENT_HEADERS: &str = "assert.h ctype.h errno.h fenv.h float.h inttypes.h limits.h \
     locale.h math.h signal.h stdarg.h stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h time.h \
     wchar.h dlfcn.h fcntl.h pthread.h unistd.h sys/mman.h sys/stat.h sys/time.h sys/types.h omp.h \
@@ -32,47 +31,52 @@ const INDEPENDENT_FOLDERS: &[&str] = &["cub", "cuda", "thrust"];
 const FOREIGN_MACROS: &str =
     "_WIN32 _WIN64 _MSC_VER __APPLE__ __HIPCC__ __HIP_PLATFORM_AMD__ __HIP_PLATFORM_HCC__ USE_ROCM";
 
-pub(crate) struct Opening {
+pub struct Opening {
     lines: Vec<Line>,
-    /// Whether the flags make the framework's other main header the same as its first.
-    has_alias: bool,
+    flags: Vec<OsString>,
+    libraries: &'static [&'static HeaderLibrary],
     /// A moment from before the files were read.
     pub read_from: Moment,
 }
 
 /// A heavy header that a source opens with, and the lines before its `#include`.
 #[derive(Clone, Copy)]
-pub(crate) struct Candidate<'a> {
+pub struct Candidate<'a> {
     pub header: &'static str,
+    pub(crate) library: &'static HeaderLibrary,
     earlier: &'a [Line],
 }
 
 impl Opening {
-    /// Headers in the `installed` folders are not the project's own.
-    pub fn read(source: &Path, tool: &Tool, workdir: &Path, installed: &[PathBuf]) -> Self {
-        let read_from = Moment::mark();
-        let flags = Vec::from_iter(tool.flags.iter().chain(tool.compiler.other_options()).cloned());
+    pub fn read(
+        source: &Path,
+        command: Command,
+        libraries: &'static [&'static HeaderLibrary],
+    ) -> Self {
+        let (read_from, Command { workdir, installed, .. }) = (Moment::mark(), command);
+        let flags =
+            Vec::from_iter(command.flags.iter().chain(command.compiler.other_options()).cloned());
         let text = read_at_most(source, LARGEST_SOURCE).unwrap_or_default();
-        Self {
-            lines: opening::read(source, &text, &Command { flags: &flags, workdir, installed }),
-            has_alias: flags.iter().any(|flag| flag == FRAMEWORK.main_header_alias.1),
-            read_from,
-        }
+        let lines =
+            opening::read(source, &text, &Flags { flags: &flags, workdir, installed, libraries });
+        Self { lines, flags, libraries, read_from }
     }
 
     /// The heavy headers that the source opens with, heaviest first.
     pub fn candidates(&self) -> impl Iterator<Item = Candidate<'_>> {
-        let headers = HeaderLibrary::ALL
-            .into_iter()
-            .flat_map(|library| library.heavy_headers.iter().map(move |it| (library, *it)));
+        let headers = self
+            .libraries
+            .iter()
+            .flat_map(|library| library.heavy_headers.iter().map(move |it| (*library, *it)));
         headers.filter_map(|(library, header)| {
-            let alias = self.has_alias && header == FRAMEWORK.main_header;
-            let alias = alias.then_some(&FRAMEWORK.main_header_alias.0);
-            let wrappers = library.wrappers.iter().filter(|_| header == library.main_header());
-            let names = Vec::from_iter(wrappers.chain(alias).chain([&header]).map(Path::new));
+            let alias = library.alias.iter().filter(|(_, flag)| self.flags.iter().any(|it| it == flag));
+            let others = library.wrappers.iter().chain(alias.map(|(name, _)| name));
+            let others = others.filter(|_| header == library.main_header());
+            let names = Vec::from_iter(others.chain([&header]).map(Path::new));
             let includes_it =
                 |line: &Line| matches!(&line.action, Action::Includes(it) if names.contains(&&**it));
-            Some(Candidate { header, earlier: &self.lines[..self.lines.iter().position(includes_it)?] })
+            let earlier = &self.lines[..self.lines.iter().position(includes_it)?];
+            Some(Candidate { header, library, earlier })
         })
     }
 
@@ -83,26 +87,25 @@ impl Opening {
 
     /// Why there is no candidate, for a source that names a heavy header of `library`.
     pub fn obstacle(&self, library: &HeaderLibrary) -> Skip {
-        let missing = format!("none of {}'s main headers is surely included", library.name);
-        let skip = Skip::because(match self.lines.last() {
+        let place = match self.lines.last() {
             Some(line @ Line { action: Action::Ends(what), .. }) => {
-                format!("{missing} before {}, which {what}", place(line))
+                format!(" before {}, which {what}", place(line))
             }
-            _ => missing,
-        });
-        skip.advise(format!("include {}'s header first, outside any `#if`", library.name))
+            _ => String::new(),
+        };
+        Skip::NoHeaderFirst { library: library.name, place }
     }
 }
 
 impl Candidate<'_> {
     /// The headers that are or may be included before it, without the one that nvcc includes itself.
-    pub fn earlier_headers(&self, language: Language) -> Vec<&Path> {
+    pub(crate) fn earlier_headers(&self, language: Language) -> Vec<&Path> {
         let is_new = |it: &&Path| language != Language::Cuda || *it != Path::new("cuda_runtime.h");
         self.earlier.iter().filter_map(|it| it.action.header()).filter(is_new).collect()
     }
 
     /// Whether only an index of the header's names can tell if it may be read first.
-    pub fn needs_names(&self) -> bool {
+    pub(crate) fn needs_names(&self) -> bool {
         self.without_names().is_err()
     }
 
@@ -112,12 +115,12 @@ impl Candidate<'_> {
         others.next().map_or(Ok(self.header), |line| {
             let reason =
                 format!("{} changes or tests a macro before <{}>", place(line), self.header);
-            Err(Skip::because(reason).advise("move that line after the header"))
+            Err(Skip::MacroBeforeHeader(reason))
         })
     }
 
     /// Whether the header, which has these `names`, may be read before the earlier lines.
-    pub fn check(&self, names: &NameIndex) -> Result<(), Skip> {
+    pub(crate) fn check(&self, names: &NameIndex) -> Result<(), Skip> {
         for line in self.earlier {
             let (verb, name, effect) = match &line.action {
                 Action::Changes(name) if names.mentions(name) => ("changes", name, "uses"),
@@ -125,12 +128,8 @@ impl Candidate<'_> {
                 _ => continue,
             };
             let (place, name, header) = (place(line), name.as_bstr(), self.header);
-            let skip = Skip::because(format!(
-                "{place} {verb} `{name}` before <{header}>, which {effect} it"
-            ));
-            return Err(
-                skip.advise("move that line after the header, or define the macro by a flag")
-            );
+            let reason = format!("{place} {verb} `{name}` before <{header}>, which {effect} it");
+            return Err(Skip::MacroBeforeHeader(reason));
         }
         Ok(())
     }
@@ -141,22 +140,25 @@ fn place(line: &Line) -> String {
 }
 
 /// What a compile's flags say of its headers and macros.
-struct Command<'a> {
+struct Flags<'a> {
     flags: &'a [OsString],
     workdir: &'a Path,
+    /// Headers in these folders are not the project's own.
     installed: &'a [PathBuf],
+    libraries: &'a [&'a HeaderLibrary],
 }
 
-impl Command<'_> {
+impl Flags<'_> {
     /// Whether a header in `folder` is the project's own. A copy of a library is not, wherever it is.
     fn is_own(&self, folder: &Path, header: &Path) -> bool {
-        let is_copy = |it: &HeaderLibrary| it.has(header) && folder.join(it.main_header()).exists();
+        let is_copy =
+            |it: &&HeaderLibrary| it.has(header) && folder.join(it.main_header()).exists();
         !self.installed.iter().any(|it| folder.starts_with(it))
-            && !HeaderLibrary::ALL.into_iter().any(is_copy)
+            && !self.libraries.iter().any(is_copy)
     }
 }
 
-impl Surroundings for Command<'_> {
+impl Surroundings for Flags<'_> {
     fn find(&self, includer: &Path, Lookup { name, quoted, .. }: &Lookup) -> Header {
         let own = |file: PathBuf| {
             read_at_most(&file, LARGEST_SOURCE).map_or(Header::Other, |text| {
@@ -185,7 +187,9 @@ impl Surroundings for Command<'_> {
             [folder] if self.is_own(folder, name) => own(folder.join(name)),
             // Which of several files is found depends on the kinds of their flags.
             all if all.iter().any(|it| self.is_own(it, name)) => Header::Other,
-            _ if is_independent(name) => Header::Independent,
+            _ if is_independent(name) || self.libraries.iter().any(|it| it.has(name)) => {
+                Header::Independent
+            }
             _ => Header::Other,
         }
     }
@@ -214,5 +218,4 @@ fn is_independent(header: &Path) -> bool {
     name.iter().all(|it| it.is_ascii_lowercase() || *it == b'_')
         || INDEPENDENT_HEADERS.split(' ').any(|it| it.as_bytes() == name)
         || INDEPENDENT_FOLDERS.iter().any(|it| header.starts_with(it))
-        || HeaderLibrary::ALL.iter().any(|it| it.has(header))
 }

@@ -9,8 +9,9 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ferrule_prelude::cut::macros::name_index::NameIndex;
 use ferrule_toolchain::{Setting, settings};
+
+use crate::cut::macros::name_index::NameIndex;
 
 /// Macros that the compilers' own headers depend on. Those that start with `_` are taken to as well.
 const SYSTEM_MACROS: &[&str] = &["NDEBUG", "CUDA_DOUBLE_MATH_FUNCTIONS"];

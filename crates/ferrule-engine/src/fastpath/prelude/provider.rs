@@ -6,14 +6,14 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ferrule_cache::{Key, Moment};
-use ferrule_toolchain::{Language, Prelude, own_sources};
+use ferrule_prelude::{Command, Opening, Prelude, Recipe, Skip};
+use ferrule_toolchain::{Language, own_sources};
 
 use crate::context::build_context::BuildContext;
-use crate::fastpath::pch::background::Background;
-use crate::fastpath::pch::opening::Opening;
-use crate::fastpath::pch::prelude_spec::{PreludeSpec, Users};
-use crate::framework::{FRAMEWORK, Tier};
-use crate::report::data::Skip;
+use crate::fastpath::prelude::background::Background;
+use crate::fastpath::prelude::maker;
+use crate::fastpath::prelude::notes::Notes;
+use crate::framework::{FRAMEWORK, LIBRARIES, Tier};
 use crate::request::Request;
 
 /// How long a build that compiles CUDA waits for a prelude that another process is making. Without
@@ -66,39 +66,48 @@ impl<'a> PreludeProvider<'a> {
     /// be ordered for later builds.
     pub fn get(
         &self,
-        spec: &PreludeSpec,
-        users: Users,
+        recipe: &Recipe,
+        command: Command,
         (tier, read_from): (Tier, Moment),
         need: Need,
     ) -> Result<Prelude, Skip> {
-        let context = self.context;
-        let look_up = || spec.look_up(context, users.installed, (tier, read_from));
+        let (context, notes) = (self.context, Notes(recipe, self.context.store));
+        // A prelude that has more bodies than the source needs serves too.
+        let tiers = Tier::ALL.into_iter().rev().take_while(|it| *it >= tier);
+        let mut omissions = Vec::from_iter(tiers.map(|it| it.unused_namespaces(&recipe.header)));
+        omissions.dedup();
+        let find = |recipe: &Recipe, omitted| {
+            recipe.look_up(omitted, command.installed, read_from, context)
+        };
+        let find_whole = |recipe: &Recipe| omissions.iter().find_map(|it| find(recipe, Some(it)));
+        let look_up = || find_whole(recipe);
         let missed = || self.missed.lock().unwrap_or_else(PoisonError::into_inner);
-        let has_failed = || spec.last_failure(context.store).is_some();
+        let has_failed = || notes.last_failure().is_some();
         if let Some(prelude) = look_up() {
             return Ok(prelude);
         }
-        if !missed().contains_key(&spec.key) && !has_failed() {
+        if !missed().contains_key(&recipe.key) && !has_failed() {
+            // With the prelude for nvcc's other stubs, only a header is missing. That is soon made.
             let of_twin =
-                || spec.has_twin(context, users.installed, (tier, read_from)).then_some(tier);
+                || recipe.is_cuda.then(|| find_whole(&recipe.with_other_stubs()).map(|_| tier))?;
             let to_make =
-                self.tier_to_make_now(spec, users).map(|it| it.max(tier)).or_else(of_twin);
+                self.tier_to_make_now(recipe, command).map(|it| it.max(tier)).or_else(of_twin);
             let to_make = to_make.filter(|_| need != Need::Ready);
             let limit = match (to_make.is_some(), self.has_cuda) {
                 (true, _) => Duration::MAX,
-                (false, _) if !spec.is_cut() => Duration::ZERO,
+                (false, _) if !recipe.is_cut() => Duration::ZERO,
                 (false, true) => WAIT_WITH_CUDA,
                 (false, false) => WAIT_WITHOUT_CUDA,
             };
             let (started, mut polled, mut header) = (Instant::now(), Instant::now(), None);
             let gives_up = || {
                 if need == Need::Header && to_make.is_some() && polled.elapsed() >= HEADER_POLL {
-                    header = spec.look_up_header(context, users.installed, read_from);
+                    header = find(recipe, None);
                     polled = Instant::now();
                 }
                 header.is_some() || started.elapsed() >= limit
             };
-            let lock = context.lock_unless(spec.key, gives_up, ACTIVITY).ok().flatten();
+            let lock = context.lock_unless(recipe.key, gives_up, ACTIVITY).ok().flatten();
             if let Some(header) = header {
                 return Ok(header);
             }
@@ -106,33 +115,30 @@ impl<'a> PreludeProvider<'a> {
             if let Some(tier) = to_make.filter(|_| is_free && !has_failed() && look_up().is_none())
             {
                 // A failure is noted in the cache, and is reported below.
-                let _ = spec.make(context, tier, false);
+                let _ = maker::make(recipe, tier, context, false);
             }
             drop(lock);
             if let Some(prelude) = look_up() {
                 return Ok(prelude);
             }
             missed()
-                .entry(spec.key)
-                .or_insert_with(|| !is_free || !has_failed() && self.order(spec));
+                .entry(recipe.key)
+                .or_insert_with(|| !is_free || !has_failed() && self.order(recipe));
         }
         let missing = format!(
             "the {} for <{}> and these flags",
-            if spec.is_cut() { "prelude" } else { "precompiled header" },
-            spec.header
+            if recipe.is_cut() { "prelude" } else { "precompiled header" },
+            recipe.header
         );
-        let skip = |state: &str| Skip::because(format!("{missing} {state}"));
-        Err(match (missed().get(&spec.key), spec.last_failure(context.store)) {
-            (Some(true), _) => skip("is not ready yet; it is being made for later compiles"),
-            (_, Some(error)) => skip(&format!("could not be made: {error}"))
-                .advise("run `ferrule warm` with the same options to try again"),
-            _ if self.background.is_some() => {
-                skip("has not been made").advise("the next build makes it in the background, or run `ferrule warm` with the same options")
-            }
+        Err(match (missed().get(&recipe.key), notes.last_failure()) {
+            (Some(true), _) => Skip::NotReady(missing),
+            (_, Some(error)) => Skip::CouldNotBeMade { prelude: missing, error },
+            _ if self.background.is_some() => Skip::NotMade(missing),
             _ => {
-                let side_by_side = self.sources_behind(spec, users).len().min(context.budget.jobs);
-                spec.add_rounds_without(context.store, 1.0 / side_by_side.max(1) as f32);
-                skip("has not been made, and too few sources have needed it to repay that")
+                let side_by_side =
+                    self.sources_behind(recipe, command).len().min(context.budget.jobs);
+                notes.add_rounds_without(1.0 / side_by_side.max(1) as f32);
+                Skip::NotWorthMaking(missing)
             }
         })
     }
@@ -140,43 +146,43 @@ impl<'a> PreludeProvider<'a> {
     /// The tier that this build's sources need, if it pays to make the prelude first. That takes as
     /// long as three rounds of C++ compiles, or one of CUDA. It pays if this build has more, or if
     /// earlier builds have already spent as much without it.
-    fn tier_to_make_now(&self, spec: &PreludeSpec, users: Users) -> Option<Tier> {
+    fn tier_to_make_now(&self, recipe: &Recipe, command: Command) -> Option<Tier> {
         // The framework's own builder precompiles this header before its first kernel.
-        if spec.header == FRAMEWORK.generated_code_header {
+        if recipe.header == FRAMEWORK.generated_code_header {
             return Some(Tier::Whole);
         }
-        let cost: u8 = if users.language == Language::Cuda { 1 } else { 3 };
-        let (sources, folders) = (self.sources_behind(spec, users), users.folders());
+        let cost: u8 = if command.language == Language::Cuda { 1 } else { 3 };
+        let (sources, folders) = (self.sources_behind(recipe, command), command.folders());
         let pays = sources.len() > usize::from(cost) * self.context.budget.jobs
-            || spec.rounds_without(self.context.store) >= f32::from(cost);
+            || Notes(recipe, self.context.store).rounds_without() >= f32::from(cost);
         let tiers = sources
             .iter()
-            .map(|it| Tier::needed_by_all(&own_sources(it, &folders, users.installed)));
+            .map(|it| Tier::needed_by_all(&own_sources(it, &folders, command.installed)));
         pays.then(|| tiers.max())?
     }
 
     /// The sources that would use the prelude.
-    fn sources_behind(&self, spec: &PreludeSpec, users: Users) -> Vec<&PathBuf> {
-        let is_user = |source: &&PathBuf| {
-            let opening = || Opening::read(source, users.tool, users.workdir, users.installed);
-            Language::of(source).is_ok_and(|it| it == users.language)
-                && opening().candidates().next().is_some_and(|it| it.header == spec.header)
+    fn sources_behind(&self, recipe: &Recipe, command: Command) -> Vec<&PathBuf> {
+        let is_behind = |source: &&PathBuf| {
+            let opening = || Opening::read(source, command, LIBRARIES);
+            Language::of(source).is_ok_and(|it| it == command.language)
+                && opening().candidates().next().is_some_and(|it| it.header == recipe.header)
         };
-        self.sources.iter().filter(is_user).collect()
+        self.sources.iter().filter(is_behind).collect()
     }
 
     /// Has the prelude made in the background if that is due, and returns whether it was.
     ///
     /// Most preludes wait for a second miss, since some callers have new flags in every build. The
     /// cache's first ones for CUDA start at once, since a harness may kill this build before its end.
-    fn order(&self, spec: &PreludeSpec) -> bool {
+    fn order(&self, recipe: &Recipe) -> bool {
         let (Some(background), store) = (&self.background, self.context.store) else {
             return false;
         };
-        if self.has_cuda && spec.is_cut() {
-            let is_due = spec.is_first(store) || store.toggle_note(spec.key);
-            return is_due.then(|| background.start(spec)).is_some();
+        if self.has_cuda && recipe.is_cut() {
+            let is_due = Notes(recipe, store).is_first() || store.toggle_note(recipe.key);
+            return is_due.then(|| background.start(recipe)).is_some();
         }
-        (self.is_eager || store.toggle_note(spec.key)).then(|| background.order(spec)).is_some()
+        (self.is_eager || store.toggle_note(recipe.key)).then(|| background.order(recipe)).is_some()
     }
 }

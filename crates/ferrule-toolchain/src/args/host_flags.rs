@@ -1,14 +1,11 @@
-//! Splits nvcc's last step, the host compile, in two: source to assembly, and assembly to object.
-//!
-//! Both halves get every flag, so the split is made only if each flag is known to be safe in both.
+//! The flags of gcc that shape only its code or its messages. A compile with no others may be run in
+//! several steps, or behind a prelude.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use ferrule_sys::argv;
 
 use crate::args::settings::WITH_VALUE;
-use crate::family::interface::driver::Driver;
 
 const ALONE: &[&str] = &[
     "-c",
@@ -88,19 +85,4 @@ pub(crate) fn unknown_flag(command: &[OsString]) -> Option<String> {
         }
     }
     (output != "-o").then(|| output.to_string_lossy().into())
-}
-
-/// The host compile `command`, with `assembly` in place of its source.
-pub(crate) fn for_assembly(
-    command: &[OsString],
-    assembly: &Path,
-    compiler: &dyn Driver,
-) -> Vec<OsString> {
-    let (flags, ending) = command.split_at(command.len() - 3);
-    let source = [
-        argv::list(compiler.flags_for_one_step()),
-        argv::list(&["-x", "assembler"]),
-        vec![assembly.into()],
-    ];
-    [flags, &source.concat(), &ending[1..]].concat()
 }

@@ -1,33 +1,39 @@
-//! Sorts the steps that nvcc lists into the stages in which they run here.
+//! Reads nvcc's dry run into the stages in which its steps can run.
 
 use std::ffi::OsString;
 use std::path::Path;
 
-use ferrule_sys::argv;
+use ferrule_sys::{Error, Runner, argv};
 
+use crate::args::host_flags;
 use crate::family::nvcc::steps::Steps;
-use crate::step::compile::nvcc_steps::host_flags;
 
-pub(crate) type Command = Vec<OsString>;
+pub type Command = Vec<OsString>;
 
 /// A preprocessor's command, and that of `cudafe++` or `cicc`, which reads its output.
-pub(crate) struct Chain {
+pub struct Chain {
     pub preprocess: Command,
     pub front_end: Command,
 }
 
 /// nvcc's steps, in the stages in which they run here.
-pub(crate) struct Stages {
+pub struct Plan {
     /// The chain that generates the module's id comes first.
     pub chains: Vec<Chain>,
     pub assemblers: Vec<Command>,
     pub fat_binary: Command,
     pub host: Command,
+    pub(crate) steps: Steps,
 }
 
 impl Chain {
     pub fn is_for_host(&self) -> bool {
         Path::new(&self.front_end[0]).ends_with("cudafe++")
+    }
+
+    /// The architecture that it compiles for. The host's has none.
+    pub fn architecture(&self) -> Option<&OsString> {
+        value(&self.front_end, "-arch").filter(|_| !self.is_for_host())
     }
 
     /// The preprocessed file that the front end reads.
@@ -36,7 +42,7 @@ impl Chain {
     }
 
     /// Whether a warning could fail the compile.
-    fn is_strict(&self) -> bool {
+    pub fn is_strict(&self) -> bool {
         let is_strict = |word: &OsString| {
             ["--promote_warnings", "--diag_error"].iter().any(|it| argv::starts_with(word, it))
         };
@@ -51,46 +57,38 @@ impl Chain {
     }
 }
 
-impl Stages {
+impl Plan {
     /// The host compile, stopped early by `flag`, such as `-E`.
     pub fn host_until(&self, flag: &str, output: &Path) -> Command {
         let command = with_value(&self.host, "-o", output).into_iter();
         command.map(|word| if word == "-c" { flag.into() } else { word }).collect()
     }
 
-    /// Sorts `steps` into stages. The error says what is not understood.
-    pub fn of(steps: &Steps) -> Result<Self, String> {
+    /// Asks nvcc what its command `argv` would run. The inner error says what is not understood.
+    pub(crate) fn read(runner: &Runner, argv: &[OsString]) -> Result<Result<Self, String>, Error> {
+        Ok(Self::of(Steps::list(runner, argv)?))
+    }
+
+    /// The host compiler that nvcc would run.
+    pub fn host_program(&self) -> Option<Command> {
+        self.steps.with_program(&self.host[..1])
+    }
+
+    fn of(steps: Steps) -> Result<Self, String> {
         if steps.needs_shell {
             return Err("a path or a flag has characters that only nvcc's shell can read".into());
         }
-        let stages =
+        let plan =
             Self::sorted(steps).ok_or("nvcc's steps for these flags are not the usual ones")?;
-        match host_flags::unknown_flag(&stages.host) {
+        match host_flags::unknown_flag(&plan.host) {
             Some(flag) => Err(format!(
                 "the host compiler's flag `{flag}` is not known to be safe in two steps"
             )),
-            None => Ok(stages),
+            None => Ok(plan),
         }
     }
 
-    /// Whether the host code and the device code can be compiled apart. The error says why not.
-    pub fn check_splittable(&self) -> Result<(), String> {
-        let any_has = |flag: &str| self.chains.iter().any(|it| has(&it.front_end, flag));
-        let obstacle = if any_has("--device-c") {
-            "relocatable device code (`-rdc`) may be used by other sources"
-        } else if any_has("-g") {
-            "`-G` describes every declaration in the device code's debugging information"
-        } else if self.chains.iter().any(Chain::is_strict) {
-            "the flags turn nvcc's warnings into errors, and the cut may change those"
-        } else if self.chains.iter().any(|it| !it.is_for_host() && it.ptx().is_none()) {
-            "the device code is not compiled to PTX alone"
-        } else {
-            return Ok(());
-        };
-        Err(obstacle.into())
-    }
-
-    fn sorted(steps: &Steps) -> Option<Self> {
+    fn sorted(steps: Steps) -> Option<Self> {
         let (host, earlier) = steps.commands.split_last()?;
         let named = |name: &'static str| {
             earlier.iter().filter(move |command| Path::new(&command[0]).ends_with(name))
@@ -115,20 +113,20 @@ impl Stages {
             && earlier.len() == 2 * chains.len() + assemblers.len() + 1
             && has(&chains[0].front_end, GENERATE_ID)
             && has(host, "-c");
-        let fat_binary = named("fatbinary").next()?.clone();
-        is_understood.then(|| Self { chains, assemblers, fat_binary, host: host.clone() })
+        let (fat_binary, host) = (named("fatbinary").next()?.clone(), host.clone());
+        is_understood.then_some(Self { chains, assemblers, fat_binary, host, steps })
     }
 }
 
-pub(crate) fn has(command: &[OsString], flag: &str) -> bool {
+pub fn has(command: &[OsString], flag: &str) -> bool {
     command.iter().any(|word| word == flag)
 }
 
-pub(crate) fn value<'a>(command: &'a [OsString], flag: &str) -> Option<&'a OsString> {
+pub fn value<'a>(command: &'a [OsString], flag: &str) -> Option<&'a OsString> {
     command.windows(2).rfind(|pair| pair[0] == flag).map(|pair| &pair[1])
 }
 
-pub(crate) fn with_value(command: &[OsString], flag: &str, value: impl Into<OsString>) -> Command {
+pub fn with_value(command: &[OsString], flag: &str, value: impl Into<OsString>) -> Command {
     let mut command = command.to_vec();
     if let Some(slot) =
         command.iter().rposition(|word| word == flag).and_then(|index| command.get_mut(index + 1))
@@ -143,4 +141,4 @@ pub(crate) const GENERATE_ID: &str = "--gen_module_id_file";
 pub(crate) const ID_FILE: &str = "--module_id_file_name";
 
 /// The header that nvcc puts before every source.
-pub(crate) const RUNTIME_HEADER: &str = "cuda_runtime.h";
+pub const RUNTIME_HEADER: &str = "cuda_runtime.h";

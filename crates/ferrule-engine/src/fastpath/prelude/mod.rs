@@ -1,11 +1,9 @@
-//! Preludes and other precompiled headers, which extensions share.
+//! Decides when and where preludes are made. `ferrule-prelude` knows what they are.
 //!
 //! Making one costs more than a plain compile. So a build makes it only if it has enough sources to
 //! repay that. Otherwise it is made in the background, for later builds.
 
 pub mod background;
-pub mod opening;
-pub mod pch_spec;
-pub mod prelude_spec;
+pub mod maker;
+mod notes;
 pub mod provider;
-mod shared_flags;

@@ -4,8 +4,7 @@
 use std::path::Path;
 
 use bstr::ByteSlice;
-
-use crate::diagnostic::Diagnostic;
+use ferrule_toolchain::Diagnostic;
 
 /// gcc's messages about mistakes that no cut can cause, since behind a prelude every declaration is
 /// still there.

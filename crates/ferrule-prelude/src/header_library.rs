@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-pub(crate) struct HeaderLibrary {
+pub struct HeaderLibrary {
     pub name: &'static str,
     /// The headers that take seconds to parse, heaviest first. Extensions usually include the first.
     pub heavy_headers: &'static [&'static str],
+    /// Another header, and the flag that makes it the same as the first of those.
+    pub alias: Option<(&'static str, &'static str)>,
     /// Other headers that include the first of those before they declare anything.
     pub wrappers: &'static [&'static str],
     /// The starts of the names of its headers, which may be included in any order.
@@ -17,8 +19,6 @@ pub(crate) struct HeaderLibrary {
     /// The headers and folders whose inline functions matter inside a loop or in every call, so that
     /// an optimised build must be able to inline them.
     pub inlined_headers: &'static [&'static str],
-    /// The namespaces that a source of this tier is not expected to use.
-    pub unused_namespaces: fn(Tier) -> &'static [&'static str],
 }
 
 impl HeaderLibrary {
@@ -26,21 +26,12 @@ impl HeaderLibrary {
         self.heavy_headers[0]
     }
 
+    /// The one among `libraries` that has this heavy header.
+    pub fn of(libraries: &[&'static Self], header: &str) -> Option<&'static Self> {
+        libraries.iter().copied().find(|it| it.heavy_headers.contains(&header))
+    }
+
     pub fn has(&self, header: &Path) -> bool {
         self.header_prefixes.iter().any(|prefix| header.starts_with(prefix))
     }
-}
-
-/// How much of the framework's headers a source seems to need, as guessed from the words in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Tier {
-    Tensors,
-    /// Adds pybind11 and all of the framework's casters. None is omitted, since a missing caster
-    /// would fail only when the function is called.
-    Bindings,
-    Whole,
-}
-
-impl Tier {
-    pub const ALL: [Self; 3] = [Self::Tensors, Self::Bindings, Self::Whole];
 }

@@ -4,21 +4,22 @@ use std::ffi::OsString;
 use std::io;
 use std::sync::{Mutex, PoisonError};
 
+use ferrule_prelude::Recipe;
+
 use crate::context::build_context::BuildContext;
 use crate::error::Error;
-use crate::fastpath::pch::prelude_spec::PreludeSpec;
 use crate::observer::Event;
 use crate::request::Request;
 
 /// What the background process is given: the cache's folder, and what to make.
-pub(crate) type BackgroundJob = (OsString, PreludeSpec);
+pub(crate) type BackgroundJob = (OsString, Recipe);
 
 pub(crate) struct Background<'a> {
     context: &'a BuildContext<'a>,
     command: &'a [OsString],
     /// Whether the build leaves a job free. If not, the process starts only after its compiles.
     has_spare_job: bool,
-    deferred: Mutex<Vec<PreludeSpec>>,
+    deferred: Mutex<Vec<Recipe>>,
 }
 
 impl<'a> Background<'a> {
@@ -33,7 +34,7 @@ impl<'a> Background<'a> {
         (!spec.is_for_a_wheel() && !command.is_empty()).then_some(this)
     }
 
-    pub fn order(&self, recipe: &PreludeSpec) {
+    pub fn order(&self, recipe: &Recipe) {
         match self.has_spare_job {
             true => self.start(recipe),
             false => {
@@ -50,7 +51,7 @@ impl<'a> Background<'a> {
     }
 
     /// The build does not depend on the process, so a failure shows only in verbose output.
-    pub fn start(&self, recipe: &PreludeSpec) {
+    pub fn start(&self, recipe: &Recipe) {
         let BuildContext { store, workspace, tools, emit, .. } = self.context;
         let launch = || -> Result<(), Error> {
             let job: BackgroundJob = (store.root().into(), recipe.clone());

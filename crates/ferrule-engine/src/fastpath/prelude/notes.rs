@@ -1,0 +1,58 @@
+//! What the cache remembers of the builds that wanted a prelude.
+
+use std::time::{Duration, SystemTime};
+
+use ferrule_cache::{Key, Store};
+use ferrule_prelude::Recipe;
+
+/// How long after a failure no build orders the same prelude again.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(super) struct Notes<'a>(pub &'a Recipe, pub &'a Store);
+
+impl Notes<'_> {
+    /// Whether this is the first prelude for its language that the cache has been asked for.
+    pub fn is_first(&self) -> bool {
+        let Self(recipe, store) = self;
+        let first =
+            Key::builder("first prelude").texts("cuda", recipe.is_cuda.then_some("")).finish();
+        let is_first = store.note::<Key>(first).is_none_or(|key| key == recipe.key);
+        if is_first {
+            store.set_note(first, &recipe.key);
+        }
+        is_first
+    }
+
+    /// Records a try at making the prelude.
+    pub fn tried(&self, failure: Option<String>) {
+        self.1.set_note(self.failure_key(), &failure.map(|it| (SystemTime::now(), it)));
+        self.1.set_note(self.rounds_key(), &0_f32);
+    }
+
+    /// Why the last try failed, if that was recent.
+    pub fn last_failure(&self) -> Option<String> {
+        let (time, error) = self.1.note::<Option<(SystemTime, String)>>(self.failure_key())??;
+        time.elapsed().is_ok_and(|age| age < PAUSE_AFTER_FAILURE).then_some(error)
+    }
+
+    /// How many rounds of parallel compiles have gone without the prelude, in builds that cannot have it
+    /// made in the background.
+    pub fn rounds_without(&self) -> f32 {
+        self.1.note(self.rounds_key()).unwrap_or_default()
+    }
+
+    pub fn add_rounds_without(&self, rounds: f32) {
+        self.1.set_note(self.rounds_key(), &(self.rounds_without() + rounds));
+    }
+
+    /// Rounds are counted for each folder of the library. pip installs it anew for each build, and a
+    /// prelude serves only the folder that it was made from.
+    fn rounds_key(&self) -> Key {
+        let key = Key::builder("rounds without a prelude").digest("prelude", self.0.key.digest());
+        key.text("folder", &self.0.folder).finish()
+    }
+
+    fn failure_key(&self) -> Key {
+        Key::builder("prelude failed").digest("prelude", self.0.key.digest()).finish()
+    }
+}

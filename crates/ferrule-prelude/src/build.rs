@@ -1,0 +1,28 @@
+//! What this crate needs of the build that calls it.
+
+use std::path::PathBuf;
+
+use ferrule_cache::Workspace;
+use ferrule_toolchain::Toolbox;
+
+use crate::header_library::HeaderLibrary;
+use crate::part::order::Order;
+
+pub trait Build: Sync {
+    fn tools(&self) -> &Toolbox<'_>;
+
+    /// Keeps the files that the build uses from being pruned.
+    fn workspace(&self) -> &Workspace<'_>;
+
+    /// How many tools may run at once.
+    fn jobs(&self) -> usize;
+
+    /// The libraries whose headers are worth a prelude.
+    fn libraries(&self) -> &'static [&'static HeaderLibrary];
+
+    /// Goes into every key. It must change whenever this crate or the `libraries` do.
+    fn revision(&self) -> &'static str;
+
+    /// Runs the order now, as one of the build's jobs, and stores its part. The error is one line.
+    fn make(&self, order: &Order) -> Result<PathBuf, String>;
+}

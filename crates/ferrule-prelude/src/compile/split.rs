@@ -1,0 +1,184 @@
+//! Compiles a CUDA source behind a prelude, with nvcc's own steps.
+//!
+//! A *chain* is a preprocessor run and the front end that reads it: `cudafe++` for the host, and `cicc`
+//! for each architecture. In order:
+//!
+//! 1. Each chain preprocesses the source alone, with the prelude's macros.
+//! 2. Its front end gets the whole source, after those parts of the headers that the source can reach.
+//! 3. `ptxas` and `fatbinary` make the fat binary, as nvcc would have them do.
+//! 4. gcc gets the host code that `cudafe++` wrote for the source, after the precompiled header.
+//!
+//! So nvcc itself judges the source, and writes its stubs and its registration.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use bstr::ByteSlice;
+use ferrule_cache::Digest;
+use ferrule_cxx::directives::{Item, Items};
+use ferrule_cxx::unit::unpaired;
+use ferrule_sys::{Error, Outcome, argv, streaming_io};
+use ferrule_toolchain::nvcc_plan::{Chain, Plan, RUNTIME_HEADER, with_value};
+use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Stop};
+
+use crate::compile::blame;
+use crate::compile::outcome::Ending;
+use crate::cut::library::Library;
+use crate::cut::{callbacks, generated};
+use crate::make::{PassFiles, Prelude};
+use crate::part::read_library;
+use crate::skip::Skip;
+
+/// gcc writes this where it has read a precompiled header in place of text.
+const PCH_PRAGMA: &str = "#pragma GCC pch_preprocess";
+
+struct Split<'a> {
+    pipeline: &'a Pipeline<'a>,
+    plan: &'a Plan,
+    prelude: &'a Prelude,
+}
+
+/// Why the split ends with no object.
+enum Halt {
+    Step(Stop),
+    UsersError(Outcome),
+    Declined(Skip),
+}
+
+impl<T: Into<Stop>> From<T> for Halt {
+    fn from(stop: T) -> Self {
+        Self::Step(stop.into())
+    }
+}
+
+/// A source as one pass preprocessed it.
+struct Preprocessed {
+    /// The first line, which names the source.
+    start: Vec<u8>,
+    /// The line that makes gcc load the precompiled header.
+    pragma: Vec<u8>,
+    source: Vec<u8>,
+}
+
+pub(super) fn run(run: &CompilerRun, prelude: &Prelude) -> Result<(Compiled, Ending), Error> {
+    let declined = |skip| (Compiled::abandoned(), Ending::Declined(skip));
+    let pipeline = &match run.pipeline()? {
+        Ok(pipeline) => pipeline,
+        Err(why) => return Ok(declined(Skip::UnusualSteps(why))),
+    };
+    let (ended, ending) = match (Split { pipeline, plan: &pipeline.plan, prelude }).run() {
+        Ok(()) => (Ok(()), Ending::AsItRan),
+        Err(Halt::Step(stop)) => (Err(stop), Ending::AsItRan),
+        Err(Halt::UsersError(outcome)) => (Err(Stop::Failed(outcome)), Ending::UsersError),
+        Err(Halt::Declined(skip)) => return Ok(declined(skip)),
+    };
+    let compiled = pipeline.finish(ended)?.map_err(Skip::UnusualSteps);
+    Ok(compiled.map_or_else(declined, |compiled| (compiled, ending)))
+}
+
+impl Split<'_> {
+    fn run(&self) -> Result<(), Halt> {
+        let index = self.plan.chains.iter().position(Chain::is_for_host);
+        let for_host = self.preprocess(index.ok_or(Stop::NotUnderstood)?)?;
+        if let Some(error) = unpaired::error_in(&for_host.source) {
+            return Err(Halt::UsersError(Outcome::failure(error.into())));
+        }
+        self.pipeline.set_module_id(module_id(&for_host));
+        self.run_front_ends(&for_host)?;
+        Ok(self.compile_host(&for_host)?)
+    }
+
+    /// The prelude's files for this chain.
+    fn files(&self, chain: &Chain) -> Result<&PassFiles, Stop> {
+        let is_chains = |it: &&PassFiles| it.architecture.as_ref() == chain.architecture();
+        self.prelude.passes.iter().find(is_chains).ok_or(Stop::NotUnderstood)
+    }
+
+    /// Runs a chain's preprocessor. The prelude's macros take the place of nvcc's first header, and
+    /// their include guards then keep the library's headers out.
+    fn preprocess(&self, index: usize) -> Result<Preprocessed, Stop> {
+        let _span = self.pipeline.toolbox.env.span("preprocess");
+        let chain = &self.plan.chains[index];
+        let macros = &self.files(chain)?.macros;
+        let header = |word: &OsString| {
+            if word == RUNTIME_HEADER { macros.with_extension("").into() } else { word.clone() }
+        };
+        let mut command = Vec::from_iter(chain.preprocess.iter().map(header));
+        command.extend(argv::list(&["-fpch-preprocess", "-Winvalid-pch"]));
+        self.pipeline.preprocess(&command, index)?;
+        let text = fs_err::read(chain.input().ok_or(Stop::NotUnderstood)?)?;
+        let parts = || {
+            let (start, rest) = (text.lines().next()?, &text[text.find(PCH_PRAGMA)?..]);
+            let (pragma, source) = rest.split_once_str("\n")?;
+            Some(Preprocessed { start: start.into(), pragma: pragma.into(), source: source.into() })
+        };
+        parts().ok_or(Stop::NotUnderstood)
+    }
+
+    fn library(&self, chain: &Chain, keeps_templates: bool) -> Result<Library, Stop> {
+        let bytes = streaming_io::read(&self.files(chain)?.text)?;
+        read_library(&bytes, keeps_templates).ok_or(Stop::NotUnderstood)
+    }
+
+    /// Makes the host code, its stubs and the fat binary.
+    fn run_front_ends(&self, for_host: &Preprocessed) -> Result<(), Halt> {
+        let Self { pipeline, plan, prelude } = *self;
+        let _span = pipeline.toolbox.env.span("device code");
+        let write_input = |index: usize, chain: &Chain| {
+            let for_device = (!chain.is_for_host()).then(|| self.preprocess(index)).transpose()?;
+            let Preprocessed { start, source, .. } = for_device.as_ref().unwrap_or(for_host);
+            let _span = pipeline.toolbox.env.span("cut");
+            let has_callbacks = callbacks::may_reach_device_code(source, &prelude.installed);
+            let library = self.library(chain, has_callbacks)?;
+            let headers = library.cut_for(source).map_err(Halt::Declined)?;
+            let input = chain.input().ok_or(Stop::NotUnderstood)?;
+            Ok(fs_err::write(input, generated::input(start, &headers, source))?)
+        };
+        let is_in_headers = |name: &str| {
+            let has_it =
+                |chain| self.library(chain, false).map_or(true, |it| it.has_word(name.as_bytes()));
+            plan.chains.iter().any(has_it)
+        };
+        match pipeline.make_fat_binary(write_input) {
+            Err(Halt::Step(Stop::Failed(outcome)))
+                if blame::is_nvccs_verdict(&outcome.output, &prelude.installed, is_in_headers) =>
+            {
+                Err(Halt::UsersError(outcome))
+            }
+            result => result,
+        }
+    }
+
+    /// Runs nvcc's last step in two, with the precompiled headers put in after the preprocessor.
+    fn compile_host(&self, for_host: &Preprocessed) -> Result<(), Stop> {
+        let Self { pipeline, plan, .. } = *self;
+        let _span = pipeline.toolbox.env.span("host code");
+        let (mut command, source) = (plan.host.clone(), plan.host.len() - 3);
+        let code = generated::with_lambda_traits(&streaming_io::read(Path::new(&command[source]))?);
+        fs_err::write(&command[source], code.ok_or(Stop::NotUnderstood)?)?;
+        let expanded = pipeline.scratch.join("host.ii");
+        pipeline.preprocess(&plan.host_until("-E", &expanded), plan.chains.len())?;
+        let code = generated::without_headers(&streaming_io::read(&expanded)?);
+        let code = code.and_then(|it| generated::with_guards(&it)).ok_or(Stop::NotUnderstood)?;
+        // With `-g`, the second line names the working folder, and must stay the second.
+        let mut lines = code.lines_with_terminator().skip(1).peekable();
+        let folder = lines.next_if(|it| it.ends_with(b"//\"\n")).unwrap_or_default();
+        let start = [&for_host.start[..], b"\n", folder, &for_host.pragma, b"\n"];
+        fs_err::write(&expanded, bstr::concat(start.into_iter().chain(lines)))?;
+
+        command[source] = expanded.into();
+        pipeline.run_and_print(&with_value(&command, "-x", "c++-cpp-output"))
+    }
+}
+
+/// nvcc names the anonymous namespace after this, so it must differ between sources. nvcc's own comes
+/// from the source's path, and only once the first front end has run.
+fn module_id(Preprocessed { start, source, .. }: &Preprocessed) -> Vec<u8> {
+    let mut text = start.rsplit_str("/").next().unwrap_or_default().to_vec();
+    for item in Items::new(source) {
+        if let Item::Code(token) = item {
+            text.extend(token.text.iter().chain(b" "));
+        }
+    }
+    format!("_{:.16}", Digest::of(&text).to_string()).into()
+}

@@ -1,0 +1,75 @@
+//! The files that a prelude consists of. Each is made from one preprocessor pass.
+
+mod commands;
+pub mod order;
+pub mod source;
+
+use std::path::PathBuf;
+
+use ferrule_cache::record;
+use serde::{Deserialize, Serialize};
+
+use crate::cut::library::Library;
+
+/// The parts of a prelude, in the order of the time that they take to make, longest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Part {
+    /// An object with the bodies of all the headers' inline functions.
+    Support,
+    /// The headers, precompiled with no cut.
+    Whole,
+    /// The headers, precompiled without those bodies.
+    Header,
+    /// A precompiled header that has only the macros, for a pass that gcc just preprocesses.
+    Macros,
+    /// The preprocessed headers in pieces, of which nvcc gets those that a source reaches.
+    Text,
+    /// An index of the names in the headers, which tells what could change them.
+    Names,
+    /// The name of a file that changes if the source's last header is read first. It is empty if
+    /// there is none.
+    Order,
+}
+
+impl Part {
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Support => "support.o",
+            Self::Whole | Self::Header => "prelude.h.gch",
+            Self::Macros => "macros.h.gch",
+            Self::Text => "prelude.pieces",
+            Self::Names => "names.txt",
+            Self::Order => "order.txt",
+        }
+    }
+}
+
+/// Reads a [`Part::Text`]. That holds a length, and then the library twice: without its own templates'
+/// bodies, and with them.
+pub(crate) fn read_library(part: &[u8], keeps_templates: bool) -> Option<Library> {
+    let (length, both) = part.split_first_chunk()?;
+    let (without, with) = both.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;
+    Some(record::decode(if keeps_templates { with } else { without })?.1)
+}
+
+/// What goes into one part.
+pub(crate) struct Contents {
+    pub part: Part,
+    pub is_cuda: bool,
+    /// Whether sources share the stub of a kernel template.
+    pub shares_stubs: bool,
+    /// The folders of the headers that lose their inline functions' bodies. For [`Part::Order`], all
+    /// the folders but the compiler's own.
+    pub cut: Vec<PathBuf>,
+    /// The folders and files in them that keep them, so that they can be inlined.
+    pub inlined: Vec<PathBuf>,
+    /// The namespaces whose bodies the support object leaves out.
+    pub omitted: &'static [&'static str],
+}
+
+impl Contents {
+    pub fn uncut(part: Part) -> Self {
+        let (is_cuda, shares_stubs, cut, inlined, omitted) = Default::default();
+        Self { part, is_cuda, shares_stubs, cut, inlined, omitted }
+    }
+}

@@ -1,0 +1,150 @@
+//! The preprocessor passes of a compile: one for C++, and for CUDA the host's and each
+//! architecture's.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+use ferrule_cache::{Checker, Index, KeyBuilder};
+use ferrule_toolchain::compilers::Candidate;
+use ferrule_toolchain::nvcc_plan::{Chain, RUNTIME_HEADER, has};
+use ferrule_toolchain::{Compilation, Compiler, Language, Role};
+use serde::{Deserialize, Serialize};
+
+use crate::build::Build;
+use crate::part::order::Order;
+use crate::part::{Contents, Part};
+use crate::recipe::command::Command;
+use crate::recipe::requirements::{check_gcc, check_splittable, check_takes_cut};
+use crate::skip::Skip;
+
+/// A pass, as a command of the host compiler. nvcc's flags that do not reach it, such as
+/// `-lineinfo`, are not in it, and so need no prelude of their own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Pass {
+    /// `None` for the host's pass.
+    pub architecture: Option<OsString>,
+    /// The source of the pass's parts.
+    pub text: Vec<u8>,
+    pub flags: Vec<OsString>,
+    pub parts: Vec<Part>,
+    /// Whether nvcc lets sources share the stub of a kernel template.
+    pub shares_stubs: bool,
+    compiler: Compiler,
+    workdir: OsString,
+    is_for_wheel: bool,
+}
+
+impl Pass {
+    /// The one pass of C++, with all the command's flags.
+    pub fn of_cpp(command: Command, text: Vec<u8>, parts: &[Part]) -> Self {
+        Self {
+            architecture: None,
+            text,
+            flags: command.flags_without_name(),
+            parts: parts.into(),
+            shares_stubs: false,
+            compiler: command.compiler.clone(),
+            workdir: command.workdir.into(),
+            is_for_wheel: command.is_for_wheel,
+        }
+    }
+
+    /// The passes by which `command` would compile `text`.
+    pub fn all(command: Command, text: &str, build: &dyn Build) -> Result<Vec<Self>, Skip> {
+        let (tools, store) = (build.tools(), build.workspace().store);
+        let Command { language, compiler, workdir, .. } = command;
+        let pass = Self::of_cpp(command, text.into(), &[Part::Header, Part::Support]);
+        let name = if language == Language::Cuda { "prelude.cu" } else { "prelude.cpp" };
+        let source = store.path(&store.add_text(name, &pass.text)?);
+        let compilation =
+            Compilation::new(compiler, language, pass.flags.clone(), &source, workdir, tools.env);
+        check_takes_cut(&compilation)?;
+        if language != Language::Cuda {
+            return Ok(vec![Self { flags: compilation.plain_flags(), ..pass }]);
+        }
+
+        let plan = compilation.nvcc_plan(tools, build.workspace().scratch()?.path())?;
+        let plan = plan.map_err(Skip::UnusualSteps)?;
+        check_splittable(&plan)?;
+        let missing = || Skip::UnusualSteps("nvcc's host compiler was not found".into());
+        let host =
+            Candidate { words: plan.host_program().ok_or_else(missing)?, ..Candidate::default() };
+        let host = Compiler::new(host, Role::Host, tools.env, store)?;
+        check_gcc(&host)?;
+        let of_chain = |chain: &Chain| {
+            let flags = preprocessor_flags(&chain.preprocess);
+            Ok(Self {
+                architecture: chain.architecture().cloned(),
+                compiler: host.clone().for_flags(
+                    &flags,
+                    &compilation.roots().workdir,
+                    tools.env,
+                )?,
+                flags,
+                parts: match chain.is_for_host() {
+                    true => vec![Part::Header, Part::Support, Part::Text],
+                    false => vec![Part::Macros, Part::Text],
+                },
+                shares_stubs: chain.is_for_host() && !has(&chain.front_end, "--static-host-stub"),
+                ..pass.clone()
+            })
+        };
+        plan.chains.iter().map(of_chain).collect()
+    }
+
+    pub fn with_flags(&self, flags: &[OsString]) -> Self {
+        Self { flags: flags.into(), ..self.clone() }
+    }
+
+    /// The compile of the pass's text, and the start of its parts' keys.
+    pub fn compilation(&self, build: &dyn Build) -> io::Result<(Compilation, KeyBuilder)> {
+        let (store, env) = (build.workspace().store, build.tools().env);
+        let text = store.add_text("prelude.h", &self.text)?;
+        build.workspace().hold(&text);
+        let (flags, source, workdir) =
+            (self.flags.clone(), store.path(&text), self.workdir.as_ref());
+        let compilation =
+            Compilation::new(&self.compiler, Language::Cpp, flags, &source, workdir, env)
+                .for_wheel(self.is_for_wheel);
+        // The folders' paths are in the key, since a precompiled header holds them and so cannot move.
+        let roots = compilation.roots();
+        let key = compilation.key(env).text("revision", build.revision());
+        let key = key.texts("folder", roots.anchors.iter().chain(&roots.compiler));
+        Ok((compilation, key))
+    }
+
+    /// The bytes of a part that takes only as long to make as preprocessing does, and so is made at once.
+    pub fn quick_part(
+        &self,
+        header: &str,
+        contents: Contents,
+        installed: &[PathBuf],
+        build: &dyn Build,
+    ) -> Result<Vec<u8>, Skip> {
+        let (order, workspace) =
+            (Order::new(header, self.compilation(build)?, contents), build.workspace());
+        let mut checker = Checker::with_snapshots(workspace.store, installed);
+        let hit = checker.look_up(Index::Precompiled, order.key, &[order.compilation.roots()]);
+        let path = match hit.ok().filter(|it| workspace.hold(&it.manifest.artifact)) {
+            Some(hit) => hit.path,
+            None => build.make(&order).map_err(Skip::NotPreprocessed)?,
+        };
+        Ok(fs_err::read(path)?)
+    }
+}
+
+/// The flags in a command that ends in `SOURCE -o OUTPUT`, without those that say what to do.
+fn preprocessor_flags(command: &[OsString]) -> Vec<OsString> {
+    let (mut words, mut flags) = (command[1..command.len() - 3].iter().peekable(), Vec::new());
+    while let Some(word) = words.next() {
+        let is_pair = word == "-x"
+            || word == "-include" && words.peek().is_some_and(|it| *it == RUNTIME_HEADER);
+        if is_pair {
+            words.next();
+        } else if word != "-E" {
+            flags.push(word.clone());
+        }
+    }
+    flags
+}

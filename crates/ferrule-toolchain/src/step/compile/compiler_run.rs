@@ -1,0 +1,98 @@
+//! Starts the tools of one compile: the compiler's own command, or others in its place.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ferrule_cache::Moment;
+use ferrule_sys::{Error, Outcome, Runner};
+
+use crate::deps::dep_format::DepFormat;
+use crate::probe::search_path::Probe;
+use crate::step::compile::invocation::Invocation;
+use crate::step::compile::nvcc_steps::pipeline::Pipeline;
+use crate::step::compile::{nvcc_steps, other_files};
+use crate::step::ran::Compiled;
+
+type Prober<'a> = &'a (dyn Fn() -> Result<Option<Arc<Probe>>, Error> + Sync);
+
+pub struct CompilerRun<'a> {
+    pub runner: Runner<'a>,
+    invocation: Invocation<'a>,
+    probe: Prober<'a>,
+    started: Moment,
+    dep_format: Option<DepFormat>,
+    program: Vec<OsString>,
+    /// The flags that make the compiler list its headers.
+    dep_flags: Vec<OsString>,
+    arguments: Vec<OsString>,
+}
+
+impl<'a> CompilerRun<'a> {
+    pub(crate) fn new(
+        invocation: Invocation<'a>,
+        runner: Runner<'a>,
+        probe: Prober<'a>,
+        started: Moment,
+    ) -> io::Result<Self> {
+        let Invocation { compilation, roots, scratch, shortcuts, kind, .. } = invocation;
+        let dep_format = kind.driver().dep_format(compilation.language());
+        let launcher = shortcuts.launcher.map(|it| it.program.clone());
+        let program = launcher.into_iter().chain(compilation.program_words(roots)).collect();
+        let dep_flags = dep_format.map(|it| it.prepare(scratch)).transpose()?.unwrap_or_default();
+        let arguments = invocation.arguments()?;
+        Ok(Self { runner, invocation, probe, started, dep_format, program, dep_flags, arguments })
+    }
+
+    pub fn source(&self) -> PathBuf {
+        self.invocation.roots.path(&self.invocation.compilation.source)
+    }
+
+    /// The file that the tools must make.
+    pub fn product(&self) -> PathBuf {
+        self.invocation.product()
+    }
+
+    pub(crate) fn argv(&self) -> Vec<OsString> {
+        [&self.program[..], &self.dep_flags, &self.arguments].concat()
+    }
+
+    /// The ordinary compile, or nvcc's steps if the shortcuts ask for them.
+    pub fn compile(&self) -> Result<Compiled, Error> {
+        let Self { invocation, runner, dep_format, .. } = *self;
+        let Invocation { compilation, toolbox, scratch, shortcuts, .. } = invocation;
+        let mut steps_refusal = None;
+        if shortcuts.by_steps {
+            let compiled = self.pipeline()?.map(|it| it.finish(it.run()));
+            match compiled.unwrap_or_else(|refusal| Ok(Err(refusal)))? {
+                Ok(compiled) => return Ok(compiled),
+                Err(refusal) => steps_refusal = Some(refusal),
+            }
+        }
+        let mut variables = dep_format.map(|it| it.variables(scratch)).unwrap_or_default();
+        variables.extend(shortcuts.launcher.iter().flat_map(|it| it.variables(toolbox.env)));
+        let command = (&self.argv()[..], self.program.len());
+        let outcome = toolbox.make(&compilation.compiler, &runner, command, &variables);
+        if invocation.writes_to_workdir {
+            other_files::fetch_object(&runner.workdir.join(invocation.output()), &self.product())?;
+        }
+        let mut outcome = outcome?;
+        let listed =
+            dep_format.and_then(|it| it.take(scratch, runner.workdir, &mut outcome.output));
+        Ok(Compiled { steps_refusal, ..Compiled::new(outcome, listed) })
+    }
+
+    /// nvcc's steps for this compile. The inner error says why only nvcc can run them.
+    pub fn pipeline(&self) -> Result<Result<Pipeline<'a>, String>, Error> {
+        let (probe, command) = ((self.probe)()?, [&self.program[..], &self.arguments].concat());
+        nvcc_steps::pipeline(self.invocation, self.runner, probe.as_deref(), &command, self.started)
+    }
+
+    /// Runs the compiler with the compile's flags, and with `ending` in place of its source and product.
+    pub fn with_ending(&self, ending: &[OsString]) -> Result<Outcome, Error> {
+        let command = [&self.program[..], &self.invocation.flags()?, ending].concat();
+        self.invocation.toolbox.announce(&command);
+        self.runner.run(&command)
+    }
+}
