@@ -40,6 +40,7 @@ pub(crate) fn lines(totals: &Totals) -> Vec<String> {
         saved,
         builds,
         passed_through,
+        without_prelude,
     } = totals;
     let first = vec![
         format!("Hits:       {local_hits} local, {remote_hits} from the shared cache"),
@@ -48,7 +49,13 @@ pub(crate) fn lines(totals: &Totals) -> Vec<String> {
             "Failures:   {failures} of compilers and linkers, {remote_failures} of the shared cache"
         ),
     ];
-    [first, by_reason("Builds:    ", builds), by_reason("Passed through:", passed_through)].concat()
+    [
+        first,
+        by_reason("Builds:    ", builds),
+        by_reason("Passed through:", passed_through),
+        by_reason("Sources without a prelude:", without_prelude),
+    ]
+    .concat()
 }
 
 pub(crate) fn to_json(totals: &Totals) -> Value {
@@ -60,6 +67,7 @@ pub(crate) fn to_json(totals: &Totals) -> Value {
         "seconds_saved": totals.saved.as_secs_f64(),
         "builds": totals.builds,
         "passed_through": totals.passed_through,
+        "without_prelude": totals.without_prelude,
     })
 }
 

@@ -132,3 +132,19 @@ impl<T: Into<ferrule_sys::Error>> From<T> for Skip {
         Self::NotPreprocessed(error.into().to_string().lines().next().unwrap_or_default().into())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_reason_with_its_advice() {
+        let row =
+            |it: Skip| format!("| {} | {} |\n", it.summary(), it.advice().unwrap_or_default());
+        let table = format!("|---|---|\n{}\n", String::from_iter(Skip::iter().map(row)));
+        let manual = include_str!("../../../docs/preludes.md").replace('\r', "");
+        assert!(manual.contains(&table), "docs/preludes.md must have this table:\n{table}");
+    }
+}

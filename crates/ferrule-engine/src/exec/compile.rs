@@ -19,6 +19,7 @@ use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::fastpath::workers::Workers;
 use crate::framework::FRAMEWORK;
 use crate::observer::Event;
+use crate::report::counts::Counted;
 use crate::report::data::{FastPathReport, Reason};
 use crate::report::replay::Replay;
 use crate::request::Request;
@@ -97,6 +98,7 @@ impl<'a> Task<'a> {
             compile: &compiles[index],
             context,
             provider,
+            declined: OnceLock::new(),
             has_run: OnceLock::new(),
             workers,
             is_half: sources.is_half(index),
@@ -147,6 +149,9 @@ impl<'a> Task<'a> {
                 fast_paths = finished.fast_paths;
                 keep(step, &finished.attempt, finished.outcome.ran, job.seconds())
             });
+        if let Some(skip) = step.declined.get() {
+            Counted::WithoutPrelude(skip.summary()).record(step.context.store, step.request.env);
+        }
         execution.reporter.update_source(self.index, |report| {
             (report.outcome, report.seconds, report.fast_paths) =
                 (execution::outcome_of(&object), job.seconds(), fast_paths);

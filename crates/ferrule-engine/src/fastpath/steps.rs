@@ -101,6 +101,8 @@ pub(crate) struct CompileStep<'a> {
     pub is_half: bool,
     /// Set once an attempt has run, and so holds a job.
     pub has_run: OnceLock<()>,
+    /// The first reason for which the source has had to go without a prelude.
+    pub declined: OnceLock<Skip>,
     pub own_texts: OnceLock<Vec<Vec<u8>>>,
     pub opening: OnceLock<Opening>,
     pub prelude: OnceLock<PreludeSearch>,
@@ -158,6 +160,13 @@ impl CompileStep<'_> {
         })
     }
 
+    /// Keeps `skip` for the statistics, and gives its form for the report.
+    pub fn decline(&self, skip: Skip) -> Reason {
+        let reason = Reason::from(&skip);
+        self.declined.get_or_init(|| skip);
+        reason
+    }
+
     pub fn command(&self) -> Command<'_> {
         let Compile { compilation, tool, .. } = self.compile;
         Command {
@@ -184,7 +193,7 @@ impl CompileStep<'_> {
                 library.heavy_headers.iter().any(has)
             };
             match LIBRARIES.iter().find(is_named) {
-                Some(library) => self.opening().obstacle(library).into(),
+                Some(library) => self.decline(self.opening().obstacle(library)),
                 None => {
                     Reason::irrelevant("the source includes no header that is worth precompiling")
                 }

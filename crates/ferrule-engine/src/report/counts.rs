@@ -11,7 +11,7 @@ use crate::report::data::Report;
 /// Names the file in which `ferrule run` collects the counts of its command.
 pub const RUN_COUNTS: &str = "FERRULE_RUN_COUNTS";
 
-/// What became of one extension, or of one compile that the launcher was given.
+/// What became of one extension, or of one compile.
 pub(crate) enum Counted<'a> {
     Hit {
         is_remote: bool,
@@ -19,6 +19,8 @@ pub(crate) enum Counted<'a> {
     },
     Build(&'a str),
     PassedThrough(&'a str),
+    /// A source was compiled without the prelude of its library's header.
+    WithoutPrelude(&'a str),
     /// A compiler or a linker failed.
     Failure,
     RemoteFailure,
@@ -55,6 +57,7 @@ impl<'a> Counted<'a> {
             ),
             Self::Build(reason) => Counts::one("build", reason, 0),
             Self::PassedThrough(reason) => Counts::one("passed through", reason, 0),
+            Self::WithoutPrelude(reason) => Counts::one("without a prelude", reason, 0),
             Self::Failure => Counts::one("failure", "", 0),
             Self::RemoteFailure => Counts::one("remote failure", "", 0),
         };
@@ -70,9 +73,10 @@ pub struct Totals {
     pub failures: u64,
     pub remote_failures: u64,
     pub saved: Duration,
-    /// By their reasons, like the next.
+    /// By their reasons, like the next two.
     pub builds: BTreeMap<String, u64>,
     pub passed_through: BTreeMap<String, u64>,
+    pub without_prelude: BTreeMap<String, u64>,
 }
 
 impl From<Counts> for Totals {
@@ -86,6 +90,7 @@ impl From<Counts> for Totals {
                 "remote failure" => &mut this.remote_failures,
                 "build" => this.builds.entry(reason).or_default(),
                 "passed through" => this.passed_through.entry(reason).or_default(),
+                "without a prelude" => this.without_prelude.entry(reason).or_default(),
                 _ => continue,
             };
             *total = total.saturating_add(count);

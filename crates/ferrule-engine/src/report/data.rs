@@ -82,8 +82,8 @@ impl Reason {
     }
 }
 
-impl From<Skip> for Reason {
-    fn from(skip: Skip) -> Self {
+impl From<&Skip> for Reason {
+    fn from(skip: &Skip) -> Self {
         Self { advice: skip.advice().map(Into::into), ..Self::because(skip.to_string()) }
     }
 }

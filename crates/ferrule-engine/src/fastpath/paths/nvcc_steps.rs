@@ -23,8 +23,10 @@ impl FastPath<CompileStep<'_>> for NvccSteps {
             return Err(Reason::irrelevant("it is for CUDA sources"));
         }
         attempt.check_has_no_prelude()?;
-        attempt.check_is_local()?;
-        check_nvcc(compilation)?;
+        attempt
+            .check_is_local()
+            .and_then(|()| check_nvcc(compilation))
+            .map_err(|it| Reason::from(&it))?;
         attempt.by_steps = true;
         Ok(())
     }

@@ -27,16 +27,19 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
             return Err(Reason::irrelevant("the prelude takes its place"));
         }
         header(step)?;
-        Ok(check_takes_header(compilation).and_then(|()| attempt.check_is_local())?)
+        check_takes_header(compilation)
+            .and_then(|()| attempt.check_is_local())
+            .map_err(|it| step.decline(it))
     }
 
     fn prepare(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
         let (header, mut command) = (header(step)?, step.command());
         command.is_for_wheel &= header == FRAMEWORK.generated_code_header;
         let text = lean_text(header, attempt.overlay.as_deref());
-        let recipe = Recipe::uncut(header, text, command, step.context)?;
         let need = if step.has_run.get().is_some() { Need::Ready } else { Need::Whole };
-        attempt.pch = Some(Arc::new(prelude::get(step, &recipe, need)?));
+        let recipe = Recipe::uncut(header, text, command, step.context);
+        let found = recipe.and_then(|it| prelude::get(step, &it, need));
+        attempt.pch = Some(Arc::new(found.map_err(|it| step.decline(it))?));
         Ok(())
     }
 
@@ -52,7 +55,7 @@ fn header(step: &CompileStep) -> Result<&'static str, Reason> {
     let is_relevant = !step.compile.compilation.compiler().features().takes_prelude;
     let is_generated = step.opening().starts_with(FRAMEWORK.generated_code_header);
     step.heaviest_header()
-        .and_then(|it| Ok(it.without_names()?))
+        .and_then(|it| it.without_names().map_err(|it| step.decline(it)))
         .or_else(|skip| is_generated.then_some(FRAMEWORK.generated_code_header).ok_or(skip))
         .map_err(|skip| Reason { is_relevant: skip.is_relevant && is_relevant, ..skip })
 }

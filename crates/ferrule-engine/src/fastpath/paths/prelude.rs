@@ -34,7 +34,10 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
         if self.0 == Language::Cpp && !compilation.compiler().features().takes_prelude {
             return Err(Reason::irrelevant("it is for gcc on Linux"));
         }
-        attempt.check_is_local().and_then(|()| check_takes_cut(compilation))?;
+        attempt
+            .check_is_local()
+            .and_then(|()| check_takes_cut(compilation))
+            .map_err(|it| step.decline(it))?;
         attempt.awaits_prelude = true;
         Ok(())
     }
@@ -46,7 +49,7 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
         let PreludeSearch { found, may_come, .. } =
             step.prelude.get_or_init(|| search(step, heaviest, need));
         attempt.awaits_prelude = *may_come;
-        attempt.prelude = Some(found.clone()?);
+        attempt.prelude = Some(found.clone().map_err(|it| step.decline(it))?);
         Ok(())
     }
 
@@ -57,13 +60,17 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
         Outcome { ran, ending }: &Outcome,
     ) -> Result<Option<Objection>, Error> {
         if let Ending::Declined(skip) = ending {
-            return Ok(Some(Objection::Refused(skip.to_string())));
+            return Ok(Some(Objection::Refused(step.decline(skip.clone()).reason)));
         }
         let is_final = ran.succeeded() || matches!(ending, Ending::UsersError);
         if self.0 == Language::Cuda && step.request.policy.verifies && is_final {
             verify::against_plain_build(step, attempt, ran)?;
         }
         Ok(None)
+    }
+
+    fn on_blame(&self, step: &CompileStep, _: &CompileAttempt, error: &str) {
+        step.decline(Skip::FailsOnlyBehindIt(error.into()));
     }
 }
 
