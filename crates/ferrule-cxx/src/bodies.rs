@@ -30,8 +30,7 @@ pub fn for_device(text: &[u8], folders: &[PathBuf], buffer: Vec<u8>) -> Vec<u8> 
         let mut empty = |function: &Declaration, is_generic: bool| {
             let Some(close) = function.removable_body(tokens).map(|it| it.end - 1) else { return };
             let body = tokens.start(tokens.partner(close)) + 1..tokens.start(close);
-            let mut parameters =
-                function.parameters.into_iter().flat_map(|at| at..tokens.partner(at));
+            let mut parameters = function.parameter_tokens(tokens);
             let file = || path(tokens.place(function.specifiers).file);
             if !is_generic
                 && function.is_host_function(tokens)

@@ -6,10 +6,10 @@ mod convert;
 mod errors;
 mod launcher;
 mod loading;
+mod named_lock;
 mod packages;
 mod questions;
 mod text;
-mod turn;
 
 use std::ffi::OsString;
 
@@ -77,7 +77,7 @@ mod _native {
     };
 
     #[pymodule_export]
-    use super::turn::Turn;
+    use super::named_lock::NamedLock;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -23,7 +23,7 @@ def translate(sources: list[str], folder: str, include_dirs: list[str], verbose:
         *([os.path.join(rocm, "include")] if rocm else []),
     ]
     # Take a lock, or the ranks of a distributed job would read each other's half-written files.
-    with _native.Turn("hipify"), contextlib.ExitStack() as quiet:
+    with _native.NamedLock("hipify"), contextlib.ExitStack() as quiet:
         if not verbose:
             quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
             quiet.enter_context(contextlib.redirect_stderr(io.StringIO()))

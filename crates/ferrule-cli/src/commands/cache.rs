@@ -96,9 +96,9 @@ pub(crate) fn run(
 }
 
 /// The text, the JSON, and whether all is well.
-type Told = (String, Value, bool);
+type Summary = (String, Value, bool);
 
-fn list(store: &Store) -> Told {
+fn list(store: &Store) -> Summary {
     let mut products = store.products(Index::Extensions);
     products.sort_by_key(|(manifest, _)| Reverse(manifest.used));
     let (mut lines, mut values, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
@@ -125,7 +125,7 @@ fn list(store: &Store) -> Told {
     (text, json!({"extensions": values}), true)
 }
 
-fn stats(store: &Store, limit: Option<u64>) -> Told {
+fn stats(store: &Store, limit: Option<u64>) -> Summary {
     let mut sizes = BTreeMap::<_, u64>::new();
     store.inventory().iter().for_each(|item| *sizes.entry(item.kind()).or_default() += item.size);
     let size = sizes.values().sum();
@@ -160,7 +160,7 @@ fn stats(store: &Store, limit: Option<u64>) -> Told {
     (lines.join("\n"), value, true)
 }
 
-fn verify(store: &Store, terminal: &mut Terminal) -> Result<Told, Error> {
+fn verify(store: &Store, terminal: &mut Terminal) -> Result<Summary, Error> {
     let (mut checked, mut damaged) = (0, Vec::new());
     for item in store.inventory() {
         if terminal.interpreter.is_interrupted() {
@@ -182,7 +182,7 @@ fn verify(store: &Store, terminal: &mut Terminal) -> Result<Told, Error> {
     Ok((lines.join("\n"), json!({"checked": checked, "damaged": damaged}), damaged.is_empty()))
 }
 
-fn push(store: &Store, env: &Env, terminal: &mut Terminal) -> Result<Told, Error> {
+fn push(store: &Store, env: &Env, terminal: &mut Terminal) -> Result<Summary, Error> {
     let cancel = Cancel::default();
     let unset = || Error::Invalid(format!("set {REMOTE_CACHE} to the shared cache to upload to"));
     let cache = SharedCache::from_env(env, &cancel)?.ok_or_else(unset)?.patient();
@@ -216,7 +216,7 @@ fn carry(
     file: &Path,
     terminal: &mut Terminal,
     work: impl FnOnce(&mut dyn FnMut() -> io::Result<()>) -> io::Result<usize>,
-) -> Result<Told, Error> {
+) -> Result<Summary, Error> {
     let mut is_interrupted = false;
     let result = work(&mut || {
         is_interrupted = terminal.interpreter.is_interrupted();
@@ -236,7 +236,7 @@ fn carry(
     }
 }
 
-fn removed(Removal { entries, freed, remaining, failure }: Removal) -> Result<Told, Error> {
+fn removed(Removal { entries, freed, remaining, failure }: Removal) -> Result<Summary, Error> {
     if let Some(error) = failure {
         return Err(error.into());
     }

@@ -57,6 +57,20 @@ pub struct Declaration {
 }
 
 impl Declaration {
+    /// The tokens of a function's parameters, with their `(`.
+    pub fn parameter_tokens(&self, tokens: &Tokens) -> Range<usize> {
+        self.parameters.map_or(0..0, |at| at..tokens.partner(at))
+    }
+
+    /// Whether it says that it is virtual. An overrider need not.
+    pub fn is_marked_virtual(&self, tokens: &Tokens) -> bool {
+        self.has(tokens, &["virtual", "override", "final"])
+    }
+
+    pub fn is_mutable_device_variable(&self, tokens: &Tokens) -> bool {
+        self.is_device_variable(tokens) && !self.has(tokens, &["const", "constexpr"])
+    }
+
     /// The tokens from its specifiers up to its body.
     fn head(&self) -> Range<usize> {
         self.specifiers..self.body.unwrap_or(self.tokens.end)

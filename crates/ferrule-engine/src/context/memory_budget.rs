@@ -126,7 +126,7 @@ impl<'a> MemoryBudget<'a> {
                 (self.running.load(Relaxed) < limit).then(|| Slot::try_take(self.jobs)).flatten();
             let pause = if slot.is_some() { POLL_INTERVAL } else { POLL_INTERVAL / 20 };
             if let Some(_slot) = slot {
-                let _turn = self.lock_admission();
+                let _guard = self.lock_admission();
                 if self.has_memory_for(bytes) {
                     let claim = Claim {
                         scratch: scratch.into(),

@@ -117,7 +117,9 @@ pub fn with_guards(host_code: &[u8]) -> Option<Vec<u8>> {
             let Some(open) = it.function_body().map(|it| tokens.partner(it.end - 1)) else {
                 return;
             };
-            if !text[tokens.start(open)..].starts_with(DEVICE_BODY) || is_virtual(it, tokens) {
+            // A virtual function is used by any constructor of its class.
+            if !text[tokens.start(open)..].starts_with(DEVICE_BODY) || it.is_marked_virtual(tokens)
+            {
                 return;
             }
             let is_inline = !std::ptr::eq(it, outer) || it.has(tokens, &["inline", "__inline__"]);
@@ -132,11 +134,6 @@ pub fn with_guards(host_code: &[u8]) -> Option<Vec<u8>> {
     }
     edits.apply(0..text.len(), &mut result);
     Some(result)
-}
-
-/// A virtual function is used by any constructor of its class.
-fn is_virtual(function: &Declaration, tokens: &Tokens) -> bool {
-    function.has(tokens, &["virtual", "override", "final"])
 }
 
 #[cfg(test)]

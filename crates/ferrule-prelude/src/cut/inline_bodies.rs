@@ -44,7 +44,7 @@ fn edit(
             static_names.insert(declaration.name(tokens));
         }
         declaration.visit(&mut |it, _| {
-            if it.has(tokens, &["virtual", "override", "final"]) {
+            if it.is_marked_virtual(tokens) {
                 virtual_names.insert(it.name(tokens));
             }
         });
@@ -102,7 +102,7 @@ fn edit(
 
 /// Whether the function is inline, has external linkage, and can be called through its symbol.
 fn is_ordinary(function: &Declaration, is_member: bool, tokens: &Tokens) -> bool {
-    let parameters = || function.parameters.into_iter().flat_map(|at| at..tokens.partner(at));
+    let parameters = || function.parameter_tokens(tokens);
     let is_inline = is_member
         || function.has(tokens, &["inline", "__inline", "__inline__"])
             && !function.has(tokens, &["static"]);

@@ -1,6 +1,7 @@
 //! The packages that a wheel requires. pip installs them only after it has the wheel.
 
 use ferrule_engine::Host;
+use pep508_rs::Requirement;
 
 use crate::Wanted;
 use crate::name::is_same_project;
@@ -26,16 +27,12 @@ pub(crate) fn pending(metadata: &str, wanted: &Wanted, host: &Host) -> Vec<Strin
 /// The names in a requirement: its package, and `package-extra` for each extra. Empty if the
 /// requirement applies only with one of the wheel's own extras.
 fn names_in(requirement: &str) -> Vec<String> {
-    let (text, marker) = requirement.split_once(';').unwrap_or((requirement, ""));
-    if marker.split(|it: char| !it.is_alphanumeric()).any(|word| word == "extra") {
+    let parsed = requirement.trim().parse::<Requirement>().ok();
+    let Some(Requirement { name, extras, .. }) = parsed.filter(|it| it.marker.evaluate_extras(&[]))
+    else {
         return Vec::new();
-    }
-    let text = text.trim();
-    let end = text.find(|it: char| !it.is_alphanumeric() && !"-_.".contains(it));
-    let (name, rest) = text.split_at(end.unwrap_or(text.len()));
-    let extras = rest.trim_start().strip_prefix('[').and_then(|it| it.split(']').next());
-    let extras = extras.into_iter().flat_map(|list| list.split(','));
-    extras.map(|extra| format!("{name}-{}", extra.trim())).chain([name.into()]).collect()
+    };
+    extras.iter().map(|extra| format!("{name}-{extra}")).chain([name.to_string()]).collect()
 }
 
 #[cfg(test)]

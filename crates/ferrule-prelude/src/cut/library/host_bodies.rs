@@ -24,7 +24,7 @@ pub(super) fn remove(text: &[u8], cuts_templates: impl Fn(&Path) -> bool) -> Opt
     for outer in &declarations {
         outer.visit(&mut |it, is_generic| {
             let Some(body) = it.removable_body(tokens) else { return };
-            let parameters = || it.parameters.into_iter().flat_map(|at| at..tokens.partner(at));
+            let parameters = || it.parameter_tokens(tokens);
             let is_generic = is_generic || parameters().any(|at| tokens.get(at) == b"auto");
             // nvcc accepts a host constructor for a device variable only if it sees an empty body.
             let is_empty = body.clone().all(|at| matches!(tokens.get(at), b"{" | b";" | b"}"));
@@ -56,6 +56,6 @@ pub(super) fn kernel_names<'a>(
 
 /// Whether a member's definition adds nothing to its declaration, such as a default argument.
 fn is_only_a_definition(function: &Declaration, tokens: &Tokens) -> bool {
-    let mut parameters = function.parameters.into_iter().flat_map(|at| at..tokens.partner(at));
+    let mut parameters = function.parameter_tokens(tokens);
     parameters.all(|at| tokens.get(at) != b"=")
 }

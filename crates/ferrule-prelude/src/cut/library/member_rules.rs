@@ -30,8 +30,7 @@ impl<'a> Rules<'_, 'a> {
                 // Without a return type it is data, such as `const T (a);`.
                 name.first > it.specifiers
                     && !matches!(tokens.before(name.first), b"const" | b"mutable")
-                    && (!it.has(tokens, &["virtual", "override", "final"])
-                        || self.may_lose_virtual(it, class, outer))
+                    && (!it.is_marked_virtual(tokens) || self.may_lose_virtual(it, class, outer))
             }
             (Kind::Alias, _) => true,
             (Kind::Class, _) => it.body.is_none_or(|at| tokens.get(tokens.after(at)) == b";"),

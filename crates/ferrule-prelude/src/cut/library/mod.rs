@@ -145,6 +145,6 @@ impl Library {
 /// gcc's copy of the headers is made without nvcc, so it has no shadow for a device variable. A
 /// constant is its own shadow.
 fn obstacle(it: &Declaration, tokens: &Tokens) -> Option<String> {
-    let is_state = it.is_device_variable(tokens) && !it.has(tokens, &["const", "constexpr"]);
+    let is_state = it.is_mutable_device_variable(tokens);
     is_state.then(|| it.name(tokens).as_bstr().to_string())
 }

@@ -186,9 +186,7 @@ impl<'t, 'a> Pieces<'t, 'a> {
         it.visit(&mut |member, _| {
             declarators.extend(uses::declarators(member, tokens));
             // Any class may override it.
-            if member.kind == Kind::Function
-                && member.has(tokens, &["virtual", "override", "final"])
-            {
+            if member.kind == Kind::Function && member.is_marked_virtual(tokens) {
                 for how in [Use::Method, Use::OwnMethod] {
                     let fact = Fact::Word(member.name(tokens), how);
                     self.give_if_needed(self.owners[member.tokens.start], fact);

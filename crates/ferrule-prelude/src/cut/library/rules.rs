@@ -69,7 +69,7 @@ impl<'t, 'a> Rules<'t, 'a> {
     pub fn for_declaration(&self, index: usize) -> Vec<Need<'a>> {
         let (tokens, it) = (self.tokens, &self.declarations[index]);
         // A device variable is registered too. A constant may go, since only its name can reach it.
-        let is_state = it.is_device_variable(tokens) && !it.has(tokens, &["const", "constexpr"]);
+        let is_state = it.is_mutable_device_variable(tokens);
         match (it.kind, it.names.as_slice()) {
             _ if self.has_kernel(it) || is_state && !it.is_template => Vec::new(),
             (Kind::Assertion, _) => self.for_assertion(index),

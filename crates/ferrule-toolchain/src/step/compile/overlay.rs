@@ -87,7 +87,7 @@ impl Overlay {
             overlay: &folder(runner.scratch),
             open_namespaces: self.open_namespaces,
         };
-        let _turn = toolbox.large_text.lock();
+        let _guard = toolbox.large_text.lock();
         let lean = Lean::of(&streaming_io::read(&lean)?, library);
         Ok(match lean.loss_against(&streaming_io::read(&whole)?) {
             Some(loss) => Err(loss),

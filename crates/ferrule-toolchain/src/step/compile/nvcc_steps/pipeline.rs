@@ -147,7 +147,7 @@ impl Pipeline<'_> {
     fn strip_bodies(&self, chain: &Chain) -> Result<(), Stop> {
         let input = chain.input().ok_or(Stop::NotUnderstood)?;
         let folders = self.host_only_folders;
-        let _turn = lock(&self.toolbox.large_text);
+        let _guard = lock(&self.toolbox.large_text);
         if chain.is_for_host() {
             if let Some((path, name)) = &self.renamed {
                 let quoted = |it: &Path| [b"\"", it.as_os_str().as_encoded_bytes(), b"\""].concat();

@@ -6,11 +6,11 @@ use ferrule_sys::Env;
 use crate::fallback_store;
 
 /// While this is held, no other user of the same cache can take the lock for the same subject.
-pub struct Turn {
+pub struct NamedLock {
     _lock: Option<Lock>,
 }
 
-impl Turn {
+impl NamedLock {
     /// Takes the lock for `subject`. Returns `None` while someone else holds it.
     pub fn try_take(subject: &str, env: &Env) -> Option<Self> {
         let store = fallback_store::all_stores(env).find(|store| store.create().is_ok());

@@ -7,13 +7,13 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 #[pyclass]
-pub(crate) struct Turn {
+pub(crate) struct NamedLock {
     subject: String,
-    held: Option<engine::Turn>,
+    held: Option<engine::NamedLock>,
 }
 
 #[pymethods]
-impl Turn {
+impl NamedLock {
     #[new]
     fn new(subject: String) -> Self {
         Self { subject, held: None }
@@ -22,7 +22,7 @@ impl Turn {
     fn __enter__(&mut self, py: Python<'_>) -> PyResult<()> {
         let env = Env::capture();
         loop {
-            self.held = engine::Turn::try_take(&self.subject, &env);
+            self.held = engine::NamedLock::try_take(&self.subject, &env);
             if self.held.is_some() {
                 return Ok(());
             }
