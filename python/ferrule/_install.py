@@ -33,7 +33,7 @@ _TRITON_NAMES = (
 
 def install() -> None:
     """Make torch, Triton, tvm-ffi and flashinfer build with Ferrule, imported yet or not."""
-    _ferrule_hook.add(_ferrule_hook.FerruleFinder())
+    _ferrule_hook.add(_ferrule_hook.FerruleFinder(patch))
     replacements = {}
     for name in _ferrule_hook.TARGETS:
         if name in sys.modules:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -14,9 +13,10 @@ from ferrule import _host, _loader, _messages, _native
 from ferrule._support import arguments as _arguments
 from ferrule._support.arguments import Functions, Paths, StrPath, Texts
 from ferrule._torch import original as _torch_original
+from ferrule._torch import requests as _requests
 
 if TYPE_CHECKING:
-    from ferrule._native import Host, Inline, Request, TorchCall
+    from ferrule._native import Host, Inline
 
 # torch's own list, and SGLang's wrapper. `__getattr__` supplies the names that are not below.
 __all__ = [  # noqa: F822
@@ -132,7 +132,7 @@ def include_paths(
     """The include folders of torch, and for "cuda" those of the toolkit that builds would use."""
     if device_type == "xpu":
         return list(_torch_original.function("include_paths")(device_type, torch_include_dirs))
-    return _search_paths(cuda or device_type in ("cuda", True), torch_include_dirs)[0]
+    return _requests.search_paths(cuda or device_type in ("cuda", True), torch_include_dirs)[0]
 
 
 def library_paths(
@@ -146,7 +146,7 @@ def library_paths(
     if device_type == "xpu" or cross_target_platform:
         options = "cuda" if cuda else device_type, torch_include_dirs, cross_target_platform
         return list(_torch_original.function("library_paths")(*options))
-    return _search_paths(cuda or device_type in ("cuda", True), torch_include_dirs)[1]
+    return _requests.search_paths(cuda or device_type in ("cuda", True), torch_include_dirs)[1]
 
 
 def get_default_build_root() -> str:
@@ -267,50 +267,6 @@ def _hand_over(reason: str, function: str, arguments: dict[str, Any]) -> Any:
     return _torch_original.hand_over(reason, function, arguments, {**settings, **_assigned_hooks()})
 
 
-def _request(arguments: dict[str, Any], sources: list[str], inline: Inline | None) -> Request:
-    def flags(argument: str) -> list[str]:
-        return _arguments.strings(argument, arguments.get(argument))
-
-    call: TorchCall = {
-        "build_folder": os.fspath(arguments["build_directory"]),
-        "is_python_module": bool(arguments.get("is_python_module", True)),
-        "is_standalone": bool(arguments.get("is_standalone")),
-        "wants_pch": bool(arguments.get("use_pch")),
-    }
-    include_dirs = _arguments.strings("extra_include_paths", arguments.get("extra_include_paths"))
-    request: Request = {
-        **_arguments.request(arguments["name"]),
-        # As in torch, `..` cancels the name before it, even that of a link.
-        "sources": [os.path.abspath(source) for source in sources],
-        "inline": inline,
-        "deps": ["torch", "cuda"] if arguments["with_cuda"] else ["torch"],
-        "cflags": flags("extra_cflags"),
-        "cuda_flags": flags("extra_cuda_cflags"),
-        "ldflags": flags("extra_ldflags"),
-        "include_dirs": [os.path.abspath(folder.strip()) for folder in include_dirs],
-        "torch_call": call,
-    }
-    _add_settings(request)
-    return request
-
-
-def _add_settings(request: Request) -> None:
-    """Those that a program has assigned or edited, here or in torch's module."""
-    if torch.version.hip:
-        home, lists = globals().get("ROCM_HOME"), ["COMMON_HIP_FLAGS", "COMMON_HIPCC_FLAGS"]
-    else:
-        home, lists = (
-            globals().get("CUDA_HOME") or _torch_original.assigned_cuda_home(),
-            ["COMMON_NVCC_FLAGS"],
-        )
-    is_edited = any(
-        name in globals() or _torch_original.setting(name) is not None for name in lists
-    )
-    common = (flag for name in lists for flag in getattr(sys.modules[__name__], name))
-    request["gpu_home"] = os.fspath(home) if home else None
-    request["common_gpu_flags"] = " ".join(common) if is_edited else None
-
-
 def _build_and_load(arguments: dict[str, Any], sources: list[str], inline: Inline | None) -> Any:
     name, host = _arguments.name(arguments["name"]), _describe()
     is_module, is_standalone = arguments["is_python_module"], arguments.get("is_standalone")
@@ -325,7 +281,7 @@ def _build_and_load(arguments: dict[str, Any], sources: list[str], inline: Inlin
     if not arguments["build_directory"]:
         arguments["build_directory"] = _native.build_folder(name, host) if is_translated else ""
 
-    request, verbose = _request(arguments, sources, inline), bool(arguments["verbose"])
+    request, verbose = _requests.request_for(arguments, sources, inline), bool(arguments["verbose"])
     if is_translated:
         from ferrule._torch import hipify as _hipify
 
@@ -345,13 +301,3 @@ def _load_operators(name: str, path: str) -> None:
         operators.load_library(path)
     except OSError as error:
         raise ImportError(str(error.__cause__ or error)) from error
-
-
-def _search_paths(with_cuda: bool, with_torch: bool) -> tuple[list[str], list[str]]:
-    def paths(with_cuda: bool) -> tuple[list[str], list[str]]:
-        arguments = {"name": "", "build_directory": "", "with_cuda": with_cuda}
-        return _native.search_paths(_request(arguments, [], None), _describe())
-
-    includes, libraries = paths(with_cuda)
-    own_includes, own_libraries = ([], []) if with_torch else paths(False)
-    return includes[len(own_includes) :], libraries[len(own_libraries) :]

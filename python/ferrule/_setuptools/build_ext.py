@@ -206,7 +206,7 @@ class BuildExtension(build_ext):
             "all_sources": [os.fspath(file) for it in self.extensions for file in it.sources],
         }
         if "torch" in request["deps"]:
-            importlib.import_module("ferrule.torch")._add_settings(request)
+            importlib.import_module("ferrule._torch.requests").add_settings(request)
         return request
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import setuptools
 import torch
 
-from ferrule import torch as drop_in
 from ferrule._errors import ToolchainError
 from ferrule._torch import original as _torch_original
+from ferrule._torch import requests as _requests
 
 
 def CppExtension(name: str, sources: Any, *arguments: Any, **options: Any) -> setuptools.Extension:
@@ -52,9 +52,9 @@ def _extension(
     device: str,
     more: list[str],
 ) -> setuptools.Extension:
-    includes, folders = drop_in.include_paths(), drop_in.library_paths()
+    includes, folders = _requests.search_paths(with_cuda=False, with_torch=True)
     with contextlib.suppress(ToolchainError):
-        includes, folders = drop_in.include_paths(device), drop_in.library_paths(device)
+        includes, folders = _requests.search_paths(device == "cuda", with_torch=True)
     libraries = [
         "c10",
         "torch",

@@ -7,7 +7,7 @@ import sys
 # This avoids importing `typing`, the slowest import of a process that never builds.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
@@ -24,6 +24,9 @@ TARGETS = (
 
 class FerruleFinder:
     """An import hook that patches each module in `TARGETS` as soon as that module has run."""
+
+    def __init__(self, patch: Callable[[ModuleType], object]) -> None:
+        self.patch = patch
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -45,11 +48,6 @@ class FerruleFinder:
 
         vars(spec.loader)["exec_module"] = run_and_patch
         return spec
-
-    def patch(self, module: ModuleType) -> None:
-        from ferrule import _install
-
-        _install.patch(module)
 
 
 def add(finder: FerruleFinder) -> None:

@@ -46,7 +46,5 @@ def _run_the_users_own() -> None:
 
 
 if sys.version_info >= (3, 9):  # noqa: UP036
-    _finder = _ferrule_hook.FerruleFinder()
-    _finder.patch = _patch
-    _ferrule_hook.add(_finder)
+    _ferrule_hook.add(_ferrule_hook.FerruleFinder(_patch))
 _run_the_users_own()
