@@ -266,7 +266,7 @@ fn what_comes_from_elsewhere_cannot_leave_the_store_or_pass_its_size() -> std::i
     Ok(())
 }
 
-/// The cache that commit aa6e383 wrote. `tests/test_released.py` loads an extension from it.
+/// The cache that commit aa6e383 wrote. `tests/caching/test_released.py` loads an extension from it.
 fn released_store() -> Store {
     Store::read_only(
         Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/released/aa6e383/cache"),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).parent.parent / "tools" / "check_layout.py"
+SCRIPT = Path(__file__).parents[2] / "tools" / "check_layout.py"
 USES_A = "use crate::a::A; pub struct B;"
 
 

@@ -1,6 +1,6 @@
 """C++ behind a prelude, mostly with a small library in the place of pybind11.
 
-A prelude for that library takes a second or two to make. test_fast_paths.py has the real torch.
+A prelude for that library takes a second or two to make. test_cpp_with_torch.py has the real torch.
 """
 
 import ctypes
