@@ -45,7 +45,6 @@ def test_a_string_in_the_program_gives_its_file_and_line(compiler, call, newline
     assert "my train.py:8:12: error" in error.output
 
 
-@pytest.mark.exhaustive
 def test_torchs_added_headers_do_not_count(monkeypatch):
     need_package("torch"), wheel_toolkit()
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")

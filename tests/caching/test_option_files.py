@@ -86,8 +86,8 @@ def test_a_file_that_is_named_inside_counts_too():
         ("--options-file nvcc.txt", None),
         ("-Xcompiler @outer.txt", None),
         ("-optf=nvcc.txt", "NVCC_APPEND_FLAGS"),
-        pytest.param("-Xcompiler=-Wall,@outer.txt", None, marks=pytest.mark.exhaustive),
-        pytest.param("-Xcompiler @outer.txt", "NVCC_PREPEND_FLAGS", marks=pytest.mark.exhaustive),
+        ("-Xcompiler=-Wall,@outer.txt", None),
+        ("-Xcompiler @outer.txt", "NVCC_PREPEND_FLAGS"),
     ],
 )
 def test_nvccs(flags, variable, monkeypatch):

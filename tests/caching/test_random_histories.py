@@ -238,9 +238,7 @@ class World:
         return self.call(built.path), "hit" if built.cached else "miss"
 
 
-@pytest.mark.parametrize(
-    "no_fast_paths", ["", pytest.param("1", marks=pytest.mark.exhaustive)], ids=["fast", "plain"]
-)
+@pytest.mark.parametrize("no_fast_paths", ["", "1"], ids=["fast", "plain"])
 def test_every_result_is_that_of_a_clean_build(
     no_fast_paths, tmp_path, cache, monkeypatch, pytestconfig
 ):

@@ -129,9 +129,7 @@ def output_of(source, code):
     return run_python(f"{start}FLAGS = {FLAGS}\nSOURCE = {source!r}\n{code}")
 
 
-@pytest.mark.parametrize(
-    "compiler", ["gcc", pytest.param("clang", marks=pytest.mark.exhaustive)], indirect=True
-)
+@pytest.mark.parametrize("compiler", ["gcc", "clang"], indirect=True)
 def test_the_edit_loop_after_warm(compiler, headers, capsys):
     drop_in, torch = need_package("ferrule.torch"), need_package("torch")
     name, doc = f"shift_{compiler}", 'Adds "by".\n\\ é'
@@ -168,7 +166,6 @@ def test_behaviour_is_that_of_a_plain_build(compiler, headers):
     }
 
 
-@pytest.mark.exhaustive
 def test_a_plain_build_has_that_behaviour(monkeypatch):
     monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
     assert output_of(TENSORS, USE_TENSORS) == TENSORS_PRINT
@@ -207,7 +204,6 @@ def test_no_caster_is_parted_from_its_bindings(compiler, headers, tmp_path):
     assert "may define casters" in fast_path(last_report("cast"), "separate_bindings")
 
 
-@pytest.mark.exhaustive
 @pytest.mark.parametrize(("no_fast_paths", "status"), [("", "fell_back: "), ("1", "skipped: ")])
 def test_behaviour_is_kept_when_the_lean_headers_fall_back(no_fast_paths, status, monkeypatch):
     monkeypatch.setenv("FERRULE_NO_FAST_PATHS", no_fast_paths)
@@ -215,7 +211,6 @@ def test_behaviour_is_kept_when_the_lean_headers_fall_back(no_fast_paths, status
     assert fast_path(last_report("network"), "lean_headers").startswith(status)
 
 
-@pytest.mark.exhaustive
 def test_clang_compiles_bindings_once_and_a_name_costs_a_link(cache, capsys, monkeypatch):
     drop_in, torch = need_package("ferrule.torch"), need_package("torch")
     monkeypatch.setenv("CXX", need_program("clang++-19"))

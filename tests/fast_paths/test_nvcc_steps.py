@@ -87,9 +87,7 @@ def both_ways(monkeypatch, capsys, path, **options):
     return fast, plain
 
 
-@pytest.mark.parametrize(
-    "flags", ["", pytest.param("-lineinfo -O0 -rdc=true", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.parametrize("flags", ["", "-lineinfo -O0 -rdc=true"])
 def test_the_code_is_that_of_plain_nvcc(tmp_path, monkeypatch, capsys, flags):
     options = {**OPTIONS, "cuda_flags": f"{OPTIONS['cuda_flags']} {flags}"}
     path = write(tmp_path / "kernels.cu", source(5))
@@ -100,7 +98,6 @@ def test_the_code_is_that_of_plain_nvcc(tmp_path, monkeypatch, capsys, flags):
     ctypes.CDLL(str(fast)).launch(None, 1)
 
 
-@pytest.mark.exhaustive
 def test_so_it_is_with_torchs_headers(tmp_path, monkeypatch, capsys):
     need_package("torch")
     path = write(tmp_path / "kernels.cu", WITH_TORCH)
@@ -166,8 +163,8 @@ def test_what_is_not_understood_is_left_to_nvcc(tmp_path, monkeypatch, capsys, c
     [
         "-Xcompiler=-Xassembler,--defsym,-Xassembler,mark=1",
         "-Xcompiler=-g,-gz",
-        pytest.param("-Xcompiler=-g,-gdwarf-3", marks=pytest.mark.exhaustive),
-        pytest.param("-Xcompiler=-masm=intel", marks=pytest.mark.exhaustive),
+        "-Xcompiler=-g,-gdwarf-3",
+        "-Xcompiler=-masm=intel",
     ],
 )
 def test_the_assembler_gets_what_plain_nvcc_gives_it(tmp_path, monkeypatch, flags):

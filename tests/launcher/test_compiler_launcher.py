@@ -69,7 +69,10 @@ def rules_in(file):
     return {tuple(targets): (inputs[:1], set(inputs)) for targets, inputs in rules}
 
 
-@pytest.mark.parametrize("flags", ["-MD", "-g -MMD -MP -MT one -MQ $two -MF out.d"])
+# gcc would list its flags in debugging information, and Ferrule adds some.
+@pytest.mark.parametrize(
+    "flags", ["-MD", "-g -gno-record-gcc-switches -MMD -MP -MT one -MQ $two -MF out.d"]
+)
 def test_a_miss_and_a_hit_give_what_the_compiler_gives(compiler, flags, tmp_path):
     make_project(tmp_path)
     command = os.environ["CC"], *flags.split(), "-Iinclude", "-c", "src/a b.c", "-o", "out.o"
@@ -78,8 +81,7 @@ def test_a_miss_and_a_hit_give_what_the_compiler_gives(compiler, flags, tmp_path
     for expected in (0, 1, {}), (1, 1, {}):
         os.remove("out.o"), os.remove("out.d")
         assert cc(*command) == plain[0] and rules_in("out.d") == plain[2]
-        # gcc lists its flags in debugging information, and Ferrule adds some.
-        assert Path("out.o").read_bytes() == plain[1] or "-g" in flags
+        assert Path("out.o").read_bytes() == plain[1]
         assert counts() == expected
 
 

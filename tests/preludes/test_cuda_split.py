@@ -181,7 +181,7 @@ def test_host_code_has_cudas_own_mathematics(warmed):
     "flags",
     [
         "-lineinfo",
-        pytest.param("--use_fast_math -Xptxas -O1", marks=pytest.mark.exhaustive),
+        "--use_fast_math -Xptxas -O1",
         "-DTILE=4 -I. -Xcompiler -Wall",
     ],
 )
@@ -263,7 +263,7 @@ def test_the_launcher_splits_a_source_too(header, monkeypatch):
     ("flags", "reason"),
     [
         ("-rdc=true", r"skipped: relocatable device code \(`-rdc`\)"),
-        pytest.param("-G", "skipped: `-G` describes every", marks=pytest.mark.exhaustive),
+        ("-G", "skipped: `-G` describes every"),
     ],
     ids=["rdc", "debug"],
 )
@@ -414,7 +414,6 @@ def test_an_edit_to_the_library_is_seen_and_the_prelude_is_made_anew(header):
     assert value(build(f"{KERNEL}\n"), 1) == [11] and status() == "applied"
 
 
-@pytest.mark.exhaustive
 def test_flags_that_are_used_once_get_no_prelude(header):
     def ordered(*more):
         return "in the background" in run_ferrule(*command(KERNEL, "--verbose", *more)).stderr

@@ -84,9 +84,9 @@ for arguments in (1, torch.ones(1), torch.ones(2)), ("a", 1, 2), (1, *torch.ones
 @pytest.mark.parametrize(
     ("right", "wrong", "named"),
     [
-        pytest.param("threadIdx", "thredIdx", "thredIdx", marks=pytest.mark.exhaustive),
+        ("threadIdx", "thredIdx", "thredIdx"),
         ("empty_like", "emty_like", "emty_like"),
-        pytest.param("y[i]);", "y[i];", "is not closed", marks=pytest.mark.exhaustive),
+        ("y[i]);", "y[i];", "is not closed"),
     ],
 )
 def test_a_mistake_is_reported_without_a_plain_compile(right, wrong, named):

@@ -59,7 +59,6 @@ def uses_pch(printed):
     return is_applied
 
 
-@pytest.mark.exhaustive
 def test_the_second_build_orders_one_and_later_builds_share_it(compiler, cache, capsys):
     def build():
         number = next(NUMBERS)
