@@ -7,6 +7,8 @@ use std::path::Path;
 const SOURCES: &[&str] = &[
     "../ferrule-cxx/src",
     "../ferrule-prelude/src",
+    "../ferrule-toolchain/src/args/host_flags.rs",
+    "../ferrule-toolchain/src/family/nvcc/plan.rs",
     "../ferrule-toolchain/src/step/compile",
     "src/fastpath",
     "src/framework",

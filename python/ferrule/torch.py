@@ -16,6 +16,8 @@ from ferrule._torch import original as _torch_original
 from ferrule._torch import requests as _requests
 
 if TYPE_CHECKING:
+    import setuptools
+
     from ferrule._native import Host, Inline
 
 # torch's own list, and SGLang's wrapper. `__getattr__` supplies the names that are not below.
@@ -149,6 +151,27 @@ def library_paths(
     return _requests.search_paths(cuda or device_type in ("cuda", True), torch_include_dirs)[1]
 
 
+def CppExtension(name: str, sources: Any, *arguments: Any, **options: Any) -> setuptools.Extension:
+    """An extension with torch's headers and libraries."""
+    from ferrule._setuptools import torch_extensions
+
+    return torch_extensions.for_cpu(_paths, name, sources, arguments, options)
+
+
+def CUDAExtension(name: str, sources: Any, *arguments: Any, **options: Any) -> setuptools.Extension:
+    """An extension with torch's and CUDA's headers and libraries.
+
+    The toolkit need not be there until the extension is built.
+    """
+    from ferrule._setuptools import torch_extensions
+
+    return torch_extensions.for_gpus(_paths, name, sources, arguments, options)
+
+
+def _paths(*device: Any) -> tuple[list[str], list[str]]:
+    return include_paths(*device), library_paths(*device)
+
+
 def get_default_build_root() -> str:
     return _native.default_build_root()
 
@@ -189,11 +212,9 @@ def __getattr__(name: str) -> Any:
         return values.get(name, home is not None)
     if name in ("CUDNN_HOME", "MIOPEN_HOME"):
         return os.environ.get(name) or os.environ.get(name.replace("HOME", "PATH"))
-    # These import setuptools, which takes longer than a whole load from the cache.
+    # This imports setuptools, which takes longer than a whole load from the cache.
     if name == "BuildExtension":
         return importlib.import_module("ferrule._setuptools.build_ext").TorchBuildExtension
-    if name in ("CppExtension", "CUDAExtension"):
-        return getattr(importlib.import_module("ferrule._setuptools.torch_extensions"), name)
     # The import system asks for `__path__` in every `from ferrule.torch import ...`.
     if name.startswith("__"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -150,3 +150,12 @@ def test_a_cold_build_of_many_sources_shares_one(light_header, tmp_path, capsys,
     assert (
         "c++-header" in header and ["pch-files-v1" in " ".join(it) for it in compiles] == [True] * 4
     )
+
+
+def test_it_is_not_read_before_a_header_that_would_change(compiler, light_header, capsys):
+    write(light_header / "pybind11/free.h", "int other;\n")
+    write(light_header / "pybind11/late.h", "#ifdef VALUE\nint first = 1;\n#endif\n")
+    warm("-I", "first", "-I", "include")
+    assert uses_pch(build_light(capsys, prefix="#include <pybind11/free.h>\n")[1])
+    printed = build_light(capsys, prefix="#include <pybind11/late.h>\n")[1]
+    assert "late.h` changes if <pybind11/pybind11.h> is read before" in status_in(printed)

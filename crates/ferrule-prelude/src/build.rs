@@ -6,7 +6,7 @@ use ferrule_cache::Workspace;
 use ferrule_toolchain::Toolbox;
 
 use crate::header_library::HeaderLibrary;
-use crate::part::order::Order;
+use crate::part::job::PartJob;
 
 pub trait Build: Sync {
     fn tools(&self) -> &Toolbox<'_>;
@@ -23,6 +23,6 @@ pub trait Build: Sync {
     /// Goes into every key. It must change whenever this crate or the `libraries` do.
     fn revision(&self) -> &'static str;
 
-    /// Runs the order now, as one of the build's jobs, and stores its part. The error is one line.
-    fn make(&self, order: &Order) -> Result<PathBuf, String>;
+    /// Runs the job now, as one of the build's jobs, and stores its part. The error is one line.
+    fn make(&self, part: &PartJob) -> Result<PathBuf, String>;
 }

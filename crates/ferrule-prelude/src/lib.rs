@@ -10,18 +10,23 @@
 //!
 //! 1. `recipe/mod.rs`: [`Recipe::for_source`] reads the source's first lines and its command. It
 //!    says which header the prelude is of, and which flags matter to it.
-//! 2. `make/mod.rs`: [`Recipe::look_up`] finds the [`Prelude`] in the cache. If it is missing,
-//!    [`Recipe::orders`] lists the parts to make. The engine decides when they are made.
+//! 2. `make/mod.rs`: [`Recipe::look_up`] finds the [`Prelude`] in the cache. It consists of a few files,
+//!    its *parts*. If one is missing, [`Recipe::jobs`] lists what to make. The engine decides when to
+//!    run those jobs, and `part/` has gcc's commands for each.
 //! 3. `compile/mod.rs`: [`compile()`] compiles the source behind the prelude, completes the object,
 //!    and gives an [`Outcome`].
 //! 4. `compile/split.rs` does the compiling for CUDA. It runs nvcc's own steps, each with a quicker
 //!    form of the headers.
 //!
-//! Those use two more folders. `cut/` takes text and gives less text. `merge/` copies the function
-//! bodies that were cut back into the object, and checks it.
+//! `cut/` makes those forms, from text to text. For gcc it removes the bodies of inline functions,
+//! which `merge/` later copies into the object. For nvcc it removes the declarations that the source
+//! cannot reach.
 //!
-//! Any step may decline, with a [`Skip`]. The engine then compiles the source plainly, so a doubt
-//! costs only time. "Preludes" in docs/architecture.md says why each cut is sound.
+//! # When it does not work
+//!
+//! Any step may decline, with a [`Skip`]. The engine then compiles the source without the prelude, so a
+//! doubt costs only time. It does the same after a compile error, unless that is surely the user's own.
+//! "Preludes" in docs/architecture.md says why each cut is sound.
 
 mod build;
 mod compile;
@@ -38,7 +43,7 @@ pub use compile::compile;
 pub use compile::outcome::{Ending, Outcome};
 pub use header_library::HeaderLibrary;
 pub use make::Prelude;
-pub use part::order::Order;
+pub use part::job::PartJob;
 pub use recipe::Recipe;
 pub use recipe::command::Command;
 pub use recipe::opening::{Candidate, Opening};

@@ -96,6 +96,9 @@ pub enum Skip {
     /// Only a body that was cut would have had a variable initialised
     #[error("only the library's inline functions initialise `{0}`")]
     Uninitialised(String),
+    /// A file cannot be read or written, or a tool cannot be run
+    #[error("{0}")]
+    Error(String),
     /// The compile fails behind the prelude and works without it
     #[error("{0}")]
     FailsOnlyBehindIt(String),
@@ -129,7 +132,7 @@ impl Skip {
 
 impl<T: Into<ferrule_sys::Error>> From<T> for Skip {
     fn from(error: T) -> Self {
-        Self::NotPreprocessed(error.into().to_string().lines().next().unwrap_or_default().into())
+        Self::Error(error.into().to_string().lines().next().unwrap_or_default().into())
     }
 }
 

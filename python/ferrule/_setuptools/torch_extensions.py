@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any
+from typing import Any, Callable
 
 import setuptools
 import torch
 
 from ferrule._errors import ToolchainError
 from ferrule._torch import original as _torch_original
-from ferrule._torch import requests as _requests
+
+# Gives the folders of headers and of libraries, for a kind of device if one is named.
+Paths = Callable[..., tuple[list[str], list[str]]]
 
 
-def CppExtension(name: str, sources: Any, *arguments: Any, **options: Any) -> setuptools.Extension:
-    """An extension with torch's headers and libraries."""
+def for_cpu(
+    paths: Paths, name: str, sources: Any, arguments: Any, options: dict[str, Any]
+) -> setuptools.Extension:
     more = ["sleef"] if sys.platform == "win32" else []
-    return _extension(name, sources, arguments, options, "cpu", more)
+    return _extension(paths, name, sources, arguments, options, "cpu", more)
 
 
-def CUDAExtension(name: str, sources: Any, *arguments: Any, **options: Any) -> setuptools.Extension:
-    """An extension with torch's and CUDA's headers and libraries.
-
-    The toolkit need not be there until the extension is built.
-    """
+def for_gpus(
+    paths: Paths, name: str, sources: Any, arguments: Any, options: dict[str, Any]
+) -> setuptools.Extension:
     if torch.version.hip:
         return _for_rocm(name, sources, *arguments, **options)
     device_libraries = options.pop("dlink_libraries", None) or []
@@ -38,13 +39,14 @@ def CUDAExtension(name: str, sources: Any, *arguments: Any, **options: Any) -> s
             "nvcc_dlink": [*extra.get("nvcc_dlink", ()), "-dlink", *own],
         }
     extension = _extension(
-        name, sources, arguments, options, "cuda", ["cudart", "c10_cuda", "torch_cuda"]
+        paths, name, sources, arguments, options, "cuda", ["cudart", "c10_cuda", "torch_cuda"]
     )
     vars(extension)["deps"] = ["cuda"]
     return extension
 
 
 def _extension(
+    paths: Paths,
     name: str,
     sources: Any,
     arguments: tuple[Any, ...],
@@ -52,9 +54,9 @@ def _extension(
     device: str,
     more: list[str],
 ) -> setuptools.Extension:
-    includes, folders = _requests.search_paths(with_cuda=False, with_torch=True)
+    includes, folders = paths()
     with contextlib.suppress(ToolchainError):
-        includes, folders = _requests.search_paths(device == "cuda", with_torch=True)
+        includes, folders = paths(device)
     libraries = [
         "c10",
         "torch",

@@ -99,7 +99,7 @@ impl<'a> Task<'a> {
             context,
             provider,
             declined: OnceLock::new(),
-            has_run: OnceLock::new(),
+            order: OnceLock::new(),
             workers,
             is_half: sources.is_half(index),
             own_texts: OnceLock::new(),
@@ -131,6 +131,7 @@ impl<'a> Task<'a> {
         );
         let is_separate_code = step.is_half && self.index == 0 && execution.may_reuse;
         let (workdir, mut fast_paths) = (&step.compile.compilation.roots().workdir, Vec::new());
+        let mut had_prelude = false;
         let object = self
             .runner
             .run(|attempt, so_far| {
@@ -146,10 +147,11 @@ impl<'a> Task<'a> {
                 checked.transpose().map(|_| outcome).map_err(|why| unsplittable(&why))
             })
             .and_then(|finished| {
-                fast_paths = finished.fast_paths;
+                (fast_paths, had_prelude) =
+                    (finished.fast_paths, finished.attempt.prelude.is_some());
                 keep(step, &finished.attempt, finished.outcome.ran, job.seconds())
             });
-        if let Some(skip) = step.declined.get() {
+        if let Some(skip) = step.declined.get().filter(|_| !had_prelude) {
             Counted::WithoutPrelude(skip.summary()).record(step.context.store, step.request.env);
         }
         execution.reporter.update_source(self.index, |report| {
@@ -177,7 +179,6 @@ fn run_attempt(
 ) -> Result<Outcome, Error> {
     let CompileStep { context, compile, .. } = *step;
     let compilation = attempt.unnamed.as_ref().unwrap_or(&compile.compilation);
-    step.has_run.get_or_init(|| ());
     let include =
         step.framework().filter(|_| attempt.prelude.is_none()).map(Framework::include_folder);
     let host_only_folders = include

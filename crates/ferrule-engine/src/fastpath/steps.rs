@@ -99,8 +99,8 @@ pub(crate) struct CompileStep<'a> {
     /// Whether this is one half of a split source. If a half fails, the whole source is compiled in
     /// its place.
     pub is_half: bool,
-    /// Set once an attempt has run, and so holds a job.
-    pub has_run: OnceLock<()>,
+    /// Whether an ordinary precompiled header may be read before the source's earlier headers.
+    pub order: OnceLock<Result<(), Skip>>,
     /// The first reason for which the source has had to go without a prelude.
     pub declined: OnceLock<Skip>,
     pub own_texts: OnceLock<Vec<Vec<u8>>>,
@@ -112,15 +112,11 @@ pub(crate) struct PreludeSearch {
     /// The prelude that was sought, if any suits the source.
     pub recipe: Option<Recipe>,
     pub found: Result<Arc<Prelude>, Skip>,
-    /// Whether a prelude serves the source, or will once it is made.
-    pub may_come: bool,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct CompileAttempt {
     pub is_on_workers: bool,
-    /// Whether a prelude serves the source or will do so, so that no other form of its header is made.
-    pub awaits_prelude: bool,
     pub prelude: Option<Arc<Prelude>>,
     pub overlay: Option<Arc<Overlay>>,
     pub pch: Option<Arc<Prelude>>,

@@ -19,7 +19,7 @@ use ferrule_toolchain::{
 use crate::compile::outcome::{Ending, Outcome};
 use crate::make::Prelude;
 
-/// The other arguments are as for [`Compilation::run`].
+/// Like [`Compilation::run`], but behind `prelude`.
 pub fn compile(
     compilation: &Compilation,
     prelude: &Prelude,
@@ -31,6 +31,7 @@ pub fn compile(
     let is_cuda = compilation.language() == Language::Cuda;
     let shortcuts =
         Shortcuts { mode: Mode::Using(&prelude.header), by_steps: is_cuda, ..shortcuts };
+    // The toolchain records what the tools read. The ending is this crate's, and leaves the closure here.
     let kept = OnceLock::new();
     let ran = compilation.run_with(tools, scratch, shortcuts, earlier, |run| {
         let (compiled, ending) =
@@ -38,19 +39,19 @@ pub fn compile(
         let _span = tools.env.span("merge objects");
         let has_object = compiled.outcome.status.success() && run.product().is_file();
         _ = kept.set(match ending {
-            Ending::AsItRan if has_object => prelude.complete(&run.product())?,
+            Ending::Ordinary if has_object => prelude.complete(&run.product())?,
             ending => ending,
         });
         Ok(compiled)
     })?;
-    Ok(Outcome { ran, ending: kept.into_inner().unwrap_or(Ending::AsItRan) })
+    Ok(Outcome { ran, ending: kept.into_inner().unwrap_or(Ending::Ordinary) })
 }
 
 fn run_gcc(run: &CompilerRun, prelude: &Prelude) -> Result<(Compiled, Ending), Error> {
     let compiled = run.compile()?;
     let is_users_error = !compiled.outcome.status.success()
         && blame::is_host_mistake(&compiled.outcome.output, &prelude.installed);
-    Ok((compiled, if is_users_error { Ending::UsersError } else { Ending::AsItRan }))
+    Ok((compiled, if is_users_error { Ending::UsersError } else { Ending::Ordinary }))
 }
 
 impl Prelude {
@@ -58,7 +59,7 @@ impl Prelude {
     /// object, the caller does this later, with the whole prelude.
     pub fn complete(&self, object: &Path) -> io::Result<Ending> {
         let Some(Err(skip)) = self.support.as_ref().map(|it| it.add_to(object)).transpose()? else {
-            return Ok(Ending::AsItRan);
+            return Ok(Ending::Ordinary);
         };
         fs_err::remove_file(object).map(|()| Ending::Declined(skip))
     }

@@ -12,7 +12,7 @@ pub struct Outcome {
 
 pub enum Ending {
     /// The run has made the object. Or it has failed, and only a plain compile can tell why.
-    AsItRan,
+    Ordinary,
     /// The run has failed on a mistake that a plain compile would report too.
     UsersError,
     /// There is no object, and the source needs a plain compile.
@@ -21,7 +21,7 @@ pub enum Ending {
 
 impl From<Ran> for Outcome {
     fn from(ran: Ran) -> Self {
-        Self { ran, ending: Ending::AsItRan }
+        Self { ran, ending: Ending::Ordinary }
     }
 }
 

@@ -67,8 +67,8 @@ pub(super) fn run(run: &CompilerRun, prelude: &Prelude) -> Result<(Compiled, End
         Err(why) => return Ok(declined(Skip::UnusualSteps(why))),
     };
     let (ended, ending) = match (Split { pipeline, plan: &pipeline.plan, prelude }).run() {
-        Ok(()) => (Ok(()), Ending::AsItRan),
-        Err(Halt::Step(stop)) => (Err(stop), Ending::AsItRan),
+        Ok(()) => (Ok(()), Ending::Ordinary),
+        Err(Halt::Step(stop)) => (Err(stop), Ending::Ordinary),
         Err(Halt::UsersError(outcome)) => (Err(Stop::Failed(outcome)), Ending::UsersError),
         Err(Halt::Declined(skip)) => return Ok(declined(skip)),
     };
@@ -80,6 +80,7 @@ impl Split<'_> {
     fn run(&self) -> Result<(), Halt> {
         let index = self.plan.chains.iter().position(Chain::is_for_host);
         let for_host = self.preprocess(index.ok_or(Stop::NotUnderstood)?)?;
+        // The cut must read the source, so it reports a bracket with no partner before nvcc could.
         if let Some(error) = unpaired::error_in(&for_host.source) {
             return Err(Halt::UsersError(Outcome::failure(error.into())));
         }
@@ -100,6 +101,7 @@ impl Split<'_> {
         let _span = self.pipeline.toolbox.env.span("preprocess");
         let chain = &self.plan.chains[index];
         let macros = &self.files(chain)?.macros;
+        // gcc adds `.gch` to the name.
         let header = |word: &OsString| {
             if word == RUNTIME_HEADER { macros.with_extension("").into() } else { word.clone() }
         };
@@ -128,6 +130,7 @@ impl Split<'_> {
             let for_device = (!chain.is_for_host()).then(|| self.preprocess(index)).transpose()?;
             let Preprocessed { start, source, .. } = for_device.as_ref().unwrap_or(for_host);
             let _span = pipeline.toolbox.env.span("cut");
+            // The library's templates keep their bodies if they could instantiate the source's device code.
             let has_callbacks = callbacks::may_reach_device_code(source, &prelude.installed);
             let library = self.library(chain, has_callbacks)?;
             let headers = library.cut_for(source).map_err(Halt::Declined)?;
@@ -153,12 +156,16 @@ impl Split<'_> {
     fn compile_host(&self, for_host: &Preprocessed) -> Result<(), Stop> {
         let Self { pipeline, plan, .. } = *self;
         let _span = pipeline.toolbox.env.span("host code");
+        // The command ends in `SOURCE -o OBJECT`.
         let (mut command, source) = (plan.host.clone(), plan.host.len() - 3);
+        // Tell the precompiled header which of the source's lambdas are for the device.
         let code = generated::with_lambda_traits(&streaming_io::read(Path::new(&command[source]))?);
         fs_err::write(&command[source], code.ok_or(Stop::NotUnderstood)?)?;
         let expanded = pipeline.scratch.join("host.ii");
         pipeline.preprocess(&plan.host_until("-E", &expanded), plan.chains.len())?;
+        // `cudafe++` has copied the cut headers into its output. gcc gets the precompiled ones instead.
         let code = generated::without_headers(&streaming_io::read(&expanded)?);
+        // Mark the misuses of device code that a cut template could hide, so that the merge finds them.
         let code = code.and_then(|it| generated::with_guards(&it)).ok_or(Stop::NotUnderstood)?;
         // With `-g`, the second line names the working folder, and must stay the second.
         let mut lines = code.lines_with_terminator().skip(1).peekable();

@@ -1,11 +1,14 @@
-//! Finds a recipe's prelude in the cache, or lists the parts to make.
+//! Finds a recipe's prelude in the cache, or lists the jobs that make its parts.
 //!
 //! | Part | Holds | Read by |
 //! |---|---|---|
-//! | Header | Every declaration and macro, precompiled, without the library's inline bodies | gcc |
+//! | Header | Every declaration and macro, precompiled, without the library's inline bodies | gcc, and the host's preprocessor |
 //! | Support | Those bodies, compiled once | The merge |
-//! | Macros | An architecture's macros, precompiled | The preprocessor, for CUDA |
+//! | Macros | An architecture's macros, precompiled | That architecture's preprocessor |
 //! | Text | A pass's preprocessed headers, in pieces | The cut for nvcc's front ends |
+//! | Whole | The header, precompiled with no cut. Such a prelude has no other part. | gcc or clang |
+//!
+//! Names and Order only answer the recipe's questions, and are not sought here.
 //!
 //! Each part has its own key and its own list of headers, like any object.
 
@@ -19,7 +22,7 @@ use ferrule_toolchain::Precompiled;
 use crate::build::Build;
 use crate::header_library::HeaderLibrary;
 use crate::merge::Support;
-use crate::part::order::Order;
+use crate::part::job::PartJob;
 use crate::part::{Contents, Part};
 use crate::recipe::Recipe;
 use crate::recipe::passes::Pass;
@@ -51,8 +54,8 @@ pub(crate) struct PassFiles {
 }
 
 impl Recipe {
-    /// The prelude, if all its parts are in the cache and up to date. With no `omitted`, its support
-    /// object is not sought. `checked_from` is a moment from before anything was read to choose it.
+    /// The prelude, if all its parts are in the cache and up to date. If `omitted` is `None`, its
+    /// support object is not sought. `checked_from` is a moment from before anything was read to choose it.
     pub fn look_up(
         &self,
         omitted: Option<Omitted>,
@@ -66,10 +69,10 @@ impl Recipe {
         let (mut headers, mut passes, mut header, mut support) =
             (Vec::new(), Vec::new(), None, None);
         for pass in &self.passes {
-            let mut orders = self.orders_of(pass, omitted.unwrap_or_default(), build).ok()?;
-            orders.retain(|it| it.contents.part != Part::Support || omitted.is_some());
+            let mut jobs = self.jobs_of(pass, omitted.unwrap_or_default(), build).ok()?;
+            jobs.retain(|it| it.contents.part != Part::Support || omitted.is_some());
             let mut macros = None;
-            for (index, Order { key, compilation, contents, .. }) in orders.into_iter().enumerate()
+            for (index, PartJob { key, compilation, contents, .. }) in jobs.into_iter().enumerate()
             {
                 let hit = checker.look_up(Index::Precompiled, key, &[compilation.roots()]).ok();
                 let hit = hit.filter(|it| workspace.hold(&it.manifest.artifact))?;
@@ -112,29 +115,30 @@ impl Recipe {
     }
 
     /// The parts to make, the slowest first.
-    pub fn orders(&self, omitted: Omitted, build: &dyn Build) -> io::Result<Vec<Order>> {
-        let mut orders = Vec::new();
+    pub fn jobs(&self, omitted: Omitted, build: &dyn Build) -> io::Result<Vec<PartJob>> {
+        let mut jobs = Vec::new();
         for pass in &self.passes {
-            orders.extend(self.orders_of(pass, omitted, build)?);
+            jobs.extend(self.jobs_of(pass, omitted, build)?);
         }
-        orders.sort_by_key(|it| it.contents.part);
-        Ok(orders)
+        jobs.sort_by_key(|it| it.contents.part);
+        Ok(jobs)
     }
 
-    /// The recipe for nvcc's other kind of stubs. It has the same parts, but for the header. Its `key`
-    /// is not its own, so it serves only for a look-up.
+    /// The recipe under the other value of nvcc's `-static-global-template-stub`. A *stub* is the host
+    /// function that launches a kernel, and only the Header part has any. The result keeps this recipe's
+    /// `key`, so it serves only for a look-up.
     pub fn with_other_stubs(&self) -> Self {
         let mut other = self.clone();
         other.passes.iter_mut().for_each(|it| it.shares_stubs ^= it.architecture.is_none());
         other
     }
 
-    fn orders_of(
+    fn jobs_of(
         &self,
         pass: &Pass,
         omitted: Omitted,
         build: &dyn Build,
-    ) -> io::Result<Vec<Order>> {
+    ) -> io::Result<Vec<PartJob>> {
         let (library, compile) =
             (HeaderLibrary::of(build.libraries(), &self.header), pass.compilation(build)?);
         let in_folder = |name: &&str| Path::new(&self.folder).join(name);
@@ -146,6 +150,7 @@ impl Recipe {
             part,
             is_cuda: self.is_cuda,
             shares_stubs: pass.shares_stubs,
+            libraries: Vec::new(),
             cut: cut.clone().map(in_folder).collect(),
             inlined: inlined.clone().map(in_folder).collect(),
             omitted,
@@ -153,7 +158,7 @@ impl Recipe {
         Ok(pass
             .parts
             .iter()
-            .map(|it| Order::new(&self.header, compile.clone(), contents(*it)))
+            .map(|it| PartJob::new(&self.header, compile.clone(), contents(*it)))
             .collect())
     }
 }

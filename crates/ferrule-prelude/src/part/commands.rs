@@ -78,7 +78,7 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         if outcome.status.success() {
             let listings = [&fs_err::read(&input)?[..], &fs_err::read(other)?];
             let is_standard = |file: &Path| {
-                !contents.cut.iter().any(|it| runner.workdir.join(file).starts_with(it))
+                !contents.libraries.iter().any(|it| runner.workdir.join(file).starts_with(it))
             };
             fs_err::write(
                 &product,

@@ -1,7 +1,7 @@
 //! The files that a prelude consists of. Each is made from one preprocessor pass.
 
 mod commands;
-pub mod order;
+pub mod job;
 pub mod source;
 
 use std::path::PathBuf;
@@ -58,8 +58,9 @@ pub(crate) struct Contents {
     pub is_cuda: bool,
     /// Whether sources share the stub of a kernel template.
     pub shares_stubs: bool,
-    /// The folders of the headers that lose their inline functions' bodies. For [`Part::Order`], all
-    /// the folders but the compiler's own.
+    /// For [`Part::Order`], all the folders of headers but the compiler's own.
+    pub libraries: Vec<PathBuf>,
+    /// The folders of the headers that lose their inline functions' bodies.
     pub cut: Vec<PathBuf>,
     /// The folders and files in them that keep them, so that they can be inlined.
     pub inlined: Vec<PathBuf>,
@@ -68,8 +69,8 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
-    pub fn uncut(part: Part) -> Self {
-        let (is_cuda, shares_stubs, cut, inlined, omitted) = Default::default();
-        Self { part, is_cuda, shares_stubs, cut, inlined, omitted }
+    pub fn of(part: Part) -> Self {
+        let (is_cuda, shares_stubs, libraries, cut, inlined, omitted) = Default::default();
+        Self { part, is_cuda, shares_stubs, libraries, cut, inlined, omitted }
     }
 }

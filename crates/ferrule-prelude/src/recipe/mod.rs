@@ -1,7 +1,7 @@
 //! Works out which prelude serves a source: of which header, and under which flags.
 //!
 //! A prelude is read before the source's first line, and is made with only the flags that can change
-//! it. Both must make no difference to the source, or it is declined here.
+//! it. Neither the new order nor the dropped flags may change the source's meaning.
 
 pub mod command;
 pub mod opening;
@@ -42,7 +42,8 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// The recipe for the `heaviest` header of a source's `opening`, or else for a lighter one.
+    /// The recipe for a source. Of the headers that its `opening` includes, the `heaviest` takes longest
+    /// to parse, and is the first candidate. If that cannot have a prelude, a later candidate may.
     pub fn for_source(
         opening: &Opening,
         heaviest: Candidate,
@@ -54,7 +55,7 @@ impl Recipe {
                 Self::with_names(it.library, it.header, command, it.needs_names(), build)?;
             // The lines before the `#include` must have no macro in common with the header.
             names.iter().try_for_each(|names| it.check(names))?;
-            this.check_order(it.library, &it.earlier_headers(command.language), command, build)?;
+            this.check_order(it, command, build)?;
             Ok(this)
         };
         let lighter = || opening.candidates().skip(1).find_map(|it| of(it).ok());
@@ -111,7 +112,7 @@ impl Recipe {
     }
 
     /// The recipe, with only those flags that can change the header. With `needs_names`, this also
-    /// gives the names that the header has in each pass.
+    /// gives each pass's index of the identifiers and the files that the header mentions.
     fn with_names(
         library: &HeaderLibrary,
         header: &str,
@@ -128,7 +129,7 @@ impl Recipe {
         let (mut passes, mut all_names) = (Vec::new(), Vec::new());
         for pass in Pass::all(command, &source::of(header, is_cuda), build)? {
             let index = |flags: &[OsString]| {
-                let (pass, contents) = (pass.with_flags(flags), Contents::uncut(Part::Names));
+                let (pass, contents) = (pass.with_flags(flags), Contents::of(Part::Names));
                 pass.quick_part(header, contents, command.installed, build).map(NameIndex)
             };
             let reduce = |is_needed_folder: &dyn Fn(&Path) -> bool| {
@@ -147,15 +148,15 @@ impl Recipe {
         Ok((Self::new(header, is_cuda, folder, passes, build)?, all_names))
     }
 
-    /// Whether the header may be read before the `earlier` ones, which the source includes first. Each
-    /// pass preprocesses both orders, and the cache keeps the answer.
-    fn check_order(
+    /// Whether the header may be read before those that the source includes first. Each pass
+    /// preprocesses both orders, and the cache keeps the answer.
+    pub fn check_order(
         &self,
-        library: &HeaderLibrary,
-        earlier: &[&Path],
+        candidate: Candidate,
         command: Command,
         build: &dyn Build,
     ) -> Result<(), Skip> {
+        let (library, earlier) = (candidate.library, &candidate.earlier_headers(command.language));
         if earlier.is_empty() {
             return Ok(());
         }
@@ -169,7 +170,7 @@ impl Recipe {
         let found = schedule::run_all(&self.passes, build.jobs(), |pass| {
             let mut pass = pass.clone();
             pass.text = text.clone().into();
-            let contents = Contents { cut: folders.clone(), ..Contents::uncut(Part::Order) };
+            let contents = Contents { libraries: folders.clone(), ..Contents::of(Part::Order) };
             pass.quick_part(&self.header, contents, command.installed, build)
         });
         let found = found.into_iter().collect::<Result<Vec<_>, _>>()?;

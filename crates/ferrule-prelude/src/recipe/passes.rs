@@ -12,7 +12,7 @@ use ferrule_toolchain::{Compilation, Compiler, Language, Role};
 use serde::{Deserialize, Serialize};
 
 use crate::build::Build;
-use crate::part::order::Order;
+use crate::part::job::PartJob;
 use crate::part::{Contents, Part};
 use crate::recipe::command::Command;
 use crate::recipe::requirements::{check_gcc, check_splittable, check_takes_cut};
@@ -122,13 +122,13 @@ impl Pass {
         installed: &[PathBuf],
         build: &dyn Build,
     ) -> Result<Vec<u8>, Skip> {
-        let (order, workspace) =
-            (Order::new(header, self.compilation(build)?, contents), build.workspace());
+        let (part, workspace) =
+            (PartJob::new(header, self.compilation(build)?, contents), build.workspace());
         let mut checker = Checker::with_snapshots(workspace.store, installed);
-        let hit = checker.look_up(Index::Precompiled, order.key, &[order.compilation.roots()]);
+        let hit = checker.look_up(Index::Precompiled, part.key, &[part.compilation.roots()]);
         let path = match hit.ok().filter(|it| workspace.hold(&it.manifest.artifact)) {
             Some(hit) => hit.path,
-            None => build.make(&order).map_err(Skip::NotPreprocessed)?,
+            None => build.make(&part).map_err(Skip::NotPreprocessed)?,
         };
         Ok(fs_err::read(path)?)
     }

@@ -1,5 +1,7 @@
 //! What a compiler and its flags must be like for a prelude. These checks run no tool.
 
+use std::collections::HashSet;
+
 use ferrule_toolchain::nvcc_plan::{Chain, Plan, has};
 use ferrule_toolchain::{Compilation, Compiler, Language};
 
@@ -45,7 +47,10 @@ pub(crate) fn check_gcc(compiler: &Compiler) -> Result<(), Skip> {
 /// Whether nvcc's front ends may get a cut of the headers.
 pub(crate) fn check_splittable(Plan { chains, .. }: &Plan) -> Result<(), Skip> {
     let any_has = |flag: &str| chains.iter().any(|it| has(&it.front_end, flag));
-    if any_has("--device-c") {
+    let architectures = HashSet::<_>::from_iter(chains.iter().map(Chain::architecture));
+    if architectures.len() < chains.len() {
+        Err(Skip::UnusualSteps("nvcc compiles for one architecture twice".into()))
+    } else if any_has("--device-c") {
         Err(Skip::Relocatable)
     } else if any_has("-g") {
         Err(Skip::DeviceDebugging)

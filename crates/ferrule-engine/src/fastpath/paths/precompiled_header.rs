@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ferrule_prelude::{Recipe, check_takes_header};
+use ferrule_prelude::{Candidate, Recipe, check_takes_cut, check_takes_header};
 
 use crate::fastpath::interface::FastPath;
 use crate::fastpath::paths::prelude;
@@ -23,23 +23,29 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
         if compilation.input_language() != "c++" {
             return Err(Reason::irrelevant("it is for C++ sources"));
         }
-        if attempt.awaits_prelude {
+        attempt.check_has_no_prelude()?;
+        if candidate(step)?.is_some() && check_takes_cut(compilation).is_ok() {
             return Err(Reason::irrelevant("the prelude takes its place"));
         }
-        header(step)?;
         check_takes_header(compilation)
             .and_then(|()| attempt.check_is_local())
             .map_err(|it| step.decline(it))
     }
 
     fn prepare(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
-        let (header, mut command) = (header(step)?, step.command());
-        command.is_for_wheel &= header == FRAMEWORK.generated_code_header;
+        let (candidate, mut command) = (candidate(step)?, step.command());
+        let header = candidate.map_or(FRAMEWORK.generated_code_header, |it| it.header);
+        command.is_for_wheel &= candidate.is_none();
         let text = lean_text(header, attempt.overlay.as_deref());
-        let need = if step.has_run.get().is_some() { Need::Ready } else { Need::Whole };
-        let recipe = Recipe::uncut(header, text, command, step.context);
-        let found = recipe.and_then(|it| prelude::get(step, &it, need));
-        attempt.pch = Some(Arc::new(found.map_err(|it| step.decline(it))?));
+        let find = || {
+            let recipe = Recipe::uncut(header, text, command, step.context)?;
+            // A later attempt holds a job, and so must not run the check or make the header.
+            let need = if step.order.get().is_some() { Need::Ready } else { Need::Whole };
+            let check = |it| recipe.check_order(it, command, step.context);
+            step.order.get_or_init(|| candidate.map_or(Ok(()), check)).clone()?;
+            prelude::get(step, &recipe, need)
+        };
+        attempt.pch = Some(Arc::new(find().map_err(|it| step.decline(it))?));
         Ok(())
     }
 
@@ -50,12 +56,18 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
     }
 }
 
-fn header(step: &CompileStep) -> Result<&'static str, Reason> {
+/// The source's heavy header. `None` for the framework's generated code, which has a header of its own.
+fn candidate<'a>(step: &'a CompileStep) -> Result<Option<Candidate<'a>>, Reason> {
+    if step.opening().starts_with(FRAMEWORK.generated_code_header) {
+        return Ok(None);
+    }
+    let compilation = &step.compile.compilation;
+    let is_cut = check_takes_cut(compilation).is_ok();
+    let found = step.heaviest_header().and_then(|it| match it.without_names() {
+        Err(skip) if !is_cut => Err(step.decline(skip)),
+        _ => Ok(Some(it)),
+    });
     // Where a prelude could be used, its own report says why it is not.
-    let is_relevant = !step.compile.compilation.compiler().features().takes_prelude;
-    let is_generated = step.opening().starts_with(FRAMEWORK.generated_code_header);
-    step.heaviest_header()
-        .and_then(|it| it.without_names().map_err(|it| step.decline(it)))
-        .or_else(|skip| is_generated.then_some(FRAMEWORK.generated_code_header).ok_or(skip))
-        .map_err(|skip| Reason { is_relevant: skip.is_relevant && is_relevant, ..skip })
+    let is_relevant = !compilation.compiler().features().takes_prelude;
+    found.map_err(|it| Reason { is_relevant: it.is_relevant && is_relevant, ..it })
 }

@@ -38,7 +38,6 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
             .check_is_local()
             .and_then(|()| check_takes_cut(compilation))
             .map_err(|it| step.decline(it))?;
-        attempt.awaits_prelude = true;
         Ok(())
     }
 
@@ -46,9 +45,7 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
         let need = if self.0 == Language::Cuda { Need::Whole } else { Need::Header };
         // Search only before the first attempt. A later one holds a job, which a search may wait for.
         let heaviest = step.heaviest_header()?;
-        let PreludeSearch { found, may_come, .. } =
-            step.prelude.get_or_init(|| search(step, heaviest, need));
-        attempt.awaits_prelude = *may_come;
+        let PreludeSearch { found, .. } = step.prelude.get_or_init(|| search(step, heaviest, need));
         attempt.prelude = Some(found.clone().map_err(|it| step.decline(it))?);
         Ok(())
     }
@@ -87,11 +84,9 @@ pub(crate) fn complete_late(step: &CompileStep, object: &Path) -> Result<Ending,
 fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> PreludeSearch {
     match Recipe::for_source(step.opening(), heaviest, step.command(), step.context) {
         Ok(recipe) => {
-            let found = get(step, &recipe, need).map(Arc::new);
-            let may_come = !matches!(found, Err(Skip::CouldNotBeMade { .. }));
-            PreludeSearch { found, may_come, recipe: Some(recipe) }
+            PreludeSearch { found: get(step, &recipe, need).map(Arc::new), recipe: Some(recipe) }
         }
-        Err(skip) => PreludeSearch { found: Err(skip), may_come: false, recipe: None },
+        Err(skip) => PreludeSearch { found: Err(skip), recipe: None },
     }
 }
 

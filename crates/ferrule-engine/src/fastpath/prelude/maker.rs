@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use bstr::ByteSlice;
 use ferrule_cache::{Index, Shelf, State, Uncacheable, Workspace};
-use ferrule_prelude::{Build, HeaderLibrary, Order, Recipe};
+use ferrule_prelude::{Build, HeaderLibrary, PartJob, Recipe};
 use ferrule_sys::schedule;
 use ferrule_toolchain::{Compilation, Language, Ran, Toolbox};
 
@@ -42,8 +42,8 @@ impl Build for BuildContext<'_> {
         Revision::Cut.text()
     }
 
-    fn make(&self, order: &Order) -> Result<PathBuf, String> {
-        let made = self.lock(order.key).and_then(|_lock| make_part(order, self, false));
+    fn make(&self, part: &PartJob) -> Result<PathBuf, String> {
+        let made = self.lock(part.key).and_then(|_lock| make_part(part, self, false));
         made.map_err(|error| headline(&error))
     }
 }
@@ -56,10 +56,10 @@ pub(crate) fn make(
     context: &BuildContext,
     is_background: bool,
 ) -> Result<Vec<PathBuf>, Error> {
-    let orders = recipe.orders(tier.unused_namespaces(&recipe.header), context)?;
+    let jobs = recipe.jobs(tier.unused_namespaces(&recipe.header), context)?;
     context.budget.allow(context.budget.jobs);
     let made =
-        schedule::run_all(&orders, context.budget.jobs, |it| make_part(it, context, is_background));
+        schedule::run_all(&jobs, context.budget.jobs, |it| make_part(it, context, is_background));
     let made = error::all_or_first_error(made);
     if !matches!(made, Err(Error::Interrupted)) {
         Notes(recipe, context.store).tried(made.as_ref().err().map(headline));
@@ -67,8 +67,12 @@ pub(crate) fn make(
     made
 }
 
-fn make_part(order: &Order, context: &BuildContext, is_background: bool) -> Result<PathBuf, Error> {
-    let Order { header, key, compilation, .. } = order;
+fn make_part(
+    part: &PartJob,
+    context: &BuildContext,
+    is_background: bool,
+) -> Result<PathBuf, Error> {
+    let PartJob { header, key, compilation, .. } = part;
     let (store, started) = (context.store, SystemTime::now());
     if let Ok(hit) = context.look_up(Index::Precompiled, *key, compilation.roots()) {
         return Ok(hit.path);
@@ -78,7 +82,7 @@ fn make_part(order: &Order, context: &BuildContext, is_background: bool) -> Resu
     let demand =
         Demand::of_compile(*key, Language::Cpp, is_frameworks).in_background(is_background);
     let mut job = Job::new(context, format!("precompiling <{header}>"), demand);
-    let ran = job.run(|scratch, earlier| Ok(order.run(&context.tools, scratch, earlier)?))?;
+    let ran = job.run(|scratch, earlier| Ok(part.run(&context.tools, scratch, earlier)?))?;
     let command = compilation.plain_command();
     if !ran.succeeded() {
         // The build may go on without the header, so this stays out of its transcript.

@@ -90,12 +90,15 @@ impl<'a> PreludeProvider<'a> {
             // With the prelude for nvcc's other stubs, only a header is missing. That is soon made.
             let of_twin =
                 || recipe.is_cuda.then(|| find_whole(&recipe.with_other_stubs()).map(|_| tier))?;
-            let to_make =
-                self.tier_to_make_now(recipe, command).map(|it| it.max(tier)).or_else(of_twin);
+            let to_make = self
+                .tier_to_make_now(recipe, command, tier)
+                .map(|it| it.max(tier))
+                .or_else(of_twin);
             let to_make = to_make.filter(|_| need != Need::Ready);
             let limit = match (to_make.is_some(), self.has_cuda) {
+                // An ordinary precompiled header saves too little to be worth a wait.
+                _ if !recipe.is_cut() && !is_for_generated_code(recipe) => Duration::ZERO,
                 (true, _) => Duration::MAX,
-                (false, _) if !recipe.is_cut() => Duration::ZERO,
                 (false, true) => WAIT_WITH_CUDA,
                 (false, false) => WAIT_WITHOUT_CUDA,
             };
@@ -107,11 +110,13 @@ impl<'a> PreludeProvider<'a> {
                 }
                 header.is_some() || started.elapsed() >= limit
             };
-            let lock = context.lock_unless(recipe.key, gives_up, ACTIVITY).ok().flatten();
+            let needs_lock = to_make.is_some() || !limit.is_zero();
+            let lock =
+                needs_lock.then(|| context.lock_unless(recipe.key, gives_up, ACTIVITY).ok()?);
             if let Some(header) = header {
                 return Ok(header);
             }
-            let is_free = lock.is_some();
+            let is_free = !matches!(lock, Some(None));
             if let Some(tier) = to_make.filter(|_| is_free && !has_failed() && look_up().is_none())
             {
                 // A failure is noted in the cache, and is reported below.
@@ -146,19 +151,24 @@ impl<'a> PreludeProvider<'a> {
     /// The tier that this build's sources need, if it pays to make the prelude first. That takes as
     /// long as three rounds of C++ compiles, or one of CUDA. It pays if this build has more, or if
     /// earlier builds have already spent as much without it.
-    fn tier_to_make_now(&self, recipe: &Recipe, command: Command) -> Option<Tier> {
-        // The framework's own builder precompiles this header before its first kernel.
-        if recipe.header == FRAMEWORK.generated_code_header {
+    fn tier_to_make_now(&self, recipe: &Recipe, command: Command, tier: Tier) -> Option<Tier> {
+        if is_for_generated_code(recipe) {
             return Some(Tier::Whole);
         }
         let cost: u8 = if command.language == Language::Cuda { 1 } else { 3 };
-        let (sources, folders) = (self.sources_behind(recipe, command), command.folders());
-        let pays = sources.len() > usize::from(cost) * self.context.budget.jobs
-            || Notes(recipe, self.context.store).rounds_without() >= f32::from(cost);
-        let tiers = sources
-            .iter()
-            .map(|it| Tier::needed_by_all(&own_sources(it, &folders, command.installed)));
-        pays.then(|| tiers.max())?
+        let folders = command.folders();
+        let tier_of =
+            |it: &PathBuf| Tier::needed_by_all(&own_sources(it, &folders, command.installed));
+        let sources = self.sources_behind(recipe, command);
+        let pays = |count: usize| {
+            count > usize::from(cost) * self.context.budget.jobs
+                || Notes(recipe, self.context.store).rounds_without() >= f32::from(cost)
+        };
+        let mut tiers =
+            pays(sources.len()).then(|| Vec::from_iter(sources.into_iter().map(tier_of)))?;
+        // With lean headers, each tier has an ordinary precompiled header of its own.
+        tiers.retain(|it| recipe.is_cut() || *it == tier);
+        pays(tiers.len()).then(|| tiers.into_iter().max())?
     }
 
     /// The sources that would use the prelude.
@@ -185,4 +195,9 @@ impl<'a> PreludeProvider<'a> {
         }
         (self.is_eager || store.toggle_note(recipe.key)).then(|| background.order(recipe)).is_some()
     }
+}
+
+/// The framework's own builder precompiles this header before its first kernel, and so does Ferrule.
+fn is_for_generated_code(recipe: &Recipe) -> bool {
+    recipe.header == FRAMEWORK.generated_code_header
 }

@@ -8,7 +8,7 @@ use ferrule_toolchain::{Compilation, Mode, Ran, Shortcuts, Symptom, Toolbox};
 
 use crate::part::{Contents, Part, commands};
 
-pub struct Order {
+pub struct PartJob {
     pub header: String,
     /// The key under which the part is stored.
     pub key: Key,
@@ -16,20 +16,20 @@ pub struct Order {
     pub(crate) contents: Contents,
 }
 
-impl Order {
+impl PartJob {
     /// `key` covers the compilation.
     pub(crate) fn new(
         header: &str,
         (compilation, key): (Compilation, KeyBuilder),
         contents: Contents,
     ) -> Self {
-        let Contents { part, shares_stubs, omitted, ref cut, .. } = contents;
+        let Contents { part, shares_stubs, omitted, ref libraries, .. } = contents;
         let key = key
             .text("part", part.file_name())
             .texts("whole", (part == Part::Whole).then_some(""))
             .texts("without", omitted.iter().filter(|_| part == Part::Support))
             .texts("stubs", (shares_stubs && part == Part::Header).then_some("shared"))
-            .texts("judged", cut.iter().filter(|_| part == Part::Order));
+            .texts("libraries", libraries);
         Self { header: header.into(), key: key.finish(), compilation, contents }
     }
 
