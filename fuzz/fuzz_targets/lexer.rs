@@ -4,8 +4,8 @@ use std::path::Path;
 
 use ferrule_cxx::lexer::{self, Kind, Lexer};
 use ferrule_cxx::unit::unpaired;
-use ferrule_prelude::cut::{callbacks, generated, host_headers, inline_bodies, library};
 use ferrule_cxx::{KnownTypes, Lean, Library, bodies, includes, mentions, signatures};
+use ferrule_prelude::cut::{callbacks, generated, host_headers, inline_bodies, library};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     check_tokens(text);
