@@ -178,7 +178,8 @@ def files_in(folder):
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=600):
+    """A background precompile has the lowest priority, so other tests can hold it up for minutes."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"

@@ -57,7 +57,7 @@ def test_changes_to_the_request(project, monkeypatch):
 
 
 def test_builds_that_left_no_entry(project):
-    project.header("oops")
+    project.header("oops // .incbin")
     with pytest.raises(ferrule.BuildError):
         project.build()
     assert run_ferrule("explain", "tiny").stdout.splitlines()[0].endswith(". That build failed.")
