@@ -179,7 +179,7 @@ def files_in(folder):
 
 
 def wait_until(condition, seconds=600):
-    """A background precompile has the lowest priority, so other tests can hold it up for minutes."""
+    """Other tests can hold up a background precompile for minutes."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
