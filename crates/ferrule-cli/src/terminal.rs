@@ -27,16 +27,13 @@ pub(crate) struct Terminal<'a> {
 
 impl Observer for Terminal<'_> {
     fn event(&mut self, event: Event) {
-        match self.progress.update(event) {
-            Some(Event::Warning(text)) => {
-                self.progress.suspend(|| tell(&format!("warning: {text}")))
-            }
-            Some(Event::Notice(text)) => self.progress.suspend(|| tell(&text)),
-            Some(Event::Output(text) | Event::Detail(text)) if self.verbose => {
-                self.progress.suspend(|| tell(&text))
-            }
-            _ => {}
-        }
+        let text = match self.progress.update(event) {
+            Some(Event::Warning(text)) => format!("warning: {text}"),
+            Some(Event::Notice(text)) => text,
+            Some(Event::Output(text) | Event::Detail(text)) if self.verbose => text,
+            _ => return,
+        };
+        self.progress.suspend(|| tell(&text));
     }
 
     fn is_interrupted(&mut self) -> bool {

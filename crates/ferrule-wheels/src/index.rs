@@ -26,8 +26,8 @@ pub(crate) struct Listed {
     pub size: u64,
 }
 
-/// Lists the wheels in `folder` and in the folders directly below it, and gives their names.
-pub fn write_index(folder: &Path) -> Result<Vec<String>, Error> {
+/// Lists the wheels in `folder` and in the folders directly below it, and gives their number.
+pub fn write_index(folder: &Path) -> Result<usize, Error> {
     let unfit = |error: io::Error| Error::Invalid(error.to_string());
     let mut wheels = Vec::new();
     for file in wheels_in(folder).map_err(unfit)? {
@@ -45,13 +45,13 @@ pub fn write_index(folder: &Path) -> Result<Vec<String>, Error> {
     if wheels.is_empty() {
         return Err(Error::Invalid(format!("`{}` has no wheels", folder.display())));
     }
-    let names = wheels.iter().map(|wheel| wheel.file.clone()).collect();
+    let count = wheels.len();
     let text = serde_json::to_string_pretty(&Index { version: VERSION, wheels })
         .map_err(io::Error::other)
         .map_err(unfit)?;
     ferrule_cache::write_atomically(&folder.join(INDEX_FILE), format!("{text}\n").as_bytes())
         .map_err(unfit)?;
-    Ok(names)
+    Ok(count)
 }
 
 pub(crate) fn wheels_in(folder: &Path) -> io::Result<Vec<String>> {

@@ -10,6 +10,11 @@ use crate::container;
 const CUSTOMARY_CUDA: &[Version] =
     &[(11, 8), (12, 3), (12, 2), (12, 1), (12, 4), (12, 6), (12, 8), (13, 0)];
 
+/// The words for ROCm, and for the new and the old C++ ABI. The first spelling is Ferrule's own.
+/// setuptools puts a version into lower case, but releases that rename their wheels do not.
+const SPELLINGS: [[&str; 3]; 3] =
+    [["rocm", "TRUE", "FALSE"], ["rocm", "true", "false"], ["hip", "TRUE", "FALSE"]];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Accelerator {
     /// Some labels give only the major version.
@@ -31,7 +36,7 @@ pub(crate) struct Label {
 /// The local version for a wheel built here, such as `cu132torch2.16cxx11abiTRUE`. It is empty if
 /// there is neither torch nor a toolkit.
 pub fn local_version(host: &Host, env: &Env) -> String {
-    Label::of(host, env).spell("rocm", "TRUE", "FALSE")
+    Label::of(host, env).spell(SPELLINGS[0])
 }
 
 impl Label {
@@ -89,7 +94,7 @@ impl Label {
         }
     }
 
-    fn spell(&self, rocm: &str, yes: &str, no: &str) -> String {
+    fn spell(&self, [rocm, yes, no]: [&str; 3]) -> String {
         let accelerator = self.accelerator.map(|accelerator| match accelerator {
             Accelerator::Cuda(major, minor) => {
                 format!("cu{major}{}", minor.map(|it| it.to_string()).unwrap_or_default())
@@ -108,12 +113,8 @@ impl Label {
         let mut accelerators = vec![self.accelerator];
         if let Some(Accelerator::Cuda(major, _)) = self.accelerator {
             let customary = CUSTOMARY_CUDA.iter().filter(|it| it.0 == major).map(|it| Some(it.1));
-            accelerators.extend(
-                [None]
-                    .into_iter()
-                    .chain(customary)
-                    .map(|minor| Some(Accelerator::Cuda(major, minor))),
-            );
+            let minors = [None].into_iter().chain(customary);
+            accelerators.extend(minors.map(|minor| Some(Accelerator::Cuda(major, minor))));
         }
         let mut guesses = Vec::new();
         let releases = self.container.map(Some).into_iter().chain([None]);
@@ -122,13 +123,7 @@ impl Label {
         {
             for cxx11_abi in [self.cxx11_abi, None] {
                 let label = Self { accelerator, container, cxx11_abi, ..*self };
-                // setuptools puts a version into lower case, but releases that rename their wheels do not.
-                let spellings = [
-                    ("rocm", "TRUE", "FALSE"),
-                    ("rocm", "true", "false"),
-                    ("hip", "TRUE", "FALSE"),
-                ];
-                for guess in spellings.map(|(rocm, yes, no)| label.spell(rocm, yes, no)) {
+                for guess in SPELLINGS.map(|spelling| label.spell(spelling)) {
                     if !guesses.contains(&guess) {
                         guesses.push(guess);
                     }
@@ -174,9 +169,7 @@ impl Label {
     }
 
     fn describe(&self) -> String {
-        Some(self.spell("rocm", "TRUE", "FALSE"))
-            .filter(|it| !it.is_empty())
-            .unwrap_or("without torch".into())
+        Some(self.spell(SPELLINGS[0])).filter(|it| !it.is_empty()).unwrap_or("without torch".into())
     }
 }
 

@@ -33,9 +33,8 @@ fn copy_with(wheel: &Path, changes: &Changes, target: &mut std::fs::File) -> io:
         Ok(name.to_string_lossy().replace('\\', "/"))
     });
     let names = names.collect::<io::Result<Vec<_>>>()?;
-    let stems = names.iter().filter_map(|name| name.strip_suffix(".dist-info/METADATA"));
-    let old =
-        stems.into_iter().find(|stem| !stem.contains('/')).ok_or(io::ErrorKind::InvalidData)?;
+    let mut stems = names.iter().filter_map(|name| name.strip_suffix(".dist-info/METADATA"));
+    let old = stems.find(|stem| !stem.contains('/')).ok_or(io::ErrorKind::InvalidData)?;
     let project = old.split('-').next().unwrap_or(old);
     let new = changes.version.map_or(old.into(), |version| format!("{project}-{version}"));
     let rename = |name: &str| match name.strip_prefix(old) {

@@ -172,13 +172,11 @@ fn verify(store: &Store, terminal: &mut Terminal) -> Result<Summary, Error> {
         }
     }
     let mut lines: Vec<_> = damaged.iter().map(|file| format!("damaged: {file}")).collect();
-    lines.push(match damaged.len() {
-        0 => format!("Checked {}, and found no damage.", count(checked, "entry", "entries")),
-        some => format!(
-            "Checked {}, and found {some} damaged. They will be built again when needed.",
-            count(checked, "entry", "entries")
-        ),
-    });
+    let finding = match damaged.len() {
+        0 => "no damage.".into(),
+        some => format!("{some} damaged. They will be built again when needed."),
+    };
+    lines.push(format!("Checked {}, and found {finding}", count(checked, "entry", "entries")));
     Ok((lines.join("\n"), json!({"checked": checked, "damaged": damaged}), damaged.is_empty()))
 }
 

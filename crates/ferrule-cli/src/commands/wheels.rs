@@ -15,9 +15,5 @@ pub(crate) enum Action {
 pub(crate) fn run(Action::Index { folder }: &Action, env: &Env) -> Result<Answer, Error> {
     let listed = ferrule_wheels::write_index(&env.absolute(folder))?;
     let file = folder.join(ferrule_wheels::INDEX_FILE);
-    Ok(Answer::plain(format!(
-        "Listed {} in {}",
-        count(listed.len(), "wheel", "wheels"),
-        file.display()
-    )))
+    Ok(Answer::plain(format!("Listed {} in {}", count(listed, "wheel", "wheels"), file.display())))
 }
