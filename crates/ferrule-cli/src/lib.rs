@@ -74,7 +74,7 @@ pub fn main(argv: Vec<OsString>, env: &Env, interpreter: &mut dyn Interpreter) -
         _ => "",
     };
     let mut terminal =
-        Terminal { interpreter, progress: Progress::new(name), verbose: arguments.verbose };
+        Terminal { interpreter, progress: Progress::new(name, false), verbose: arguments.verbose };
     let result = match &arguments.command {
         Command::Build(build) => build::run(build, env, &mut terminal),
         Command::Run(run) => return run::run(run, terminal.interpreter, env),

@@ -23,25 +23,19 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(name: &str) -> Self {
-        let (waiting_for, running, finished, planned, line, is_in_notebook, shown) =
-            Default::default();
+    /// A notebook has no terminal, so there the caller prints what [`Self::tick`] returns.
+    pub fn new(name: &str, is_in_notebook: bool) -> Self {
         Self {
             name: name.into(),
             started: Instant::now(),
-            waiting_for,
-            running,
-            finished,
-            planned,
-            line,
+            waiting_for: None,
+            running: Vec::new(),
+            finished: 0,
+            planned: 0,
+            line: None,
             is_in_notebook,
-            shown,
+            shown: String::new(),
         }
-    }
-
-    /// A notebook has no terminal, so there the caller prints what [`Self::tick`] returns.
-    pub fn move_to_notebook(&mut self) {
-        self.is_in_notebook = true;
     }
 
     fn is_watched(&self) -> bool {

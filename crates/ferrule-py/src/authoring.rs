@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ferrule_engine::framework::notebook::Cell;
-use ferrule_engine::{self as engine, Env, Error};
+use ferrule_engine::{self as engine, Env};
 use ferrule_inspect::gpu;
 use pyo3::prelude::*;
 
@@ -39,7 +39,7 @@ pub(crate) fn compile_commands(
     host: HostData,
 ) -> PyResult<String> {
     let (env, name) = (Env::capture(), request.name().to_string());
-    Caller::run(py, &name, &host, false, |host, observer| -> Result<_, Error> {
+    Caller::run(py, &name, &host, false, |host, observer| {
         engine::compile_commands(&request.into_spec()?, host, &env, observer)
     })
 }
@@ -47,9 +47,8 @@ pub(crate) fn compile_commands(
 /// The module's name, whether the cell is CUDA, its binding library, and the functions to bind.
 #[pyfunction]
 pub(crate) fn read_cell(
-    py: Python<'_>,
     text: &[u8],
 ) -> PyResult<(String, bool, &'static str, Option<Vec<String>>)> {
-    let Cell { name, is_cuda, library, functions } = Cell::read(text).or_raise(py, "")?;
+    let Cell { name, is_cuda, library, functions } = Cell::read(text).or_raise("")?;
     Ok((name, is_cuda, library, functions))
 }

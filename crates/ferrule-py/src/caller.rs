@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
 use crate::convert::HostData;
-use crate::errors;
+use crate::errors::{self, OrRaise};
 use crate::text::FsText;
 
 /// A Python function that called the engine.
@@ -36,22 +36,19 @@ impl<'a> Caller<'a> {
     ) -> PyResult<T> {
         let mut caller = Self {
             host,
-            progress: Progress::new(name),
+            progress: Progress::new(name, host.is_notebook),
             verbose,
             follows_torch: false,
             raised: None,
         };
-        if host.is_notebook {
-            caller.progress.move_to_notebook();
-        }
         let result = py.detach(|| work(&host.to_host(), &mut caller));
         caller.erase_progress();
         match caller.raised {
             Some(raised) => Err(raised),
             None if caller.follows_torch => result.map_err(|error| {
-                errors::with_message(py, &error, name, torch::error_text(&error, name, verbose))
+                errors::with_message(&error, name, torch::error_text(&error, name, verbose))
             }),
-            None => result.map_err(|error| errors::to_python(py, error, name)),
+            None => result.or_raise(name),
         }
     }
 
@@ -134,17 +131,16 @@ impl Process for Caller<'_> {
 
 /// The interpreter behind the `ferrule` command.
 pub(crate) struct Console<'py> {
-    describe: Bound<'py, PyAny>,
+    pub describe: Bound<'py, PyAny>,
 }
 
 impl<'py> Console<'py> {
-    pub fn new(describe: Bound<'py, PyAny>) -> Self {
-        Self { describe }
+    fn module(&self, name: &str) -> PyResult<Bound<'py, PyModule>> {
+        self.describe.py().import(name)
     }
 
     fn import(&self, name: &str, library: &Path) -> PyResult<Bound<'py, PyAny>> {
-        let loader = self.describe.py().import("ferrule._loader")?;
-        loader.call_method1("import_module", (name, FsText::of(library)))
+        self.module("ferrule._loader")?.call_method1("import_module", (name, FsText::of(library)))
     }
 }
 
@@ -165,21 +161,18 @@ impl Interpreter for Console<'_> {
 
     fn startup_folder(&self) -> PathBuf {
         let file = self
-            .describe
-            .py()
-            .import("ferrule._startup")
+            .module("ferrule._startup")
             .and_then(|it| it.getattr("__file__")?.extract::<PathBuf>());
         file.ok().and_then(|file| Some(file.parent()?.into())).unwrap_or_default()
     }
 
     fn launcher(&self) -> Option<PathBuf> {
-        let host = self.describe.py().import("ferrule._host").ok()?;
-        host.call_method0("launcher").ok()?.extract().ok()?
+        self.module("ferrule._host").ok()?.call_method0("launcher").ok()?.extract().ok()?
     }
 
     fn call(&mut self, name: &str, library: &Path, dll_folders: &[PathBuf]) -> Result<i64, String> {
         let call = || {
-            let loader = self.describe.py().import("ferrule._loader")?;
+            let loader = self.module("ferrule._loader")?;
             loader.call_method1("add_dll_folders", (FsText::list(dll_folders),))?;
             self.import(name, library)?.call_method0("value")?.extract()
         };
@@ -187,11 +180,10 @@ impl Interpreter for Console<'_> {
     }
 
     fn stub(&mut self, name: &str, library: &Path) -> Result<String, String> {
-        let py = self.describe.py();
         let stub = || {
-            py.import("ferrule")?.call_method1("stub", (self.import(name, library)?,))?.extract()
+            self.module("ferrule")?.call_method1("stub", (self.import(name, library)?,))?.extract()
         };
-        stub().map_err(|raised: PyErr| raised.value(py).to_string())
+        stub().map_err(|raised: PyErr| raised.value(self.describe.py()).to_string())
     }
 
     fn is_interrupted(&mut self) -> bool {

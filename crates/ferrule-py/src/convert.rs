@@ -162,22 +162,19 @@ impl Request {
 
 impl TritonData {
     fn into_call(self) -> TritonCall {
-        let Self {
-            name,
-            file,
-            text,
-            library_dirs,
-            include_dirs,
-            libraries,
-            flags,
-            suffix,
-            is_module,
-        } = self;
-        let source = match text {
-            Some(text) => Source::Text { name: file.to_string_lossy().into(), text },
-            None => Source::File(file),
-        };
-        TritonCall { name, source, library_dirs, include_dirs, libraries, flags, suffix, is_module }
+        TritonCall {
+            name: self.name,
+            source: match self.text {
+                Some(text) => Source::Text { name: self.file.to_string_lossy().into(), text },
+                None => Source::File(self.file),
+            },
+            library_dirs: self.library_dirs,
+            include_dirs: self.include_dirs,
+            libraries: self.libraries,
+            flags: self.flags,
+            suffix: self.suffix,
+            is_module: self.is_module,
+        }
     }
 }
 

@@ -10,12 +10,12 @@ use crate::text::FsText;
 
 /// Converts an engine error to an exception. `name` is the extension's, or empty if the call was
 /// not about one.
-pub(crate) fn to_python(py: Python<'_>, error: Error, name: &str) -> PyErr {
-    with_message(py, &error, name, error.report(name))
+pub(crate) fn to_python(error: Error, name: &str) -> PyErr {
+    with_message(&error, name, error.report(name))
 }
 
 /// Like `to_python`, with `message` as the text of Ferrule's own exception classes.
-pub(crate) fn with_message(py: Python<'_>, error: &Error, name: &str, message: String) -> PyErr {
+pub(crate) fn with_message(error: &Error, name: &str, message: String) -> PyErr {
     let class = match error {
         Error::Invalid(_) => return PyValueError::new_err(error.to_string()),
         Error::Source(cause) => return io::Error::new(cause.kind(), error.to_string()).into(),
@@ -25,16 +25,16 @@ pub(crate) fn with_message(py: Python<'_>, error: &Error, name: &str, message: S
         Error::TimedOut(..) => "BuildTimeoutError",
         Error::Failed(_) | Error::Cache(_) | Error::NotBuilt(_) => "BuildError",
     };
-    typed(py, class, error, name, message).unwrap_or_else(|failure| failure)
+    Python::attach(|py| typed(py, class, error, name, message)).unwrap_or_else(|failure| failure)
 }
 
 pub(crate) trait OrRaise<T> {
-    fn or_raise(self, py: Python<'_>, name: &str) -> PyResult<T>;
+    fn or_raise(self, name: &str) -> PyResult<T>;
 }
 
 impl<T> OrRaise<T> for Result<T, Error> {
-    fn or_raise(self, py: Python<'_>, name: &str) -> PyResult<T> {
-        self.map_err(|error| to_python(py, error, name))
+    fn or_raise(self, name: &str) -> PyResult<T> {
+        self.map_err(|error| to_python(error, name))
     }
 }
 

@@ -18,6 +18,7 @@ use pyo3::prelude::*;
 
 use crate::caller::{Caller, Console};
 use crate::convert::{HostData, Request};
+use crate::errors::OrRaise;
 use crate::text::FsText;
 
 /// Gives the library's path, whether it was cached, and the report as JSON.
@@ -38,15 +39,14 @@ fn build(
 }
 
 #[pyfunction]
-fn run_background_job(py: Python<'_>, job: &[u8]) -> PyResult<()> {
-    engine::run_background_job(job, &Env::capture())
-        .map_err(|error| errors::to_python(py, error, "prelude"))
+fn run_background_job(job: &[u8]) -> PyResult<()> {
+    engine::run_background_job(job, &Env::capture()).or_raise("prelude")
 }
 
 /// Runs the `ferrule` command. `describe` takes names of dependencies and gives the host.
 #[pyfunction]
 fn main(argv: Vec<OsString>, describe: Bound<'_, PyAny>) -> i32 {
-    ferrule_cli::main(argv, &Env::capture(), &mut Console::new(describe))
+    ferrule_cli::main(argv, &Env::capture(), &mut Console { describe })
 }
 
 #[pymodule(gil_used = false)]

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 
 use crate::caller::Caller;
 use crate::convert::{HostData, Request};
-use crate::errors;
+use crate::errors::{self, OrRaise};
 use crate::text::FsText;
 
 #[pyclass]
@@ -24,9 +24,9 @@ pub(crate) struct Loading {
 #[pymethods]
 impl Loading {
     #[new]
-    fn new(py: Python<'_>, request: Request, host: HostData, verbose: bool) -> PyResult<Self> {
+    fn new(request: Request, host: HostData, verbose: bool) -> PyResult<Self> {
         let name = request.name().to_string();
-        let spec = request.into_spec().map_err(|error| errors::to_python(py, error, &name))?;
+        let spec = request.into_spec().or_raise(&name)?;
         Ok(Self { state: engine::Loading::new(spec), name, host, env: Env::capture(), verbose })
     }
 
@@ -61,14 +61,8 @@ impl Loading {
 
 /// The path to load in place of a library that an earlier call left in a build folder.
 #[pyfunction]
-pub(crate) fn library_for(
-    py: Python<'_>,
-    name: &str,
-    file: PathBuf,
-    host: HostData,
-) -> PyResult<FsText> {
-    let library = engine::library_for(&file, &host.to_host(), &Env::capture());
-    library.map(FsText::of).map_err(|error| errors::to_python(py, error, name))
+pub(crate) fn library_for(name: &str, file: PathBuf, host: HostData) -> PyResult<FsText> {
+    engine::library_for(&file, &host.to_host(), &Env::capture()).map(FsText::of).or_raise(name)
 }
 
 /// The exception to raise for a library that did not load.
@@ -80,7 +74,7 @@ pub(crate) fn explain(
     host: HostData,
 ) -> PyResult<PyErr> {
     let explained = engine::explain(library, complaint(error)?, &host.to_host(), &Env::capture());
-    Ok(errors::to_python(error.py(), explained, name))
+    Ok(errors::to_python(explained, name))
 }
 
 /// Whether a library defines operators and in which namespaces, or `None` if it registers nothing.

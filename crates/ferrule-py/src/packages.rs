@@ -59,13 +59,13 @@ pub(crate) fn check(py: Python<'_>, request: Request, host: HostData) -> PyResul
 }
 
 #[pyfunction]
-pub(crate) fn listed_sources(py: Python<'_>, file: PathBuf, key: &str) -> PyResult<Vec<FsText>> {
-    engine::listed_sources(&file, key).map(FsText::list).or_raise(py, "")
+pub(crate) fn listed_sources(file: PathBuf, key: &str) -> PyResult<Vec<FsText>> {
+    engine::listed_sources(&file, key).map(FsText::list).or_raise("")
 }
 
 #[pyfunction]
-pub(crate) fn version_in(py: Python<'_>, file: PathBuf) -> PyResult<String> {
-    ferrule_wheels::version_in(&file).or_raise(py, "")
+pub(crate) fn version_in(file: PathBuf) -> PyResult<String> {
+    ferrule_wheels::version_in(&file).or_raise("")
 }
 
 #[pyfunction]
@@ -99,13 +99,12 @@ fn in_project(project: PathBuf, variables: &HashMap<String, OsString>) -> Env {
 
 #[pyfunction]
 pub(crate) fn finish_wheel(
-    py: Python<'_>,
     wheel: PathBuf,
     sources: &str,
     needs_torch: bool,
     host: HostData,
 ) -> PyResult<()> {
-    ferrule_wheels::finish(&wheel, sources, needs_torch, &host.to_host()).or_raise(py, "")
+    ferrule_wheels::finish(&wheel, sources, needs_torch, &host.to_host()).or_raise("")
 }
 
 /// The wheel if one fits, what was tried, whether building is allowed, and the record of the sources.

@@ -27,14 +27,13 @@ pub(crate) fn arch_flags(
 /// The include folders and the library folders of the request's dependencies.
 #[pyfunction]
 pub(crate) fn search_paths(
-    py: Python<'_>,
     request: Request,
     host: HostData,
 ) -> PyResult<(Vec<FsText>, Vec<FsText>)> {
     let paths = request
         .into_spec()
         .and_then(|spec| engine::search_paths(&spec, &host.to_host(), &Env::capture()));
-    let (includes, libraries) = paths.or_raise(py, "")?;
+    let (includes, libraries) = paths.or_raise("")?;
     Ok((FsText::list(includes), FsText::list(libraries)))
 }
 
@@ -49,34 +48,30 @@ pub(crate) fn rocm_home(host: HostData) -> Option<FsText> {
 }
 
 #[pyfunction]
-pub(crate) fn cuda_include_dir(py: Python<'_>, host: HostData) -> PyResult<FsText> {
-    engine::cuda_include_dir(&host.to_host(), &Env::capture()).map(FsText::of).or_raise(py, "")
+pub(crate) fn cuda_include_dir(host: HostData) -> PyResult<FsText> {
+    engine::cuda_include_dir(&host.to_host(), &Env::capture()).map(FsText::of).or_raise("")
 }
 
 #[pyfunction]
-pub(crate) fn driver_folders(py: Python<'_>) -> PyResult<Vec<FsText>> {
-    engine::cuda_driver::folders(&Env::capture())
-        .map(FsText::list)
-        .map_err(Into::into)
-        .or_raise(py, "")
+pub(crate) fn driver_folders() -> PyResult<Vec<FsText>> {
+    engine::cuda_driver::folders(&Env::capture()).map(FsText::list).map_err(Into::into).or_raise("")
 }
 
 #[pyfunction]
-pub(crate) fn default_build_root(py: Python<'_>) -> PyResult<FsText> {
-    torch::default_build_root(&Env::capture()).map(FsText::of).or_raise(py, "")
+pub(crate) fn default_build_root() -> PyResult<FsText> {
+    torch::default_build_root(&Env::capture()).map(FsText::of).or_raise("")
 }
 
 #[pyfunction]
-pub(crate) fn build_folder(py: Python<'_>, name: &str, host: HostData) -> PyResult<FsText> {
+pub(crate) fn build_folder(name: &str, host: HostData) -> PyResult<FsText> {
     torch::default_build_folder(name, &host.to_host(), &Env::capture())
         .map(FsText::of)
-        .or_raise(py, name)
+        .or_raise(name)
 }
 
 /// Whether it suits the platform, why it may not work with torch, and its version.
 #[pyfunction]
 pub(crate) fn judge_compiler(
-    py: Python<'_>,
     command: OsString,
     host: HostData,
 ) -> PyResult<(bool, Option<String>, String)> {
@@ -86,7 +81,7 @@ pub(crate) fn judge_compiler(
         .ok_or_else(|| engine::Error::Invalid("torch is not described".into()));
     let verdict = installed
         .and_then(|it| torch::judge_compiler(&command, &it, &Env::capture()))
-        .or_raise(py, "")?;
+        .or_raise("")?;
     Ok((verdict.suits_platform, verdict.objection, verdict.version))
 }
 
@@ -97,8 +92,8 @@ pub(crate) fn has_sycl_arguments(loader: PathBuf) -> bool {
 }
 
 #[pyfunction]
-pub(crate) fn keep_copy(py: Python<'_>, name: &str, library: PathBuf) -> PyResult<FsText> {
-    engine::keep_copy(&library, &Env::capture()).map(FsText::of).or_raise(py, name)
+pub(crate) fn keep_copy(name: &str, library: PathBuf) -> PyResult<FsText> {
+    engine::keep_copy(&library, &Env::capture()).map(FsText::of).or_raise(name)
 }
 
 #[pyfunction]
@@ -108,6 +103,6 @@ pub(crate) fn place_copy(library: PathBuf, target: PathBuf) -> PyResult<()> {
 
 /// Writes the inline sources into the build folder, and gives every source's path.
 #[pyfunction]
-pub(crate) fn show_sources(py: Python<'_>, request: Request) -> PyResult<Vec<FsText>> {
-    Ok(FsText::list(engine::show_sources(&request.into_spec().or_raise(py, "")?, &Env::capture())))
+pub(crate) fn show_sources(request: Request) -> PyResult<Vec<FsText>> {
+    Ok(FsText::list(engine::show_sources(&request.into_spec().or_raise("")?, &Env::capture())))
 }
