@@ -13,7 +13,6 @@ mod unknown;
 pub mod wrapper;
 mod zig;
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fmt;
 
@@ -61,20 +60,15 @@ pub(crate) fn learn_kind(
     if role == Role::Nvcc {
         return nvcc::learn_kind(runner, command);
     }
-    let (source, macros) = (runner.scratch.join("kind.c"), macros());
-    fs_err::write(&source, macro_probe::source(&macros))?;
+    let source = runner.scratch.join("kind.c");
+    fs_err::write(&source, macro_probe::source())?;
     let source = [source.strip_prefix(runner.workdir).unwrap_or(&source).into()];
     let preprocess =
         |flag: &str| runner.run(&[command, &argv::list(&[flag, "-w", "-E"]), &source].concat());
     let output = preprocess("-v")?.output;
     let accepts = |flag: &str| Ok(preprocess(flag)?.status.success());
-    MacroProbe::read(&macros, &output, runner.zig_cache().exists(), &accepts)
+    MacroProbe::read(&output, runner.zig_cache().exists(), &accepts)
         .map_or(Ok(None), |macro_probe| recognise(&macro_probe))
-}
-
-fn macros() -> Vec<&'static str> {
-    let all: BTreeSet<_> = FAMILIES.iter().flat_map(|driver| driver.macros()).copied().collect();
-    all.into_iter().collect()
 }
 
 fn recognise(macro_probe: &MacroProbe) -> Result<Option<Kind>, Error> {
@@ -121,14 +115,12 @@ mod tests {
 
     /// The kind of a compiler that defines only these macros.
     fn kind_with(defined: &[(&str, &str)], takes_nologo: bool) -> Kind {
-        let source = macro_probe::source(&macros());
+        let source = macro_probe::source();
         let value = |word| defined.iter().find(|(name, _)| *name == word).map_or(word, |it| it.1);
         let output =
             format!("x\r\n{}\r\n", Vec::from_iter(source.split_whitespace().map(value)).join(" "));
         let accepts = |_: &str| Ok(takes_nologo);
-        recognise(&MacroProbe::read(&macros(), output.as_bytes(), false, &accepts).unwrap())
-            .unwrap()
-            .unwrap()
+        recognise(&MacroProbe::read(output.as_bytes(), false, &accepts).unwrap()).unwrap().unwrap()
     }
 
     #[test]

@@ -34,10 +34,6 @@ impl Driver for TinyCc {
         format!("TinyCC 0.{}.{}", kind.version.0, kind.version.1)
     }
 
-    fn macros(&self) -> &'static [&'static str] {
-        &["__TINYC__"]
-    }
-
     fn recognise(&self, macro_probe: &MacroProbe) -> Result<Option<Version>, Error> {
         Ok(macro_probe.number("__TINYC__").map(|number| (number / 100, number % 100)))
     }

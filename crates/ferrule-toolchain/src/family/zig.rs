@@ -31,10 +31,6 @@ impl Driver for Zig {
         "zig with clang"
     }
 
-    fn macros(&self) -> &'static [&'static str] {
-        clang::MACROS
-    }
-
     fn recognise(&self, macro_probe: &MacroProbe) -> Result<Option<Version>, Error> {
         Ok(clang::version(macro_probe).filter(|_| macro_probe.has_zig_cache))
     }

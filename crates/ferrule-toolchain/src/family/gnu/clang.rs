@@ -22,9 +22,6 @@ pub(crate) struct Clang {
     pub is_apples: bool,
 }
 
-pub(crate) const MACROS: &[&str] =
-    &["__clang_major__", "__clang_minor__", "__apple_build_version__"];
-
 /// The version of any compiler that is built on clang.
 pub(crate) fn version(macro_probe: &MacroProbe) -> Option<Version> {
     macro_probe.number("__clang_major__").zip(macro_probe.number("__clang_minor__"))
@@ -37,10 +34,6 @@ impl Driver for Clang {
 
     fn name(&self, _: Kind) -> &'static str {
         if self.is_apples { "Apple clang" } else { "clang" }
-    }
-
-    fn macros(&self) -> &'static [&'static str] {
-        MACROS
     }
 
     fn recognise(&self, macro_probe: &MacroProbe) -> Result<Option<Version>, Error> {

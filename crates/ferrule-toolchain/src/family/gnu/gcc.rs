@@ -30,10 +30,6 @@ impl Driver for Gcc {
         if kind.platform == Platform::Windows { "mingw gcc" } else { "gcc" }
     }
 
-    fn macros(&self) -> &'static [&'static str] {
-        &["__GNUC__", "__GNUC_MINOR__"]
-    }
-
     fn recognise(&self, macro_probe: &MacroProbe) -> Result<Option<Version>, Error> {
         // Other compilers define gcc's macros too.
         let version = macro_probe.number("__GNUC__").zip(macro_probe.number("__GNUC_MINOR__"));

@@ -44,11 +44,6 @@ pub trait Driver: Sync {
         format!("{} {}.{}", self.name(kind), kind.version.0, kind.version.1)
     }
 
-    /// The predefined macros that [`Self::recognise`] reads.
-    fn macros(&self) -> &'static [&'static str] {
-        &[]
-    }
-
     /// The compiler's version, if it is of this family.
     fn recognise(&self, macro_probe: &MacroProbe) -> Result<Option<Version>, Error>;
 

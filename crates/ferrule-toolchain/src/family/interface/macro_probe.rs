@@ -9,9 +9,9 @@ use crate::family::interface::kind::Kind;
 use crate::version::Version;
 
 const MARK: &str = "ferrule_kind";
-/// The macros that give the target and the patch level, whatever the family.
-const COMMON_MACROS: &[&str] =
-    &["__clang_patchlevel__", "__GNUC_PATCHLEVEL__", "_MSC_VER", "_WIN32", "__APPLE__"];
+/// The macros that give a compiler's family, version and target.
+const MACROS: &str = "__GNUC_MINOR__ __GNUC__ __TINYC__ __apple_build_version__ __clang_major__ \
+    __clang_minor__ __clang_patchlevel__ __GNUC_PATCHLEVEL__ _MSC_VER _WIN32 __APPLE__";
 
 /// What a compiler did when it was asked to expand a list of macros.
 pub struct MacroProbe<'a> {
@@ -24,25 +24,22 @@ pub struct MacroProbe<'a> {
     pub accepts: &'a dyn Fn(&str) -> Result<bool, Error>,
 }
 
-/// The source to preprocess. `macros` are those by which the families are recognised.
-pub(in crate::family) fn source(macros: &[&'static str]) -> String {
-    format!("{MARK} {}\n", [macros, COMMON_MACROS].concat().join(" "))
+/// The source to preprocess.
+pub(in crate::family) fn source() -> String {
+    format!("{MARK} {MACROS}\n")
 }
 
 impl<'a> MacroProbe<'a> {
     /// `None` if `output` lacks the expansion of [`source`].
     pub(in crate::family) fn read(
-        macros: &[&'static str],
         output: &'a [u8],
         has_zig_cache: bool,
         accepts: &'a dyn Fn(&str) -> Result<bool, Error>,
     ) -> Option<Self> {
         let line =
             output.lines().find_map(|line| line.trim_ascii().strip_prefix(MARK.as_bytes()))?;
-        let (names, values) = (
-            [macros, COMMON_MACROS].concat(),
-            Vec::from_iter(line.to_str().ok()?.split_whitespace()),
-        );
+        let names = Vec::from_iter(MACROS.split(' '));
+        let values = Vec::from_iter(line.to_str().ok()?.split_whitespace());
         (names.len() == values.len()).then_some(())?;
         let macros = names
             .into_iter()
@@ -51,7 +48,7 @@ impl<'a> MacroProbe<'a> {
         Some(Self { macros: macros.collect(), output, has_zig_cache, accepts })
     }
 
-    /// The value of a macro, if it is defined as a number.
+    /// The value of one of the [`MACROS`], if it is defined as a number.
     pub fn number(&self, name: &str) -> Option<u32> {
         self.macros.get(name).copied()
     }

@@ -41,10 +41,6 @@ impl Driver for Msvc {
         if self.is_clang { "clang-cl" } else { "MSVC" }
     }
 
-    fn macros(&self) -> &'static [&'static str] {
-        clang::MACROS
-    }
-
     fn recognise(&self, macro_probe: &MacroProbe) -> Result<Option<Version>, Error> {
         let Some(number) = macro_probe.number("_MSC_VER") else { return Ok(None) };
         Ok(match clang::version(macro_probe) {
