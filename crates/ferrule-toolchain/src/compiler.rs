@@ -41,18 +41,8 @@ pub struct Compiler {
 impl Compiler {
     /// Identifies a compiler. It is run only if its kind is not in the store yet.
     pub fn new(found: Candidate, role: Role, env: &Env, store: &Store) -> Result<Self, Error> {
-        let mut this = Self {
-            identity: identity::identify(&found.words, env, store.files())?,
-            words: found.words,
-            variables: found.variables,
-            role,
-            kind: Kind::default(),
-            installation: None,
-            own_flags: Vec::new(),
-            indirect: IndirectOptions::default(),
-            is_disguised: false,
-            wrapped: Vec::new(),
-        };
+        let identity = identity::identify(&found.words, env, store.files())?;
+        let mut this = Self::of_unknown_kind(found, role, identity);
         this.kind = match store.note(this.kind_key(env)) {
             Some(kind) => kind,
             None => this.learn_kind(env, store)?,
@@ -72,6 +62,21 @@ impl Compiler {
         }
         this.installation = this.find_installation(env, store)?;
         Ok(this)
+    }
+
+    fn of_unknown_kind(found: Candidate, role: Role, identity: Digest) -> Self {
+        Self {
+            words: found.words,
+            variables: found.variables,
+            role,
+            kind: Kind::default(),
+            identity,
+            installation: None,
+            own_flags: Vec::new(),
+            indirect: IndirectOptions::default(),
+            is_disguised: false,
+            wrapped: Vec::new(),
+        }
     }
 
     fn find_installation(&self, env: &Env, store: &Store) -> Result<Option<Installation>, Error> {
@@ -98,21 +103,9 @@ impl Compiler {
     /// A compiler that is assumed to be of `kind`. It need not exist, so a plan can be made without
     /// one.
     pub fn assumed(program: &Path, role: Role, kind: Kind) -> Self {
-        let (variables, installation, own_flags, indirect, wrapped) = Default::default();
-        let (words, identity) =
-            (vec![program.into()], Digest::of(program.as_os_str().as_encoded_bytes()));
-        Self {
-            words,
-            variables,
-            role,
-            kind,
-            identity,
-            installation,
-            own_flags,
-            indirect,
-            is_disguised: false,
-            wrapped,
-        }
+        let identity = Digest::of(program.as_os_str().as_encoded_bytes());
+        let found = Candidate { words: vec![program.into()], ..Candidate::default() };
+        Self { kind, ..Self::of_unknown_kind(found, role, identity) }
     }
 
     /// `target` is the interpreter's triple, for a compiler that has to be told it.
@@ -233,12 +226,8 @@ impl Compiler {
     }
 
     fn kind_key(&self, env: &Env) -> Key {
-        role::key_output_variables(
-            Key::builder("kind").digest("compiler", self.identity),
-            env,
-            self.role,
-        )
-        .finish()
+        let key = Key::builder("kind").digest("compiler", self.identity);
+        role::key_output_variables(key, env, self.role).finish()
     }
 
     pub fn words(&self) -> &[OsString] {

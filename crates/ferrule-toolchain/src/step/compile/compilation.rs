@@ -50,15 +50,28 @@ impl Compilation {
         workdir: &Path,
         env: &Env,
     ) -> Self {
-        let features = compiler.features();
-        let flags = compiler.driver().normalise_flags(flags);
+        let mut flags = compiler.driver().normalise_flags(flags);
         // To Microsoft's compiler, `-MD` and `-MT` choose the runtime.
-        let flags =
-            if features.has_msvc_flags { flags } else { flags::without_dependency_flags(flags) };
-        let mut flags = Anchored::new(flags, workdir, env).for_compiler_in(compiler.home());
-        let compiler_folder =
-            features.has_host_compiler.then(|| flags.add_file(compiler.program()).folder());
-        let source = flags.add_file(source);
+        if !compiler.features().has_msvc_flags {
+            flags = flags::without_dependency_flags(flags);
+        }
+        let flags = Anchored::new(flags, workdir, env);
+        Self::with_anchored(compiler, language, flags, |flags| flags.add_file(source))
+    }
+
+    /// `locate_source` comes last, since anchors are numbered in the order in which they are added.
+    pub(crate) fn with_anchored(
+        compiler: &Compiler,
+        language: Language,
+        flags: Anchored,
+        locate_source: impl FnOnce(&mut Anchored) -> Location,
+    ) -> Self {
+        let mut flags = flags.for_compiler_in(compiler.home());
+        let compiler_folder = compiler
+            .features()
+            .has_host_compiler
+            .then(|| flags.add_file(compiler.program()).folder());
+        let source = locate_source(&mut flags);
         Self {
             compiler: compiler.clone(),
             language,

@@ -34,29 +34,13 @@ impl Compilation {
         let is_anchored = |path: &Path| {
             omits_paths && (path.is_absolute() || path.starts_with("../..") && may_respell(path))
         };
-        let mut flags = Anchored::only_where(&is_anchored, flags.clone(), workdir, env)
-            .for_compiler_in(compiler.home());
-        let compiler_folder = compiler
-            .features()
-            .has_host_compiler
-            .then(|| flags.add_file(compiler.program()).folder());
-        let source = match is_anchored(source) {
+        let flags = Anchored::only_where(&is_anchored, flags.clone(), workdir, env);
+        let locate_source = |flags: &mut Anchored| match is_anchored(source) {
             true => flags.add_file(&workdir.join(source)),
             false => Location::literal(source),
         };
-        Self {
-            compiler: compiler.clone(),
-            language: *language,
-            flags,
-            source,
-            compiler_folder,
-            names_own_path: false,
-            is_for_wheel: omits_paths,
-            is_as_given: true,
-            files_naming_themselves: Vec::new(),
-            real_paths: None,
-            output_prefix: String::new(),
-        }
+        let plain = Self::with_anchored(compiler, *language, flags, locate_source);
+        Self { is_for_wheel: omits_paths, is_as_given: true, ..plain }
     }
 
     /// Keeps the real path in each of these files' `__FILE__`. That does not change the key.
