@@ -18,10 +18,7 @@ const SEARCH_FLAGS: &[&str] = &["-isystem", "-iquote", "-idirafter", "-I", "-L"]
 enum Word {
     Text(OsString),
     /// A folder to search, joined to its flag unless the flag is empty.
-    Folder {
-        flag: &'static str,
-        anchor: u32,
-    },
+    Folder(&'static str, Location),
     /// An object or archive.
     File(Location),
 }
@@ -90,8 +87,7 @@ impl Anchored {
         let is_list = text.contains(&b',')
             && !path.is_dir()
             && text.split(|&byte| byte == b',').any(is_folder);
-        (is_plain_folder(value) && !is_list)
-            .then(|| Word::Folder { flag, anchor: self.add_folder(&path) })
+        (is_plain_folder(value) && !is_list).then(|| Word::Folder(flag, self.add_folder(&path)))
     }
 
     /// Replaces the first argument that equals `old`, and returns whether there was one.
@@ -105,27 +101,25 @@ impl Anchored {
         self.words.push(Word::Text(word));
     }
 
-    pub fn add_folder(&mut self, folder: &Path) -> u32 {
+    fn add_folder(&mut self, folder: &Path) -> Location {
         let anchors = &mut self.roots.anchors;
         let index = anchors.iter().position(|known| known == folder).unwrap_or_else(|| {
             anchors.push(folder.into());
             anchors.len() - 1
         });
-        index as u32
+        Location::anchor(index as u32)
     }
 
     pub fn add_file(&mut self, file: &Path) -> Location {
         let anchor = self.add_folder(file.parent().unwrap_or(file));
-        Location::anchor(anchor).join(file.file_name().unwrap_or_default())
+        anchor.join(file.file_name().unwrap_or_default())
     }
 
     /// The arguments, with each anchor replaced by its path in `roots`.
     pub fn render(&self, roots: &Roots) -> Vec<OsString> {
         let render = |word: &Word| match word {
             Word::Text(text) => text.clone(),
-            Word::Folder { flag, anchor } => {
-                argv::joined(flag, roots.path(&Location::anchor(*anchor)))
-            }
+            Word::Folder(flag, anchor) => argv::joined(flag, roots.path(anchor)),
             Word::File(location) => roots.path(location).into(),
         };
         self.words.iter().map(render).collect()
@@ -134,9 +128,7 @@ impl Anchored {
     pub fn key(&self, key: KeyBuilder) -> KeyBuilder {
         self.words.iter().fold(key, |key, word| match word {
             Word::Text(text) => key.text("word", text),
-            Word::Folder { flag, anchor } => {
-                key_location(key.text("flag", flag), &Location::anchor(*anchor))
-            }
+            Word::Folder(flag, anchor) => key_location(key.text("flag", flag), anchor),
             Word::File(location) => key_location(key, location),
         })
     }
@@ -166,7 +158,7 @@ impl Anchored {
 
     pub fn folders(&self) -> impl Iterator<Item = Location> {
         self.words.iter().filter_map(|word| match word {
-            Word::Folder { anchor, .. } => Some(Location::anchor(*anchor)),
+            Word::Folder(_, anchor) => Some(anchor.clone()),
             _ => None,
         })
     }

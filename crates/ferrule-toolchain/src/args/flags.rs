@@ -38,6 +38,12 @@ pub(crate) fn forwards_next(word: &OsStr) -> bool {
     is_long_form || is_short_form
 }
 
+/// Each flag, with the one before it. The first comes with an empty word.
+pub(crate) fn with_previous(flags: &[OsString]) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+    let flags = flags.iter().map(OsString::as_os_str);
+    std::iter::once(OsStr::new("")).chain(flags.clone()).zip(flags)
+}
+
 /// Every flag and value, including those packed into lists such as `-Wl,a,b`. Macros are left out.
 pub(crate) fn pieces<'a>(
     flags: impl IntoIterator<Item = &'a OsString>,
@@ -156,9 +162,8 @@ pub(crate) fn tool_prefixes<'a>(flags: impl IntoIterator<Item = &'a OsString>) -
 
 /// The folders that a flag such as `-I` names, in order.
 pub(crate) fn folders_after(flags: &[OsString], name: &str) -> Vec<PathBuf> {
-    let previous = std::iter::once(OsStr::new("")).chain(flags.iter().map(OsString::as_os_str));
-    let folders = previous.zip(flags).filter_map(|(previous, flag)| match previous == name {
-        true => Some(flag.as_os_str()),
+    let folders = with_previous(flags).filter_map(|(previous, flag)| match previous == name {
+        true => Some(flag),
         false => argv::strip(flag, name).filter(|folder| !folder.is_empty()),
     });
     folders.map(PathBuf::from).collect()
@@ -247,10 +252,9 @@ pub(crate) fn without_dependency_flags(flags: Vec<OsString>) -> Vec<OsString> {
 
 /// The folders that `-L` flags name, in order.
 pub fn library_folders(flags: &[OsString]) -> Vec<PathBuf> {
-    let previous = std::iter::once(OsStr::new("")).chain(flags.iter().map(OsString::as_os_str));
-    let folders = previous.zip(flags).filter_map(|(previous, flag)| {
+    let folders = with_previous(flags).filter_map(|(previous, flag)| {
         if previous == "-L" || previous == "--library-path" {
-            return Some(flag.as_os_str());
+            return Some(flag);
         }
         argv::strip(flag, "-L")
             .or(argv::strip(flag, "--library-path="))
@@ -262,12 +266,13 @@ pub fn library_folders(flags: &[OsString]) -> Vec<PathBuf> {
 /// Whether `flags` set one of the compiler's own options, as opposed to passing it on to another
 /// tool.
 pub fn has_option(flags: &[OsString], names: &[&str]) -> bool {
-    let is_option = |flag: &OsString| {
-        let name = flag.as_encoded_bytes().split_str("=").next().unwrap_or_default();
-        names.iter().any(|known| name == known.as_bytes())
-    };
-    let is_forwarded = |index: usize| index > 0 && forwards_next(&flags[index - 1]);
-    flags.iter().enumerate().any(|(index, flag)| is_option(flag) && !is_forwarded(index))
+    with_previous(flags).any(|(previous, flag)| is_option(flag, names) && !forwards_next(previous))
+}
+
+/// Whether `flag` is one of `names`, alone or with a value after `=`.
+pub(crate) fn is_option(flag: &OsStr, names: &[&str]) -> bool {
+    let name = flag.as_encoded_bytes().split_str("=").next().unwrap_or_default();
+    names.iter().any(|known| name == known.as_bytes())
 }
 
 #[cfg(test)]

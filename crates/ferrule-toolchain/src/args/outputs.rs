@@ -1,6 +1,6 @@
 //! The flags with which a compile makes more than an object file and its messages.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 
 use bstr::ByteSlice;
@@ -92,13 +92,11 @@ fn lists_assembly(flags: &[OsString]) -> bool {
 }
 
 fn first_unknown(flags: &[OsString]) -> Option<String> {
-    let is_value = |index: usize| {
-        index > 0 && (flags::forwards_next(&flags[index - 1]) || flags[index - 1] == "-mllvm")
-    };
-    let is_known = |flag: &OsString| {
+    let takes_value = |flag: &OsStr| flags::forwards_next(flag) || flag == "-mllvm";
+    let is_known = |flag: &OsStr| {
         !argv::starts_with(flag, "-") || KNOWN.split(' ').any(|it| argv::starts_with(flag, it))
     };
-    let (_, flag) =
-        flags.iter().enumerate().find(|(index, it)| !is_value(*index) && !is_known(it))?;
+    let (_, flag) = flags::with_previous(flags)
+        .find(|(previous, it)| !takes_value(previous) && !is_known(it))?;
     flag.to_string_lossy().split('=').next().map(Into::into)
 }

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use ferrule_sys::Error;
 
 use crate::args::flags;
+use crate::family::nvcc::options;
 use crate::version::{Capability, Version};
 
 /// The architectures for a machine with no visible GPU. The PTX lets every later generation run the
@@ -146,10 +147,7 @@ fn number(text: &str) -> Option<String> {
 
 /// Whether nvcc's flags choose the architectures themselves.
 pub fn is_set_by(flags: &[OsString]) -> bool {
-    flags::has_option(
-        flags,
-        &["-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code"],
-    )
+    flags::has_option(flags, options::ARCHITECTURE)
 }
 
 #[cfg(test)]

@@ -10,7 +10,6 @@ use crate::discover::folders::newest_first;
 use crate::family::nvcc::options::{self, LTO_SWITCHES};
 
 const GENCODE: &[&str] = &["-gencode", "--generate-code"];
-const ARCH: &[&str] = &["-arch", "--gpu-architecture", "-code", "--gpu-code"];
 const LIBRARY: &str = "libnvvm.so";
 
 /// Rewrites a compile's flags for LTO. nvcc refuses `-dlto` together with `-gencode`, and wants
@@ -29,7 +28,7 @@ pub fn for_compile(mut flags: Vec<OsString>) -> Vec<OsString> {
 /// Rewrites a device link's flags, so that it makes `sm_80` code from what was compiled as
 /// `lto_80`.
 pub fn for_link(flags: Vec<OsString>) -> Vec<OsString> {
-    let mut real = respelt(flags.clone(), &[GENCODE, ARCH].concat(), "lto_", "sm_");
+    let mut real = respelt(flags.clone(), options::ARCHITECTURE, "lto_", "sm_");
     if real != flags && !flags::has_option(&real, LTO_SWITCHES) {
         real.push(LTO_SWITCHES[0].into());
     }
@@ -41,7 +40,7 @@ fn respelt(mut flags: Vec<OsString>, names: &[&str], old: &str, new: &str) -> Ve
     let mut is_value = false;
     for flag in &mut flags {
         let is_name = names.iter().any(|name| flag == name);
-        if is_value || flags::has_option(std::slice::from_ref(flag), names) {
+        if is_value || flags::is_option(flag, names) {
             *flag = flag.to_string_lossy().replace(old, new).into();
         }
         is_value = is_name;

@@ -12,6 +12,9 @@ use crate::discover::compilers;
 const LAUNCHERS: &[&str] = &["ccache", "sccache", "distcc"];
 pub const FLAG_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 pub(crate) const LTO_SWITCHES: &[&str] = &["-dlto", "--dlink-time-opt", "-lto", "--lto"];
+/// The options that choose the architectures.
+pub(super) const ARCHITECTURE: &[&str] =
+    &["-arch", "--gpu-architecture", "-gencode", "--generate-code", "-code", "--gpu-code"];
 pub(super) const HOST_COMPILER: &[&str] = &["-ccbin", "--compiler-bindir"];
 
 /// The options that nvcc puts before and after those on its command, with their files expanded.
@@ -38,20 +41,7 @@ pub fn is_relocatable(flags: &[OsString]) -> bool {
 
 /// The compile flags that the device link must have too.
 pub fn for_device_link(flags: &[OsString]) -> Vec<OsString> {
-    const WITH_VALUE: &[&str] = &[
-        "-arch",
-        "--gpu-architecture",
-        "-gencode",
-        "--generate-code",
-        "-code",
-        "--gpu-code",
-        "-ccbin",
-        "--compiler-bindir",
-        "-Xnvlink",
-        "--nvlink-options",
-        "-maxrregcount",
-        "--maxrregcount",
-    ];
+    const TUNING: &[&str] = &["-Xnvlink", "--nvlink-options", "-maxrregcount", "--maxrregcount"];
     const ALONE: &[&str] = &[
         "-G",
         "--device-debug",
@@ -60,16 +50,14 @@ pub fn for_device_link(flags: &[OsString]) -> Vec<OsString> {
         "-allow-unsupported-compiler",
         "--allow-unsupported-compiler",
     ];
+    let with_value = [ARCHITECTURE, HOST_COMPILER, TUNING].concat();
     let (mut kept, mut flags) = (Vec::new(), flags.iter());
     while let Some(flag) = flags.next() {
-        if WITH_VALUE.iter().any(|name| flag == name) {
+        if with_value.iter().any(|name| flag == name) {
             kept.extend([flag].into_iter().chain(flags.next()).cloned());
         } else if flags::forwards_next(flag) {
             flags.next();
-        } else if flags::has_option(
-            std::slice::from_ref(flag),
-            &[WITH_VALUE, ALONE, LTO_SWITCHES].concat(),
-        ) {
+        } else if flags::is_option(flag, &[&with_value, ALONE, LTO_SWITCHES].concat()) {
             kept.push(flag.clone());
         }
     }
