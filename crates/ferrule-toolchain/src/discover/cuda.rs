@@ -5,13 +5,12 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
 use ferrule_cache::os;
 use ferrule_sys::{Env, Error, argv, find_program};
 
 use crate::args::flags;
 use crate::discover::folders::newest_first;
-use crate::version::Version;
+use crate::version::{Version, number_after};
 
 const HEADER: &str = "cuda_runtime_api.h";
 const WHEEL_PARTS: &[&str] = &[
@@ -30,7 +29,7 @@ const OFTEN_MISSING: &[&str] = &["cublas_v2.h", "cusparse.h", "cusolverDn.h", HO
 /// A header that `cuda_runtime.h` includes. It comes with nvcc, and not in the runtime's wheel.
 const HOST_CONFIG: &str = "crt/host_config.h";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Toolkit {
     pub home: PathBuf,
     pub include: PathBuf,
@@ -71,14 +70,7 @@ impl Search<'_> {
     pub fn run_for_paths(&self) -> Result<Toolkit, Error> {
         if let Some((_, home)) = self.named_home() {
             let (include, lib) = (home.join("include"), home.join("lib64"));
-            let assumed = Toolkit {
-                home: home.clone(),
-                include,
-                lib,
-                nvcc: None,
-                version: None,
-                supplements: Vec::new(),
-            };
+            let assumed = Toolkit { home: home.clone(), include, lib, ..Toolkit::default() };
             return Ok(Toolkit::at(&home).map_or(assumed, |toolkit| self.supplement(toolkit)));
         }
         let fitting = self.run();
@@ -99,8 +91,11 @@ impl Search<'_> {
 
     /// Every toolkit that is installed, each with the reason why it cannot be used, if any.
     pub fn survey(&self) -> Vec<(Toolkit, Option<String>)> {
-        let toolkits = self.homes().into_iter().filter_map(|home| Toolkit::at(&home));
-        toolkits.map(|toolkit| (toolkit.clone(), self.why_unusable(&toolkit))).collect()
+        self.installed().map(|toolkit| (toolkit.clone(), self.why_unusable(&toolkit))).collect()
+    }
+
+    fn installed(&self) -> impl Iterator<Item = Toolkit> {
+        self.homes().into_iter().filter_map(|home| Toolkit::at(&home))
     }
 
     fn supplement(&self, mut toolkit: Toolkit) -> Toolkit {
@@ -159,7 +154,7 @@ impl Search<'_> {
             return Ok(toolkit);
         }
         let (mut fitting, mut passed_over) = (Vec::new(), Vec::new());
-        for toolkit in self.homes().iter().filter_map(|home| Toolkit::at(home)) {
+        for toolkit in self.installed() {
             if let Some(problem) = self.why_unusable(&toolkit) {
                 passed_over.push(format!("; `{}` {problem}", toolkit.home.display()));
             } else if self.flaws(&toolkit) == [false; 3] {
@@ -195,9 +190,8 @@ impl Search<'_> {
         let bare = self.homes().into_iter().filter(|home| Toolkit::at(home).is_none());
         let nvcc =
             find_program(&bare.map(|home| home.join("bin")).collect::<Vec<_>>(), "nvcc".as_ref())?;
-        let toolkits = self.homes().into_iter().filter_map(|home| Toolkit::at(&home));
         let with_nvcc = |toolkit: &Toolkit| Toolkit { nvcc: Some(nvcc.clone()), ..toolkit.clone() };
-        let fitting = toolkits.filter(|it| self.why_unusable(&with_nvcc(it)).is_none());
+        let fitting = self.installed().filter(|it| self.why_unusable(&with_nvcc(it)).is_none());
         fitting.min_by_key(|it| self.flaws(it)).as_ref().map(with_nvcc)
     }
 
@@ -334,8 +328,7 @@ pub fn provides(folder: &Path, flag: &OsString) -> bool {
 fn version_in(header: &Path) -> Option<Version> {
     let mut start = Vec::new();
     fs_err::File::open(header).ok()?.take(32 << 10).read_to_end(&mut start).ok()?;
-    let (_, rest) = start.split_once_str("#define CUDART_VERSION")?;
-    let number: u32 = rest.lines().next()?.trim_ascii().to_str().ok()?.parse().ok()?;
+    let number = number_after(&start, "#define CUDART_VERSION")?;
     Some((number / 1000, number % 1000 / 10))
 }
 

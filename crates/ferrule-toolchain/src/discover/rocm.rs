@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
 use ferrule_cache::os;
 use ferrule_sys::{Env, Error, argv, find_program};
 
 use crate::discover::compilers::{self, Candidate};
+use crate::discover::folders::newest_first;
+use crate::version::number_after;
 
 const HEADER: &str = "include/hip/hip_runtime.h";
-pub const HOW_TO_INSTALL: &str =
+const HOW_TO_INSTALL: &str =
     "install ROCm (`apt install hipcc` on Debian or Ubuntu), or set ROCM_HOME";
 
 #[derive(Clone, Debug)]
@@ -55,19 +56,10 @@ impl Rocm {
         home.join(HEADER).is_file().then_some(())?;
         let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
         let libs = ["lib", "lib64", &multiarch].map(|name| home.join(name));
-        let has_runtime =
-            |lib: &&PathBuf| !crate::discover::folders::newest_first(lib, "libamdhip64").is_empty();
+        let has_runtime = |lib: &&PathBuf| !newest_first(lib, "libamdhip64").is_empty();
         let text = fs_err::read(home.join("include/hip/hip_version.h")).unwrap_or_default();
         let number = |part: &str| {
-            let (_, rest) = text.split_once_str(&format!("#define HIP_VERSION_{part} "))?;
-            rest.lines()
-                .next()?
-                .trim_ascii()
-                .to_str()
-                .ok()?
-                .parse::<u32>()
-                .ok()
-                .map(|it| it.to_string())
+            number_after(&text, &format!("#define HIP_VERSION_{part} ")).map(|it| it.to_string())
         };
         let version =
             ["MAJOR", "MINOR", "PATCH"].map(number).into_iter().collect::<Option<Vec<_>>>();
@@ -117,8 +109,7 @@ impl Rocm {
 /// The architectures of the GPUs that ROCm's runtime would show, read from the kernel's list of
 /// compute devices.
 pub fn visible_gpus(env: &Env) -> BTreeSet<String> {
-    let nodes =
-        crate::discover::folders::newest_first("/sys/class/kfd/kfd/topology/nodes".as_ref(), "");
+    let nodes = newest_first("/sys/class/kfd/kfd/topology/nodes".as_ref(), "");
     let described =
         nodes.iter().rev().filter_map(|node| fs_err::read(node.join("properties")).ok());
     let mut gpus: Vec<_> = described.filter_map(|it| architecture_in(&it)).collect();

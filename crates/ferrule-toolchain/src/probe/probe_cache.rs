@@ -5,6 +5,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use ferrule_cache::{FileId, KeyBuilder, Stamp, Store};
 use ferrule_sys::{Error, argv, find_program};
@@ -55,23 +56,18 @@ pub(crate) fn cached_probe<T: Answer>(
     {
         return Ok(Some(answer));
     }
-    let (Some(answer), asked_for) = timed(ask)? else { return Ok(None) };
+    let started = Instant::now();
+    let Some(answer) = ask()? else { return Ok(None) };
+    let was_quick = started.elapsed().as_secs() == 0;
     let guard = guard_of(&answer, question);
     // Cache the answer only if the probe was quick and nothing changed lately. A change while it
     // ran would be in the guard, but perhaps not in the answer.
     let folders =
         answer.folders().into_iter().filter_map(|it| Stamp::at(&runner.workdir.join(it)).ok());
-    if asked_for.as_secs() == 0
-        && guard.0.iter().flatten().copied().chain(folders).all(|it| it.is_settled())
-    {
+    if was_quick && guard.0.iter().flatten().copied().chain(folders).all(|it| it.is_settled()) {
         store.set_note(key, &(&answer, guard));
     }
     Ok(Some(answer))
-}
-
-fn timed<T>(work: impl FnOnce() -> Result<T, Error>) -> Result<(T, std::time::Duration), Error> {
-    let started = std::time::Instant::now();
-    work().map(|result| (result, started.elapsed()))
 }
 
 fn guard_of(answer: &impl Answer, question: &Question) -> Guard {

@@ -104,12 +104,9 @@ impl Probe {
             .filter(|line| line.contains_str(" -o"))
             .filter_map(|line| line.strip_prefix(b" "))
         {
-            parts
-                .programs
-                .extend(command.contains_str(" -o ").then(|| program_of(command)).flatten());
-            parts
-                .programs
-                .extend(command.contains_str(" -output").then(|| program_of(command)).flatten());
+            if command.contains_str(" -o ") || command.contains_str(" -output") {
+                parts.programs.extend(program_of(command));
+            }
             let words =
                 command.contains_str("-bitcode").then(|| shlex::bytes::split(command)).flatten();
             let pairs = words.iter().flat_map(|words| words.windows(2));
