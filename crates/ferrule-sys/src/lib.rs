@@ -22,5 +22,5 @@ pub use processes::status::{Usage, figure};
 pub use processes::termination::end_tools_on_signals;
 pub use processes::{jobserver, memory, wrappers};
 pub use programs::{find_program, is_binary, is_elf, starts_with_magic};
-pub use schedule::JobTokens;
+pub use schedule::{JobTokens, lock};
 pub use trace::Span;

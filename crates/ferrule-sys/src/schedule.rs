@@ -3,6 +3,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// Runs its argument as one more job if a job token is free now, and returns whether it ran.
@@ -80,6 +81,11 @@ pub fn beside<A, B: Send>(first: impl FnOnce() -> A, second: impl FnOnce() -> B 
         let second = scope.spawn(second);
         (first(), second.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     })
+}
+
+/// Locks `mutex`, even if a thread has panicked while holding it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -2,10 +2,12 @@
 
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::lock;
 
 const ENDING: &[u8] = b"\n]\n";
 
@@ -54,7 +56,7 @@ impl Trace {
 
 impl Drop for Trace {
     fn drop(&mut self) {
-        let events = self.events.lock().unwrap_or_else(PoisonError::into_inner);
+        let events = lock(&self.events);
         if !events.is_empty()
             && let Err(error) = self.save(&events)
         {
@@ -76,7 +78,7 @@ impl Drop for Span<'_> {
             "tid": THREAD.with(|number| *number),
             "args": {"detail": self.detail},
         });
-        self.trace.events.lock().unwrap_or_else(PoisonError::into_inner).push(event.to_string());
+        lock(&self.trace.events).push(event.to_string());
     }
 }
 
