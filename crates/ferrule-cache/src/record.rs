@@ -7,8 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Digest;
-pub use crate::file_io::{open_regular, read_at_most, write_atomically, write_atomically_from};
+use crate::{Digest, read_at_most};
 
 /// The size limit for reading a record. A manifest takes a few kilobytes for each source.
 const LARGEST_RECORD: u64 = 256 << 20;

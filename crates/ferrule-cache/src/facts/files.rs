@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
+use ferrule_sys::lock;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::{FileHeader, Note, ProgramHeader};
 use object::{Endianness, ReadCache};
@@ -75,12 +76,12 @@ impl Files {
     /// The stamp and digest that this request last saw for `file`, among those that predate
     /// `moment`.
     pub(crate) fn seen_before(&self, file: FileId, moment: Moment) -> Option<(Stamp, Digest)> {
-        let seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let seen = lock(&self.seen);
         seen.get(&file)?.iter().rfind(|(stamp, _)| !stamp.changed_since(moment)).copied()
     }
 
     fn note_seen(&self, stamp: Stamp, digest: Digest) {
-        let mut seen = self.seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut seen = lock(&self.seen);
         let states = seen.entry(stamp.id).or_default();
         if states.last() != Some(&(stamp, digest)) {
             states.push((stamp, digest));
@@ -165,7 +166,7 @@ impl Files {
 
     fn with_folder<T>(&self, path: &Path, act: impl FnOnce(&mut Folder, &OsStr) -> T) -> T {
         let parent = path.parent().unwrap_or(path).as_os_str();
-        let mut folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut folders = lock(&self.folders);
         let folder = folders.entry(parent.into()).or_insert_with_key(|parent| {
             let known = record::read(&self.record_path(parent)).map(|(_, known)| known);
             Folder { known: known.unwrap_or_default(), unsaved: false }
@@ -175,7 +176,7 @@ impl Files {
 
     /// Passes each folder's record to `write`, if it has changed and is worth keeping.
     pub(crate) fn save(&self, write: impl Fn(&Path, &[u8]) -> io::Result<()>) {
-        let mut folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut folders = lock(&self.folders);
         for (path, folder) in folders.iter_mut().filter(|(_, folder)| folder.unsaved) {
             let size: u64 = folder.known.values().map(|known| known.stamp.size).sum();
             if size >= WORTH_SAVING

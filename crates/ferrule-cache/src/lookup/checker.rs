@@ -202,10 +202,7 @@ impl<'a> Checker<'a> {
     fn facts(&self, rooted: &RootedGroup) -> Result<FactList, Miss> {
         let miss_for =
             |error| self.miss_for(&self.store.entry(Bucket::FactSets, rooted.digest), error);
-        match rooted.group {
-            Group::Inline(list) => Ok(list.clone()),
-            Group::Shared(digest) => self.store.shared_facts(*digest).map_err(miss_for),
-        }
+        self.store.facts_in(rooted.group).map_err(miss_for)
     }
 
     fn check_by_stamps(&mut self, all: &[RootedGroup]) -> Result<(), Miss> {

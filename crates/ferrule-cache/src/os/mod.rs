@@ -5,14 +5,13 @@ pub(crate) mod stamp;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;
-mod units;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub(crate) use stamp::BLOCK;
 use stamp::Stamp;
 pub use system::*;
-pub(crate) use units::BLOCK;
 
 impl Stamp {
     /// Reads the stamp of the file at `path`, following symbolic links.

@@ -1,8 +1,7 @@
 //! Tells whether a file changed after a given point in time, such as the start of a compile.
 
-use super::stamp::{RESOLUTION, Stamp, now};
+use super::stamp::{RESOLUTION, SECOND, Stamp, now};
 use super::system;
-use super::units::SECOND;
 
 /// A point in time that separates earlier writes from later ones.
 #[derive(Clone, Copy, Debug)]

@@ -6,8 +6,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::units::SECOND;
-
+/// The usual size of a disk block: the least that a file or a folder takes.
+pub(crate) const BLOCK: u64 = 4096;
+/// One second, in the nanoseconds that file times are kept in.
+pub(super) const SECOND: i128 = 1_000_000_000;
 /// The coarsest resolution of file times in use. Two writes this close may leave the same stamp.
 pub(super) const RESOLUTION: i128 = 2 * SECOND;
 

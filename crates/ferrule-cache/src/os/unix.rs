@@ -7,8 +7,7 @@ use fs_err::os::unix::fs::OpenOptionsExt;
 use rustix::fs::{AtFlags, CWD, FlockOperation, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
-use super::stamp::{FileId, FileKind, Stamp};
-use super::units::SECOND;
+use super::stamp::{FileId, FileKind, SECOND, Stamp};
 
 pub use fs_err::os::unix::fs::symlink as link_folder;
 

@@ -9,8 +9,7 @@ use std::time::{Duration, SystemTime};
 use fs_err::os::windows::fs::OpenOptionsExt;
 use windows_sys::Win32::Storage::FileSystem as win;
 
-use super::stamp::{FileId, FileKind, Stamp};
-use super::units::{BLOCK, SECOND};
+use super::stamp::{BLOCK, FileId, FileKind, SECOND, Stamp};
 
 pub use fs_err::os::windows::fs::symlink_dir as link_folder;
 

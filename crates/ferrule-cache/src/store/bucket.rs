@@ -50,25 +50,21 @@ pub(crate) enum Bucket {
 }
 
 impl Bucket {
-    pub const ALL: [Self; 17] = [
-        Self::Manifests(Index::Extensions),
-        Self::Manifests(Index::Objects),
-        Self::Manifests(Index::Links),
-        Self::Manifests(Index::Precompiled),
-        Self::Manifests(Index::Steps),
-        Self::Manifests(Index::Imported),
-        Self::Artifacts(Shelf::Main),
-        Self::Artifacts(Shelf::Precompiled),
-        Self::FactSets,
-        Self::Stamps,
-        Self::Notes,
-        Self::Logs,
-        Self::Locks,
-        Self::Scratch,
-        Self::Jobs,
-        Self::Damaged,
-        Self::Usage,
-    ];
+    pub fn all() -> impl Iterator<Item = Self> {
+        Index::ALL.map(Self::Manifests).into_iter().chain([
+            Self::Artifacts(Shelf::Main),
+            Self::Artifacts(Shelf::Precompiled),
+            Self::FactSets,
+            Self::Stamps,
+            Self::Notes,
+            Self::Logs,
+            Self::Locks,
+            Self::Scratch,
+            Self::Jobs,
+            Self::Damaged,
+            Self::Usage,
+        ])
+    }
 
     pub fn is_in_use_by_builds(self) -> bool {
         matches!(self, Self::Locks | Self::Scratch | Self::Jobs)

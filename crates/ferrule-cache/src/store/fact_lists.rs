@@ -43,6 +43,13 @@ impl Store {
         }
     }
 
+    pub(crate) fn facts_in(&self, group: &Group) -> Result<FactList, ReadError> {
+        match group {
+            Group::Inline(list) => Ok(list.clone()),
+            Group::Shared(digest) => self.shared_facts(*digest),
+        }
+    }
+
     pub(crate) fn shared_facts(&self, digest: Digest) -> Result<FactList, ReadError> {
         let path = self.entry(Bucket::FactSets, digest);
         let (found, list) = record::read(&path)?;
@@ -61,16 +68,12 @@ impl Store {
         for (index, inputs) in inputs.iter().enumerate() {
             for (root, group) in &inputs.0 {
                 let Some(base) = place(index, *root) else { continue };
-                let list = match group {
-                    Group::Inline(list) => list.clone(),
-                    Group::Shared(digest) if seen.insert((digest, base.clone())) => {
-                        self.shared_facts(*digest).ok()?
-                    }
-                    Group::Shared(_) => continue,
-                };
+                if matches!(group, Group::Shared(digest) if !seen.insert((digest, base.clone()))) {
+                    continue;
+                }
                 let placed =
                     |(path, state): (OsString, _)| Fact { location: base.join(path), state };
-                facts.extend(list.into_iter().map(placed));
+                facts.extend(self.facts_in(group).ok()?.into_iter().map(placed));
             }
         }
         Some(facts)
@@ -80,10 +83,7 @@ impl Store {
     pub fn files_read(&self, inputs: &Inputs, roots: &Roots) -> Option<Vec<PathBuf>> {
         let mut paths = Vec::new();
         for (root, group) in &inputs.0 {
-            let list = match group {
-                Group::Inline(list) => list.clone(),
-                Group::Shared(digest) => self.shared_facts(*digest).ok()?,
-            };
+            let list = self.facts_in(group).ok()?;
             let read = list.iter().filter(|(_, state)| matches!(state, State::Content(_)));
             paths.extend(read.map(|(path, _)| roots.resolve(*root, Path::new(path))));
         }

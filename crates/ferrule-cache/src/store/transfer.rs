@@ -43,17 +43,15 @@ impl Blob {
 }
 
 impl Manifest {
-    pub fn lists(&self) -> Vec<Blob> {
+    /// The shared lists, and then the artifact.
+    pub fn blobs(&self) -> Vec<Blob> {
         let groups = self.inputs.iter().flat_map(|inputs| &inputs.0);
         let shared = groups.filter_map(|(_, group)| match group {
             Group::Shared(digest) => Some(*digest),
             Group::Inline(_) => None,
         });
-        BTreeSet::from_iter(shared).into_iter().map(Blob::List).collect()
-    }
-
-    pub fn blobs(&self) -> Vec<Blob> {
-        [self.lists(), vec![Blob::File(self.artifact.clone())]].concat()
+        let lists = BTreeSet::from_iter(shared).into_iter().map(Blob::List);
+        lists.chain([Blob::File(self.artifact.clone())]).collect()
     }
 
     pub fn portable(&self) -> Option<PortableManifest> {

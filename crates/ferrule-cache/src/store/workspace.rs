@@ -2,8 +2,9 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
+use ferrule_sys::lock;
 use tempfile::TempDir;
 
 use crate::file_io::entries;
@@ -69,7 +70,7 @@ impl Workspace<'_> {
     /// Keeps trimming away from an artifact while this workspace lasts.
     pub fn pin(&self, artifact: &Artifact) {
         self.mark(artifact);
-        self.pinned.lock().unwrap_or_else(PoisonError::into_inner).push(self.store.path(artifact));
+        lock(&self.pinned).push(self.store.path(artifact));
     }
 
     /// Leaves a file that tells trimming to keep the artifact. An error is ignored: at worst the
@@ -87,7 +88,7 @@ impl Workspace<'_> {
 
     /// Whether the workspace's folder and all of its pinned artifacts still exist.
     pub fn is_whole(&self) -> bool {
-        let pinned = self.pinned.lock().unwrap_or_else(PoisonError::into_inner);
+        let pinned = lock(&self.pinned);
         self.folder.path().exists() && pinned.iter().all(|path| path.exists())
     }
 }

@@ -96,7 +96,7 @@ impl Store {
         let removal = self.prune(0, Some(Duration::ZERO));
         let _ = fs_err::remove_file(self.ledger());
         self.remove_counts();
-        for bucket in Bucket::ALL {
+        for bucket in Bucket::all() {
             for lengths in [&[2, 62][..], &[2], &[]] {
                 for folder in self.hexadecimal(bucket, lengths) {
                     let _ = fs_err::remove_dir(folder);

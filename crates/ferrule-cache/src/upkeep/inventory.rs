@@ -42,7 +42,7 @@ impl Item {
 
 impl Store {
     pub fn inventory(&self) -> Vec<Item> {
-        Bucket::ALL.into_iter().flat_map(|bucket| self.items(bucket)).collect()
+        Bucket::all().flat_map(|bucket| self.items(bucket)).collect()
     }
 
     pub(crate) fn items(&self, bucket: Bucket) -> Vec<Item> {
