@@ -2,12 +2,12 @@
 //! requests together have been too slow.
 
 use std::fs::File;
-use std::io::{Seek, Write};
+use std::io::Seek;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use ferrule_sys::{Cancel, Env, Error};
+use ferrule_sys::{Cancel, Env, Error, lock};
 
 use crate::s3::Bucket;
 use crate::{Address, Client, Failure, Retries, Timeouts, folder};
@@ -47,7 +47,8 @@ impl<'a> Backend<'a> {
         // Follow no redirects if the query holds a signature or a token, since a redirect could
         // pass it on.
         let has_secret = bucket.is_some() || text.contains('?');
-        let client = Client::new(timeouts, env, cancel).following_redirects(!has_secret);
+        let mut client = Client::new(timeouts, env, cancel);
+        client.follows_redirects = !has_secret;
         let retries = Retries::new(timeouts.wait, cancel);
         let (overrun, is_patient) = Default::default();
         Ok(Self { base, bucket, client, retries, timeouts, cancel, overrun, is_patient })
@@ -68,20 +69,18 @@ impl<'a> Backend<'a> {
 
     /// Whether waiting for the backend has cost more time than it is likely to save.
     pub fn is_slow(&self) -> bool {
-        *self.overrun.lock().unwrap_or_else(PoisonError::into_inner) >= self.timeouts.wait / 2
-            || self.retries.is_over_budget()
+        *lock(&self.overrun) >= self.timeouts.wait / 2 || self.retries.is_over_budget()
     }
 
     /// Downloads `name` to a temporary file in `scratch`, or gives `None` if there is no such name.
     pub fn get(&self, name: &str, limit: u64, scratch: &Path) -> Result<Option<File>, Failure> {
         let result = self.request(name, false, |address| {
-            let mut file = tempfile::tempfile_in(scratch).map_err(Failure::Local)?;
+            let mut file = tempfile::tempfile_in(scratch)?;
             match address {
                 Address::Local(path) => {
-                    let sink = file.try_clone().map_err(Failure::Local)?;
-                    folder::get(path, limit, sink, self.timeouts, self.cancel)?
+                    folder::get(path, limit, file.try_clone()?, self.timeouts, self.cancel)?
                 }
-                address => self.client.get(address, limit, &mut file as &mut dyn Write)?,
+                address => self.client.get(address, limit, &mut file)?,
             }
             rewound(file)
         });
@@ -93,7 +92,7 @@ impl<'a> Backend<'a> {
 
     pub fn put(&self, name: &str, file: &File) -> Result<(), Failure> {
         self.request(name, true, |address| {
-            let source = rewound(file.try_clone().map_err(Failure::Local)?)?;
+            let source = rewound(file.try_clone()?)?;
             let size = source.1;
             match address {
                 Address::Local(path) => folder::put(path, source, self.timeouts, self.cancel)?,
@@ -131,13 +130,13 @@ impl<'a> Backend<'a> {
 
     fn count_overrun(&self, started: Instant, size: u64) {
         let allowed = ALLOWANCE + self.timeouts.for_size(size) - self.timeouts.wait;
-        let mut overrun = self.overrun.lock().unwrap_or_else(PoisonError::into_inner);
-        *overrun += started.elapsed().saturating_sub(allowed);
+        *lock(&self.overrun) += started.elapsed().saturating_sub(allowed);
     }
 }
 
 /// Rewinds `file`, and gives it with its size.
 fn rewound(mut file: File) -> Result<(File, u64), Failure> {
-    let size = file.rewind().and_then(|()| file.metadata()).map_err(Failure::Local)?.len();
+    file.rewind()?;
+    let size = file.metadata()?.len();
     Ok((file, size))
 }

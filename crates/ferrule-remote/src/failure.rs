@@ -21,7 +21,7 @@ pub enum Failure {
     #[error("{0}")]
     Wrong(String),
     #[error("{0}")]
-    Local(io::Error),
+    Local(#[from] io::Error),
     #[error("interrupted")]
     Interrupted,
 }

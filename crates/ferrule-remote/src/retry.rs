@@ -1,9 +1,9 @@
 //! Repeats failed requests, and waits as long as a server's `Retry-After` asks, within a budget.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use ferrule_sys::Cancel;
+use ferrule_sys::{Cancel, lock};
 
 use crate::Failure;
 
@@ -31,7 +31,7 @@ impl<'a> Retries<'a> {
     }
 
     pub(crate) fn is_over_budget(&self) -> bool {
-        self.schedule().budget.is_none()
+        lock(&self.schedule).budget.is_none()
     }
 
     /// Runs `request`, and retries it after a transient failure.
@@ -45,7 +45,7 @@ impl<'a> Retries<'a> {
     ) -> Result<T, Failure> {
         let (mut attempts, mut not_before) = (0, Instant::now());
         loop {
-            while Instant::now() < not_before.max(self.schedule().not_before) {
+            while Instant::now() < not_before.max(lock(&self.schedule).not_before) {
                 self.cancel.check().map_err(|_| Failure::Interrupted)?;
                 std::thread::sleep(POLL_INTERVAL);
             }
@@ -65,7 +65,7 @@ impl<'a> Retries<'a> {
 
     /// Holds back every request, and tells whether the budget allows that.
     fn postpone(&self, wait: Duration) -> bool {
-        let mut schedule = self.schedule();
+        let mut schedule = lock(&self.schedule);
         let now = Instant::now();
         let extra = wait.saturating_sub(schedule.not_before.saturating_duration_since(now));
         schedule.budget = schedule.budget.and_then(|budget| budget.checked_sub(extra));
@@ -73,10 +73,6 @@ impl<'a> Retries<'a> {
             schedule.not_before = schedule.not_before.max(now + wait);
         }
         schedule.budget.is_some()
-    }
-
-    fn schedule(&self) -> MutexGuard<'_, Schedule> {
-        self.schedule.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

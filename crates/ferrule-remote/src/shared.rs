@@ -4,11 +4,11 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::io::{self, BufReader, Read, Write};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use ferrule_cache::{Blob, Checker, Index, Key, Manifest, Miss, Roots, Workspace, open_regular};
-use ferrule_sys::{Cancel, Env, Error};
+use ferrule_sys::{Cancel, Env, Error, lock};
 use flate2::Compression;
 use flate2::bufread::ZlibDecoder;
 use flate2::write::ZlibEncoder;
@@ -114,7 +114,7 @@ impl<'a> SharedCache<'a> {
                     continue 'results;
                 }
             }
-            store.publish(index, key, &manifest).map_err(Failure::Local)?;
+            store.publish(index, key, &manifest)?;
             return Ok(Ok(manifest));
         }
         Ok(Err(misses.into_iter().next().unwrap_or(Miss::Unknown)))
@@ -129,18 +129,15 @@ impl<'a> SharedCache<'a> {
         manifest: &Manifest,
         workspace: &Workspace,
     ) -> Result<bool, Failure> {
-        let scratch = workspace.scratch().map_err(Failure::Local)?;
-        let draft = || tempfile::tempfile_in(scratch.path());
-        let sent = || self.sent.lock().unwrap_or_else(PoisonError::into_inner);
-        for blob in manifest.blobs().iter().filter(|blob| !sent().contains(&blob.name())) {
+        let scratch = workspace.scratch()?;
+        for blob in manifest.blobs().iter().filter(|blob| !lock(&self.sent).contains(&blob.name()))
+        {
             let Some(path) = workspace.store.find_blob(blob) else { return Ok(false) };
-            let pack = || {
-                let mut encoder = ZlibEncoder::new(draft()?, Compression::new(3));
-                io::copy(&mut open_regular(&path)?, &mut encoder).and_then(|_| encoder.finish())
-            };
-            self.backend
-                .put(&format!("{VERSION}/{}", blob.name()), &pack().map_err(Failure::Local)?)?;
-            sent().insert(blob.name());
+            let draft = tempfile::tempfile_in(scratch.path())?;
+            let mut encoder = ZlibEncoder::new(draft, Compression::new(3));
+            io::copy(&mut open_regular(&path)?, &mut encoder)?;
+            self.backend.put(&format!("{VERSION}/{}", blob.name()), &encoder.finish()?)?;
+            lock(&self.sent).insert(blob.name());
         }
         let mut results = match self.results(index, key, workspace) {
             // Drop an entry that is damaged or wrongly signed, so that its results are never signed
@@ -150,8 +147,8 @@ impl<'a> SharedCache<'a> {
         };
         results.retain(|(other, _)| other.inputs != manifest.inputs);
         results.truncate(RESULTS_PER_KEY - 1);
-        let file = fs_err::metadata(workspace.store.path(&manifest.artifact));
-        results.insert(0, (manifest.clone(), file.map_err(Failure::Local)?.len()));
+        let size = fs_err::metadata(workspace.store.path(&manifest.artifact))?.len();
+        results.insert(0, (manifest.clone(), size));
         self.put_entry(&entry_name(index, key), key, &results, workspace).map(|()| true)
     }
 
@@ -198,10 +195,10 @@ impl<'a> SharedCache<'a> {
         key: Key,
         workspace: &Workspace,
     ) -> Result<Option<T>, Failure> {
-        let scratch = workspace.scratch().map_err(Failure::Local)?;
+        let scratch = workspace.scratch()?;
         let found = self.backend.get(name, LARGEST_RECORD, scratch.path())?;
         let (Some(mut file), mut bytes) = (found, Vec::new()) else { return Ok(None) };
-        file.read_to_end(&mut bytes).map_err(Failure::Local)?;
+        file.read_to_end(&mut bytes)?;
         let entry = Entry::decode(&bytes, key, self.secret.as_ref(), &self.keys);
         Ok(Some(entry.map_err(Failure::Wrong)?.value))
     }
@@ -213,13 +210,10 @@ impl<'a> SharedCache<'a> {
         value: &impl Serialize,
         workspace: &Workspace,
     ) -> Result<(), Failure> {
-        let scratch = workspace.scratch().map_err(Failure::Local)?;
-        let write = || {
-            let mut file = tempfile::tempfile_in(scratch.path())?;
-            let bytes = Entry { key, value }.encode(self.secret.as_ref(), &self.keys)?;
-            file.write_all(&bytes).map(|()| file)
-        };
-        self.backend.put(name, &write().map_err(Failure::Local)?)
+        let scratch = workspace.scratch()?;
+        let mut file = tempfile::tempfile_in(scratch.path())?;
+        file.write_all(&Entry { key, value }.encode(self.secret.as_ref(), &self.keys)?)?;
+        self.backend.put(name, &file)
     }
 
     /// Downloads a blob unless the local store has it. Gives `false` if the remote cache lacks it.
@@ -227,7 +221,7 @@ impl<'a> SharedCache<'a> {
         if workspace.store.find_blob(blob).is_some() {
             return Ok(true);
         }
-        let scratch = workspace.scratch().map_err(Failure::Local)?;
+        let scratch = workspace.scratch()?;
         // Allow for incompressible data, which zlib makes a little larger.
         let (name, packed_limit) = (format!("{VERSION}/{}", blob.name()), limit + limit / 8 + 1024);
         let Some(file) = self.backend.get(&name, packed_limit, scratch.path())? else {

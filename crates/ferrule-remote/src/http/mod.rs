@@ -40,7 +40,7 @@ pub struct Client<'a> {
     transport: Transport,
     timeouts: Timeouts,
     cancel: &'a Cancel,
-    follows_redirects: bool,
+    pub(crate) follows_redirects: bool,
     /// Whether a redirect may lead to plain HTTP on another machine.
     pub(crate) trusts_network: bool,
 }
@@ -49,11 +49,6 @@ impl<'a> Client<'a> {
     pub fn new(timeouts: Timeouts, env: &Env, cancel: &'a Cancel) -> Self {
         let transport = Transport::new(env, timeouts.wait);
         Self { transport, timeouts, cancel, follows_redirects: true, trusts_network: true }
-    }
-
-    #[must_use]
-    pub(crate) fn following_redirects(self, follows_redirects: bool) -> Self {
-        Self { follows_redirects, ..self }
     }
 
     pub(crate) fn is_open_to_network(&self, url: &Url) -> bool {
@@ -160,7 +155,7 @@ impl<'a> Client<'a> {
             if started.elapsed() > self.timeouts.for_size(total) {
                 return Err(Failure::Unreachable("it comes too slowly".into()));
             }
-            sink.write_all(&buffer[..count]).map_err(Failure::Local)?;
+            sink.write_all(&buffer[..count])?;
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use ferrule_sys::Env;
+use ferrule_sys::{Env, lock};
 use ureq::config::IpFamily;
 use ureq::http::Request;
 use ureq::{Agent, AsSendBody, ProxyProtocol};
@@ -28,7 +28,7 @@ struct Route {
 pub(crate) struct Transport {
     env: Env,
     /// The longest wait for a connection, and for each piece of a response.
-    wait: Duration,
+    pub wait: Duration,
     agents: Mutex<Vec<(Route, Agent)>>,
 }
 
@@ -75,7 +75,7 @@ impl Transport {
     }
 
     fn agent(&self, route: &Route) -> Result<Agent, Failure> {
-        let mut agents = self.agents.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut agents = lock(&self.agents);
         if let Some((_, agent)) = agents.iter().find(|(other, _)| other == route) {
             return Ok(agent.clone());
         }

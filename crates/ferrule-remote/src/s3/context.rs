@@ -33,7 +33,6 @@ impl FileRead for Files {
 
 pub(super) struct Requests {
     pub transport: Transport,
-    pub wait: Duration,
     /// The address for every request to STS. Without this override, the library would send those
     /// for a profile's role to AWS.
     pub endpoint: Option<String>,
@@ -46,7 +45,7 @@ impl HttpSend for Requests {
             let query = head.uri.query().map(|it| format!("?{it}")).unwrap_or_default();
             head.uri = format!("{}/{query}", endpoint.trim_end_matches('/')).parse()?;
         }
-        let total = Some(self.wait);
+        let total = Some(self.transport.wait);
         let response = match body.is_empty() {
             true => self.transport.send(Request::from_parts(head, ()), total),
             false => self.transport.send(Request::from_parts(head, &body[..]), total),

@@ -110,8 +110,7 @@ impl Sources<'_> {
     fn for_sts(&self) -> Context {
         let transport = Transport::new(&self.settings.env, self.wait);
         let endpoint = self.settings.endpoint("sts").map(|it| it.value);
-        let requests = Requests { transport, wait: self.wait, endpoint };
-        self.settings.context().with_http_send(requests).with_crypto(Hashes)
+        self.settings.context().with_http_send(Requests { transport, endpoint }).with_crypto(Hashes)
     }
 
     /// A context that bypasses proxies. A proxy would reach its own machine's credentials service,
@@ -119,11 +118,7 @@ impl Sources<'_> {
     fn without_proxy(&self) -> Context {
         let env = self.settings.env.with("no_proxy", "*").with("NO_PROXY", "*");
         let transport = Transport::new(&env, self.wait);
-        self.settings.context().with_http_send(Requests {
-            transport,
-            wait: self.wait,
-            endpoint: None,
-        })
+        self.settings.context().with_http_send(Requests { transport, endpoint: None })
     }
 }
 

@@ -4,10 +4,10 @@ mod context;
 mod credentials;
 mod settings;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use ferrule_sys::{Env, Error};
+use ferrule_sys::{Env, Error, lock};
 use reqsign_aws_core::Credential;
 use reqsign_core::SigningCredential;
 use rusty_s3::{Credentials, S3Action, UrlStyle};
@@ -193,10 +193,6 @@ fn is_virtual(Setting { source, value }: Setting) -> Result<Option<bool>, Error>
             Err(Error::Invalid(format!("{source} is `{value}`, but must be auto, path or virtual")))
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]
