@@ -3,18 +3,15 @@
 
 use ferrule_cache::{Checker, Index, KeyBuilder, Miss, PortableManifest};
 use ferrule_inspect::gpu::runs_on;
-use ferrule_sys::Env;
 
 use crate::error::Error;
 use crate::framework::FRAMEWORK;
 use crate::lookup::local::{self, Stored};
 use crate::lookup::portable::{Portable, code_names};
 use crate::observer::Observer;
-use crate::plan::gpu::toolkit;
+use crate::plan::gpu::{cuda, hip, toolkit};
 use crate::report::reasons;
 use crate::request::Request;
-use crate::request::host::Host;
-use crate::request::spec::Spec;
 
 /// The fields of a portable request, and how to say that one differs. Without a phrase, the field's
 /// name is used.
@@ -44,7 +41,7 @@ pub(crate) fn stand_in(
     let name = spec.product_name(host.platform);
     let mut difference = None;
     for layer in local::layers(request).filter(|layer| layer.has_index(Index::Imported)) {
-        let gpus = Gpus::wanted(spec, host, env, observer)?;
+        let gpus = Gpus::wanted(request, observer)?;
         let found = Checker::new(&layer).look_up_where(
             Index::Imported,
             portable.request.finish(),
@@ -93,10 +90,7 @@ fn differences(portable: &PortableManifest, request: &KeyBuilder, gpus: &Gpus) -
         let (old, new) = (portable.request.values(tag), request.values(tag));
         (old != new).then(|| match (tag, &old[..], &new[..]) {
             ("text" | "processor", ..) => phrase.into(),
-            ("word" | "flag" | "path", ..) => {
-                format!("{phrase} ({})", reasons::changes(&old, &new))
-            }
-            (_, [old], [new]) => {
+            (_, [old], [new]) if !matches!(tag, "word" | "flag" | "path") => {
                 let [old, new] = [old, new].map(|it| String::from_utf8_lossy(it));
                 format!("{phrase} (`{old}` there, `{new}` here)")
             }
@@ -117,19 +111,25 @@ enum Gpus {
 }
 
 impl Gpus {
-    fn wanted(
-        spec: &Spec,
-        host: &Host,
-        env: &Env,
-        observer: &mut dyn Observer,
-    ) -> Result<Self, Error> {
+    /// This works without a toolkit.
+    fn wanted(request: Request, observer: &mut dyn Observer) -> Result<Self, Error> {
+        let Request { spec, host, env, .. } = request;
         if !toolkit::has_kernels(spec) {
             return Ok(Self::Named(Vec::new()));
         }
-        Ok(match toolkit::named_architectures(spec, host, env, observer)? {
-            Some(flags) => Self::Named(code_names(&flags)),
-            None => Self::Visible(toolkit::visible(spec, host, env, observer)),
-        })
+        let argument = spec.cuda_archs.as_deref();
+        if toolkit::is_hip(spec, host) {
+            return Ok(match hip::named(argument, env, observer)? {
+                Some(names) => Self::Named(code_names(&hip::flags_for(&names))),
+                None => Self::Visible(Vec::from_iter(hip::visible(env, observer))),
+            });
+        }
+        let named = cuda::named(argument, env)?;
+        if !named.needs_gpus() {
+            return Ok(Self::Named(code_names(&named.flags())));
+        }
+        let visible = cuda::visible(env, observer).into_iter();
+        Ok(Self::Visible(visible.map(|(major, minor)| format!("sm_{major}{minor}")).collect()))
     }
 
     /// A wanted GPU for which `portable` has no code. A manifest lists no architectures if the

@@ -61,7 +61,7 @@ impl Portable {
                 }
             }
         }
-        let folders = spec.libraries.iter().filter_map(|library| library.folder());
+        let folders = spec.libraries.iter().filter_map(|library| library.folder.as_deref());
         let folders = spec.include_dirs.iter().map(PathBuf::as_path).chain(folders);
         let mut flags: Vec<_> = folders.map(|it| argv::joined("-I", env.absolute(it))).collect();
         let common = spec.assigned.common_gpu_flags.clone().unwrap_or_default();

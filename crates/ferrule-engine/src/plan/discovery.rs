@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use ferrule_cache::Store;
 use ferrule_sys::argv;
-use ferrule_toolchain::{Compiler, Language, library_folders};
+use ferrule_toolchain::{Compiler, DeviceLink, Language, Linking, library_folders};
 
 use crate::error::Error;
 use crate::observer::Observer;
@@ -27,16 +27,10 @@ pub(crate) struct Discovery<'a> {
     pub sources: Vec<(Unit, Arc<Tool>)>,
     /// The flags by which Ferrule chose the GPU architectures.
     pub architectures: Vec<OsString>,
-    pub device_linker: Option<Linker>,
-    pub linker: Linker,
+    pub device_link: Option<DeviceLink>,
+    pub link: Linking,
     pub dll_folders: Vec<PathBuf>,
     pub warnings: Vec<String>,
-}
-
-/// The compiler that drives a link, with the link's flags.
-pub(crate) struct Linker {
-    pub compiler: Compiler,
-    pub flags: Vec<OsString>,
 }
 
 type Tools = Vec<(Language, Arc<Tool>)>;
@@ -77,14 +71,16 @@ impl<'a> Discovery<'a> {
         tools: &Tools,
         cpp_compiler: impl FnOnce() -> Result<Compiler, Error>,
     ) -> Result<Self, Error> {
-        let device_linker = match tool_for(Language::Cuda, tools) {
-            Some(nvcc) => recipe
-                .device_link_flags(&nvcc.architectures)?
-                .map(|flags| Linker::new(nvcc.compiler.clone(), flags, &recipe))
-                .transpose()?,
-            None => None,
-        };
-        let linker = Linker::for_host(&recipe, tools, device_linker.is_some(), cpp_compiler)?;
+        let Recipe { spec, env, ref workdir, .. } = recipe;
+        let mut device_link = None;
+        if let Some(nvcc) = tool_for(Language::Cuda, tools)
+            && let Some(flags) = recipe.device_link_flags(&nvcc.architectures)?
+        {
+            let nvcc = nvcc.compiler.clone().for_link(&flags, workdir, env)?;
+            device_link = Some(DeviceLink::new(&nvcc, flags, workdir, env));
+        }
+        let (linker, flags) = host_linker(&recipe, tools, device_link.is_some(), cpp_compiler)?;
+        let product = spec.product_name(linker.kind().platform);
         let toolkit = recipe.gpu.as_ref().and_then(Gpu::cuda);
         let mismatch = toolkit.and_then(|it| cuda::version_warning(recipe.host, it));
         let with_tool =
@@ -92,54 +88,49 @@ impl<'a> Discovery<'a> {
         Ok(Self {
             sources: units.into_iter().filter_map(with_tool).collect(),
             architectures: tools.iter().flat_map(|(_, tool)| tool.architectures.clone()).collect(),
-            dll_folders: linker.dll_folders(&recipe.workdir),
+            dll_folders: dll_folders(&linker, &flags, workdir),
+            link: Linking::new(&linker, flags, product, workdir, env),
             warnings: mismatch
                 .into_iter()
                 .chain(tools.iter().flat_map(|(_, tool)| tool.warnings.clone()))
                 .collect(),
             recipe,
-            device_linker,
-            linker,
+            device_link,
         })
     }
 }
 
-impl Linker {
-    fn new(compiler: Compiler, flags: Vec<OsString>, recipe: &Recipe) -> Result<Self, Error> {
-        Ok(Self { compiler: compiler.for_link(&flags, &recipe.workdir, recipe.env)?, flags })
-    }
+/// The compiler that drives the link of the product, with the link's flags.
+fn host_linker(
+    recipe: &Recipe,
+    tools: &Tools,
+    has_device_link: bool,
+    cpp_compiler: impl FnOnce() -> Result<Compiler, Error>,
+) -> Result<(Compiler, Vec<OsString>), Error> {
+    let is_plain_c = tools.len() == 1
+        && recipe.needs.link_flags.is_empty()
+        && !recipe.spec.names_its_libraries();
+    // HIP's compiler links relocatable device code as a part of the host's link.
+    let hip = tool_for(Language::Hip, tools).filter(|hip| {
+        recipe.cuda_flags.iter().chain(hip.compiler.other_options()).any(|it| it == "-fgpu-rdc")
+    });
+    let tool = hip
+        .or(tool_for(Language::Cpp, tools))
+        .or(tool_for(Language::C, tools).filter(|_| is_plain_c));
+    let compiler = tool.map_or_else(cpp_compiler, |tool| Ok(tool.compiler.clone()))?;
+    let mut flags = recipe.link_flags(compiler.kind(), has_device_link)?;
+    flags.extend(hip.iter().flat_map(|hip| {
+        [argv::list(&["-fgpu-rdc", "--hip-link"]), hip.architectures.clone()].concat()
+    }));
+    Ok((compiler.for_link(&flags, &recipe.workdir, recipe.env)?, flags))
+}
 
-    fn for_host(
-        recipe: &Recipe,
-        tools: &Tools,
-        has_device_link: bool,
-        cpp_compiler: impl FnOnce() -> Result<Compiler, Error>,
-    ) -> Result<Self, Error> {
-        let is_plain_c = tools.len() == 1
-            && recipe.needs.link_flags.is_empty()
-            && !recipe.spec.names_its_libraries();
-        // HIP's compiler links relocatable device code as a part of the host's link.
-        let hip = tool_for(Language::Hip, tools).filter(|hip| {
-            recipe.cuda_flags.iter().chain(hip.compiler.other_options()).any(|it| it == "-fgpu-rdc")
-        });
-        let tool = hip
-            .or(tool_for(Language::Cpp, tools))
-            .or(tool_for(Language::C, tools).filter(|_| is_plain_c));
-        let compiler = tool.map_or_else(cpp_compiler, |tool| Ok(tool.compiler.clone()))?;
-        let mut flags = recipe.link_flags(compiler.kind(), has_device_link)?;
-        flags.extend(hip.iter().flat_map(|hip| {
-            [argv::list(&["-fgpu-rdc", "--hip-link"]), hip.architectures.clone()].concat()
-        }));
-        Self::new(compiler, flags, recipe)
-    }
-
-    fn dll_folders(&self, workdir: &Path) -> Vec<PathBuf> {
-        let libs = library_folders(&self.flags).into_iter().map(|folder| workdir.join(folder));
-        let folders = libs
-            .flat_map(|lib| [lib.join("../bin"), lib.join("../../bin"), lib])
-            .chain(self.compiler.program().parent().map(PathBuf::from));
-        folders.filter(|folder| cfg!(windows) && folder.is_dir()).collect()
-    }
+fn dll_folders(linker: &Compiler, flags: &[OsString], workdir: &Path) -> Vec<PathBuf> {
+    let libs = library_folders(flags).into_iter().map(|folder| workdir.join(folder));
+    let folders = libs
+        .flat_map(|lib| [lib.join("../bin"), lib.join("../../bin"), lib])
+        .chain(linker.program().parent().map(PathBuf::from));
+    folders.filter(|folder| cfg!(windows) && folder.is_dir()).collect()
 }
 
 fn tool_for(language: Language, tools: &Tools) -> Option<&Arc<Tool>> {

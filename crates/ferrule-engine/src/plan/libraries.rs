@@ -15,7 +15,7 @@ use crate::request::library::Library;
 const VENDOR_FOLDERS: &[&str] = &["third_party", "3rdparty", "thirdparty", "external", "csrc"];
 
 /// A library as it is installed.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Located {
     pub home: PathBuf,
     pub includes: Vec<PathBuf>,
@@ -118,9 +118,6 @@ impl Library {
         let mut located = Located {
             home: home.into(),
             includes: includes.filter(|folder| folder.is_dir()).collect(),
-            shared_folder: None,
-            link_flags: Vec::new(),
-            device_archives: Vec::new(),
             presence_macro: self.is_optional.then(|| {
                 let name = self
                     .name
@@ -128,6 +125,7 @@ impl Library {
                     .replace(|it: char| !it.is_ascii_alphanumeric(), "_");
                 format!("-DHAVE_{name}=1").into()
             }),
+            ..Located::default()
         };
         let own = [self.name.as_str()];
         let names = self

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ferrule_sys::{Env, Platform, argv};
+use ferrule_sys::{Platform, argv};
 use ferrule_toolchain::cuda::{provides, with_versioned_libraries};
 use ferrule_toolchain::response_files::Expansion;
 use ferrule_toolchain::{Kind, cuda_driver, device_lto, library_folders, nvcc};
@@ -96,7 +96,8 @@ impl Recipe<'_> {
             self.add_driver(&mut flags, &mut vendors, &mut run_path);
         }
         let package = self.spec.package.as_ref();
-        run_path.extend(package.iter().flat_map(|call| call.bundle_origins(self.env)));
+        let bundled = package.iter().flat_map(|call| &call.bundle);
+        run_path.extend(bundled.filter_map(|file| Some(self.env.absolute(file).parent()?.into())));
         let installed = |folder: PathBuf| {
             package.and_then(|it| it.installed_run_path(&folder, self)).unwrap_or(folder.into())
         };
@@ -133,10 +134,9 @@ impl Recipe<'_> {
         let in_conda =
             || cuda_driver::stubs_in_conda(self.env, &self.host.prefix).filter(|_| found.is_none());
         let stubs = toolkit.and_then(|lib| cuda_driver::stubs_in(&lib)).or_else(in_conda);
-        let folders: Vec<_> =
-            stubs.into_iter().chain(found.as_ref().map(|it| it.folder.clone())).take(1).collect();
-        flags.extend(folders.iter().map(|folder| argv::joined("-L", folder)));
-        vendors.extend(folders);
+        let folder = stubs.or_else(|| found.as_ref().map(|it| it.folder.clone()));
+        flags.extend(folder.as_ref().map(|it| argv::joined("-L", it)));
+        vendors.extend(folder);
         run_path
             .extend(found.filter(|it| !it.is_known_to_loader && !it.is_stub()).map(|it| it.folder));
     }
@@ -171,11 +171,7 @@ impl Recipe<'_> {
 fn run_path_flags(folder: &Path) -> Vec<OsString> {
     // `-Wl,` would split the path at any comma.
     if folder.as_os_str().as_encoded_bytes().contains(&b',') {
-        return ["-Xlinker", "-rpath", "-Xlinker"]
-            .into_iter()
-            .map(Into::into)
-            .chain([folder.into()])
-            .collect();
+        return vec!["-Xlinker".into(), "-rpath".into(), "-Xlinker".into(), folder.into()];
     }
     vec![argv::joined("-Wl,-rpath,", folder)]
 }
@@ -183,7 +179,7 @@ fn run_path_flags(folder: &Path) -> Vec<OsString> {
 impl PackageCall {
     /// The relative run path by which the installed extension finds the libraries in `folder`.
     /// `None` if it uses the folder's own path.
-    pub(crate) fn installed_run_path(&self, folder: &Path, recipe: &Recipe) -> Option<OsString> {
+    fn installed_run_path(&self, folder: &Path, recipe: &Recipe) -> Option<OsString> {
         if self.is_in_place {
             return None;
         }
@@ -205,10 +201,6 @@ impl PackageCall {
         let is_named = |file: &PathBuf| recipe.env.absolute(file).parent() == Some(folder);
         in_site_packages(folder, recipe.host).is_none()
             && (folder.starts_with(&recipe.workdir) || self.bundle.iter().any(is_named))
-    }
-
-    pub(crate) fn bundle_origins(&self, env: &Env) -> impl Iterator<Item = PathBuf> {
-        self.bundle.iter().filter_map(|file| Some(env.absolute(file).parent()?.into()))
     }
 }
 

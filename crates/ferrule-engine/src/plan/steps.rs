@@ -158,15 +158,7 @@ fn keep_outputs_apart(compiles: &mut [Compile], spec: &Spec) {
 
 impl Plan {
     pub fn new(found: Discovery, policy: &Policy) -> Self {
-        let Discovery {
-            recipe,
-            sources,
-            architectures,
-            device_linker,
-            linker,
-            dll_folders,
-            warnings,
-        } = found;
+        let Discovery { recipe, sources, device_link, link, .. } = found;
         let Recipe { spec, env, .. } = recipe;
         // Keep the order of the sources: it is the link order, in which static initialisers run.
         let mut compiles: Vec<_> = sources
@@ -174,10 +166,6 @@ impl Plan {
             .map(|(unit, tool)| Compile::new(unit, tool, &recipe, policy))
             .collect();
         keep_outputs_apart(&mut compiles, spec);
-        let device_link =
-            device_linker.map(|it| DeviceLink::new(&it.compiler, it.flags, &recipe.workdir, env));
-        let product = spec.product_name(linker.compiler.kind().platform);
-        let link = Linking::new(&linker.compiler, linker.flags, product, &recipe.workdir, env);
 
         // Only the framework's extensions get a fast linker.
         let revision =
@@ -194,15 +182,15 @@ impl Plan {
         Self {
             toolkit_folders: recipe.gpu.iter().flat_map(Gpu::folders).collect(),
             library_folders: archives.chain(recipe.needs.library_includes.clone()).collect(),
-            architectures,
+            architectures: found.architectures,
             compiles,
             device_link,
             link,
             link_key,
             key,
-            dll_folders,
+            dll_folders: found.dll_folders,
             installed,
-            warnings,
+            warnings: found.warnings,
             gpu: recipe.gpu,
         }
     }

@@ -94,16 +94,9 @@ impl Tool {
             .filter(|_| spec.uses(Dependency::Framework) && language == Language::Cpp);
         let flags = recipe.host_flags(language, compiler.kind());
         let compiler = compiler.for_flags(&flags, &recipe.workdir, env)?;
-        Ok(Self {
-            flags,
-            warnings: Vec::from_iter(
-                framework.and_then(|framework| framework.objection_to(compiler.kind(), env)),
-            ),
-            compiler,
-            architectures: Vec::new(),
-            native_gpus: String::new(),
-            name_macro: recipe.needs.name_macro.clone(),
-        })
+        let objection = framework.and_then(|it| it.objection_to(compiler.kind(), env));
+        let (warnings, name_macro) = (Vec::from_iter(objection), recipe.needs.name_macro.clone());
+        Ok(Self { warnings, name_macro, ..Self::as_given(compiler, flags) })
     }
 
     fn nvcc(
@@ -118,23 +111,14 @@ impl Tool {
             .or(own)
             .ok_or_else(|| Error::setup("no nvcc was found", "set CUDA_HOME"))?;
         let variables = visual_studio::variables(host.platform, env);
-        let compiler = Compiler::new(
-            Candidate { words, variables, ..Candidate::default() },
-            Role::Nvcc,
-            env,
-            store,
-        )?;
+        let found = Candidate { words, variables, ..Candidate::default() };
+        let compiler = Compiler::new(found, Role::Nvcc, env, store)?;
         let mismatch = cuda::check_nvcc(&compiler, toolkit, host, env)?;
+        let indirect = recipe.nvcc_variables.concat();
+        let indirect = unless_variable_wins(indirect, FRAMEWORK.cuda_arch_variable, recipe);
         let choice = cuda::choose_architectures(
             spec.cuda_archs.as_deref(),
-            (
-                &recipe.nvcc_options,
-                &unless_variable_wins(
-                    recipe.nvcc_variables.concat(),
-                    FRAMEWORK.cuda_arch_variable,
-                    recipe,
-                ),
-            ),
+            (&recipe.nvcc_options, &indirect),
             toolkit.version,
             env,
             observer,
@@ -161,11 +145,8 @@ impl Tool {
         let compiler = Compiler::new(found, Role::Hip, env, store)?;
         let compiler = compiler.for_flags(&recipe.hip_flags(&[]), &recipe.workdir, env)?;
         let given = [&recipe.cflags[..], &recipe.cuda_flags].concat();
-        let indirect = unless_variable_wins(
-            compiler.other_options().cloned().collect(),
-            FRAMEWORK.rocm_arch_variable,
-            recipe,
-        );
+        let indirect = compiler.other_options().cloned().collect();
+        let indirect = unless_variable_wins(indirect, FRAMEWORK.rocm_arch_variable, recipe);
         let choice = hip::choose_architectures(
             spec.cuda_archs.as_deref(),
             (&given, &indirect),

@@ -50,6 +50,10 @@ pub struct Framework {
 }
 
 impl Host {
+    pub(crate) fn has_rocm_framework(&self) -> bool {
+        self.framework.as_ref().is_some_and(|framework| framework.hip.is_some())
+    }
+
     pub(crate) fn package(&self, name: &str) -> Vec<PathBuf> {
         let on_path = || {
             self.import_path.iter().map(|entry| entry.join(name)).filter(|it| it.is_dir()).collect()

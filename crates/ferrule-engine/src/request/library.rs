@@ -1,7 +1,7 @@
 //! Libraries that an extension builds against: well-known ones by name, and any other by its
 //! folder.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::error::Error;
 use crate::request::dependency::Dependency;
@@ -17,7 +17,6 @@ pub struct Library {
     pub(crate) is_hidden: bool,
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct Known {
     pub name: &'static str,
     pub variables: &'static [&'static str],
@@ -116,10 +115,6 @@ impl Library {
         }
         Ok((this.known().is_some() || folder.is_some_and(|it| !it.is_empty()) && !name.is_empty())
             .then_some(this))
-    }
-
-    pub(crate) fn folder(&self) -> Option<&Path> {
-        self.folder.as_deref()
     }
 
     /// The library's name with its options, but without its folder.

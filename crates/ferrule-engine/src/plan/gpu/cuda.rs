@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use ferrule_sys::Env;
 use ferrule_toolchain::arch::{self, Architectures};
 use ferrule_toolchain::cuda::{Search, Toolkit};
-use ferrule_toolchain::{Compiler, Version, gpus};
+use ferrule_toolchain::{Capability, Compiler, Version, gpus};
 
 use crate::error::Error;
 use crate::framework::{FRAMEWORK, triton};
@@ -145,14 +145,9 @@ pub fn cuda_version(host: &Host, env: &Env) -> Option<Version> {
         .version
 }
 
-/// The architectures in the framework's variable, or else those of the visible GPUs.
-pub(crate) fn wanted_gpus(env: &Env, observer: &mut dyn Observer) -> Result<Vec<String>, Error> {
-    let mut architectures = named(None, env)?;
-    if architectures.needs_gpus() {
-        architectures
-            .add_gpus(&observer.framework_gpus().unwrap_or_else(|| gpus::visible(env)), None);
-    }
-    Ok(architectures.gpus())
+/// The visible NVIDIA GPUs. The framework is asked first.
+pub(crate) fn visible(env: &Env, observer: &mut dyn Observer) -> Vec<Capability> {
+    observer.framework_gpus().unwrap_or_else(|| gpus::visible(env))
 }
 
 /// The architectures in the caller's `argument`, or else in the framework's variable.
@@ -179,7 +174,7 @@ pub(crate) fn choose_architectures(
     env: &Env,
     observer: &mut dyn Observer,
 ) -> Result<ArchChoice, Error> {
-    let mut visible_gpus = || observer.framework_gpus().unwrap_or_else(|| gpus::visible(env));
+    let mut visible_gpus = || visible(env, observer);
     let is_native = |flag: &OsString| {
         flag == "native"
             || ["-arch=native", "--gpu-architecture=native"].iter().any(|it| flag == it)

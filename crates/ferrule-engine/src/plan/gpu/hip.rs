@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use ferrule_sys::{Env, argv};
+use ferrule_toolchain::hip::{DEFAULT_ARCHITECTURE, parse_architectures, sets_architectures};
 use ferrule_toolchain::rocm::{self, Rocm};
 
 use crate::error::Error;
@@ -41,9 +42,7 @@ pub(crate) fn named(
     env: &Env,
     observer: &mut dyn Observer,
 ) -> Result<Option<BTreeSet<String>>, Error> {
-    let mut parse = |list: &str| {
-        ferrule_toolchain::hip::parse_architectures(list, &mut || visible(env, observer))
-    };
+    let mut parse = |list: &str| parse_architectures(list, &mut || visible(env, observer));
     match (argument, env.get(ARCH_VARIABLE)) {
         (Some(list), _) => Ok(Some(parse(list)?)),
         (None, Some(list)) => parse(&list.to_string_lossy())
@@ -53,12 +52,8 @@ pub(crate) fn named(
     }
 }
 
-/// The architectures in the framework's variable, or else those of the visible GPUs.
-pub(crate) fn wanted_gpus(
-    env: &Env,
-    observer: &mut dyn Observer,
-) -> Result<BTreeSet<String>, Error> {
-    Ok(named(None, env, observer)?.unwrap_or_else(|| visible(env, observer)))
+pub(crate) fn flags_for(architectures: &BTreeSet<String>) -> Vec<OsString> {
+    architectures.iter().map(|name| argv::joined("--offload-arch=", name)).collect()
 }
 
 /// `indirect` are the options that the compiler takes from files and variables.
@@ -77,14 +72,12 @@ pub(crate) fn choose_architectures(
     {
         choice.native_gpus = Vec::from_iter(rocm::visible_gpus(env)).join(" ");
     }
-    if ferrule_toolchain::hip::sets_architectures(flags) && argument.is_some() {
+    if sets_architectures(flags) && argument.is_some() {
         return Err(Error::Invalid(
             "the architectures are given twice: as an argument, and in the HIP flags".into(),
         ));
     }
-    if ferrule_toolchain::hip::sets_architectures(flags)
-        || ferrule_toolchain::hip::sets_architectures(indirect) && argument.is_none()
-    {
+    if sets_architectures(flags) || sets_architectures(indirect) && argument.is_none() {
         return Ok(choice);
     }
     let frameworks_own = || {
@@ -95,12 +88,11 @@ pub(crate) fn choose_architectures(
         .or_else(frameworks_own)
         .unwrap_or_else(|| visible(env, observer));
     if names.is_empty() {
-        names.insert(ferrule_toolchain::hip::DEFAULT_ARCHITECTURE.into());
+        names.insert(DEFAULT_ARCHITECTURE.into());
         choice.warning = Some(format!(
-            "no GPU is visible, so building for {}; set {ARCH_VARIABLE} to choose the architectures",
-            ferrule_toolchain::hip::DEFAULT_ARCHITECTURE
+            "no GPU is visible, so building for {DEFAULT_ARCHITECTURE}; set {ARCH_VARIABLE} to choose the architectures"
         ));
     }
-    choice.flags = names.iter().map(|name| argv::joined("--offload-arch=", name)).collect();
+    choice.flags = flags_for(&names);
     Ok(choice)
 }

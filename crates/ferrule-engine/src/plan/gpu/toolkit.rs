@@ -1,11 +1,9 @@
 //! Chooses between CUDA and ROCm for a request.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ferrule_sys::{Env, argv};
+use ferrule_sys::Env;
 use ferrule_toolchain::cuda::Toolkit;
-use ferrule_toolchain::gpus;
 use ferrule_toolchain::rocm::Rocm;
 
 use crate::error::Error;
@@ -73,54 +71,27 @@ impl Gpu {
 /// Whether the request is for HIP. Only the request and its framework decide this, not whether ROCm
 /// is installed.
 pub(crate) fn is_hip(spec: &Spec, host: &Host) -> bool {
-    let is_rocm_framework =
-        host.framework.as_ref().is_some_and(|framework| framework.hip.is_some());
     spec.uses(Dependency::Hip)
         || has_suffix(spec, "hip")
-        || is_rocm_framework && spec.uses(Dependency::Framework)
+        || host.has_rocm_framework() && spec.uses(Dependency::Framework)
 }
 
-/// The GPUs that code on this machine is to run on, such as `sm_90` or `gfx942`.
+/// The GPUs that code on this machine is to run on, such as `sm_90` or `gfx942`: those in the
+/// framework's variable, or else the visible ones.
 pub fn wanted_gpus(
     host: &Host,
     env: &Env,
     observer: &mut dyn Observer,
 ) -> Result<Vec<String>, Error> {
-    match host.framework.as_ref().is_some_and(|framework| framework.hip.is_some()) {
-        true => hip::wanted_gpus(env, observer).map(Vec::from_iter),
-        false => cuda::wanted_gpus(env, observer),
+    if host.has_rocm_framework() {
+        let named = hip::named(None, env, observer)?;
+        return Ok(Vec::from_iter(named.unwrap_or_else(|| hip::visible(env, observer))));
     }
-}
-
-/// The flags for the architectures that the caller or a variable names. This works without a
-/// toolkit.
-pub(crate) fn named_architectures(
-    spec: &Spec,
-    host: &Host,
-    env: &Env,
-    observer: &mut dyn Observer,
-) -> Result<Option<Vec<OsString>>, Error> {
-    let argument = spec.cuda_archs.as_deref();
-    if is_hip(spec, host) {
-        let names = hip::named(argument, env, observer)?;
-        return Ok(names.map(|names| {
-            names.iter().map(|name| argv::joined("--offload-arch=", name)).collect()
-        }));
+    let mut architectures = cuda::named(None, env)?;
+    if architectures.needs_gpus() {
+        architectures.add_gpus(&cuda::visible(env, observer), None);
     }
-    Ok(Some(cuda::named(argument, env)?).filter(|it| !it.needs_gpus()).map(|it| it.flags()))
-}
-
-pub(crate) fn visible(
-    spec: &Spec,
-    host: &Host,
-    env: &Env,
-    observer: &mut dyn Observer,
-) -> Vec<String> {
-    if is_hip(spec, host) {
-        return hip::visible(env, observer).into_iter().collect();
-    }
-    let found = observer.framework_gpus().unwrap_or_else(|| gpus::visible(env));
-    found.iter().map(|(major, minor)| format!("sm_{major}{minor}")).collect()
+    Ok(architectures.gpus())
 }
 
 pub(crate) fn has_kernels(spec: &Spec) -> bool {
