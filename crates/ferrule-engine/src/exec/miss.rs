@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ferrule_cache::{Artifact, Checker, Index, Manifest, Uncacheable};
+use ferrule_cache::{Artifact, Checker, Index, Manifest};
 use ferrule_sys::schedule;
 use ferrule_toolchain::{Language, Prepared, SYSTEM_FOLDERS};
 
@@ -36,7 +36,7 @@ pub(crate) struct Missed<'a> {
 struct Linked {
     artifact: Artifact,
     was_cached: bool,
-    uncacheable: Option<Uncacheable>,
+    outcome: Outcome,
 }
 
 impl Missed<'_> {
@@ -81,7 +81,7 @@ impl Missed<'_> {
         plan.warnings.iter().for_each(|warning| emit(Event::Warning(warning.clone())));
         store.sweep();
 
-        reporter.begin(reason, plan.into(), store);
+        reporter.begin(LastBuild::of_plan(plan, reason), store);
         let mut result = run_steps(
             plan,
             &Execution {
@@ -106,10 +106,7 @@ impl Missed<'_> {
             }
         }
         let outcome = match &result {
-            Ok(linked) => linked
-                .uncacheable
-                .as_ref()
-                .map_or(Outcome::Built, |it| Outcome::NotCached(it.to_string())),
+            Ok(linked) => linked.outcome.clone(),
             Err(Error::Interrupted) => Outcome::Unfinished,
             Err(_) => Outcome::Failed,
         };
@@ -184,12 +181,14 @@ fn run_steps(plan: &Plan, execution: &Execution) -> Result<Linked, Error> {
     let outputs = Vec::from_iter(outputs);
     let inputs: Result<Vec<_>, _> =
         objects.into_iter().map(|object| object.made.inputs).chain([inputs]).collect();
-    let uncacheable = match inputs {
-        Ok(inputs) => publish(plan, execution, Manifest::new(inputs, artifact.clone()), &outputs)
-            .map(|()| None)?,
-        Err(uncacheable) => Some(uncacheable),
+    let outcome = match inputs {
+        Ok(inputs) => {
+            publish(plan, execution, Manifest::new(inputs, artifact.clone()), &outputs)?;
+            Outcome::Built
+        }
+        Err(uncacheable) => Outcome::NotCached(uncacheable.to_string()),
     };
-    Ok(Linked { artifact, was_cached: was_cached && is_hit, uncacheable })
+    Ok(Linked { artifact, was_cached: was_cached && is_hit, outcome })
 }
 
 fn publish(
@@ -206,6 +205,6 @@ fn publish(
     let manifest = manifest.with_portable(portable).with_outputs(outputs);
     context.store.publish(Index::Extensions, plan.key, &manifest)?;
     sharing.share(Index::Extensions, plan.key, &manifest);
-    sharing.share_last_build(|| LastBuild::begin(String::new(), plan.into()));
+    sharing.share_last_build(|| LastBuild::of_plan(plan, String::new()));
     Ok(())
 }

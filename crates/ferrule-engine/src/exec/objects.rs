@@ -24,13 +24,24 @@ pub(crate) fn get_all(execution: &Execution) -> Result<(Vec<Object>, bool), Erro
     if execution.sharing.can_fetch() {
         let mut wanted = missing(&objects);
         wanted.retain(|&index| execution.reason_to_rerun(&execution.compiles[index]).is_none());
-        for (index, object) in fetch_all(execution, &wanted)? {
+        let fetched = schedule::run_all(&wanted, TRANSFERS_AT_ONCE, |&index| {
+            let roots = execution.compiles[index].compilation.roots();
+            let fetch = |key| execution.sharing.fetch(Index::Objects, key, &[roots]);
+            Ok((index, find(execution, index, StepOutcome::RemoteHit, fetch).ok()))
+        });
+        for (index, object) in error::all_or_first_error(fetched)? {
             objects[index] = object;
         }
     }
     let compiled = compile::compile_all(execution, &missing(&objects))?;
     if execution.sharing.can_share() {
-        share_all(execution, &compiled)?;
+        let shared = schedule::run_all(&compiled, TRANSFERS_AT_ONCE, |(_, object)| {
+            if let Some(manifest) = object.made.manifest() {
+                execution.sharing.share(Index::Objects, object.key, &manifest);
+            }
+            Ok(execution.context.tools.cancel.check()?)
+        });
+        error::all_or_first_error(shared)?;
     }
     let were_cached = compiled.is_empty();
     compiled.into_iter().for_each(|(index, object)| objects[index] = Some(object));
@@ -56,30 +67,6 @@ fn look_up_all(execution: &Execution) -> Result<Vec<Option<Object>>, Error> {
         objects.push(found.ok());
     }
     Ok(objects)
-}
-
-fn fetch_all(
-    execution: &Execution,
-    missing: &[usize],
-) -> Result<Vec<(usize, Option<Object>)>, Error> {
-    error::all_or_first_error(schedule::run_all(missing, TRANSFERS_AT_ONCE, |&index| {
-        let roots = execution.compiles[index].compilation.roots();
-        let fetch = |key| execution.sharing.fetch(Index::Objects, key, &[roots]);
-        Ok((index, find(execution, index, StepOutcome::RemoteHit, fetch).ok()))
-    }))
-}
-
-fn share_all(execution: &Execution, compiled: &[(usize, Object)]) -> Result<Vec<()>, Error> {
-    error::all_or_first_error(schedule::run_all(
-        compiled,
-        TRANSFERS_AT_ONCE,
-        |(_, Object { made, key, .. })| {
-            if let Some(manifest) = made.manifest() {
-                execution.sharing.share(Index::Objects, *key, &manifest);
-            }
-            Ok(execution.context.tools.cancel.check()?)
-        },
-    ))
 }
 
 /// Looks for a late-named object, which lacks the extension's name, and then for one that has the

@@ -56,11 +56,8 @@ impl<'a> Sharing<'a> {
 
     /// Fetches a result from the shared cache. On success, its artifact is in the store and pinned.
     pub fn fetch(&self, index: Index, key: Key, roots: &[&Roots]) -> Result<Manifest, Miss> {
-        let (Some(cache), context) =
-            (self.cache.as_ref().filter(|_| self.can_fetch()), self.context)
-        else {
-            return Err(Miss::Unknown);
-        };
+        let cache = self.cache.as_ref().filter(|_| self.can_fetch()).ok_or(Miss::Unknown)?;
+        let context = self.context;
         let _span = context.tools.env.span("fetch");
         let fetched = cache.fetch((index, key), roots, &context.workspace);
         let manifest =

@@ -18,7 +18,7 @@ use crate::launcher::call::Call;
 use crate::launcher::outputs;
 use crate::observer::{Event, Observer, supervise};
 use crate::report::counts::Counted;
-use crate::report::history::Outcome;
+use crate::report::history::{LastBuild, Outcome};
 use crate::report::reasons;
 use crate::report::replay::Replay;
 use crate::report::reporter::Reporter;
@@ -160,11 +160,8 @@ impl Launch<'_> {
                     (&Sharing::open(context)?, context.lock(compile.key.finish())?);
                 store.sweep();
                 reporter.list_sources([compile.unit.path.display().to_string()].into_iter());
-                reporter.begin(
-                    reasons::for_source(miss, compile, reporter.previous(store)),
-                    compile.into(),
-                    store,
-                );
+                let reason = reasons::for_source(miss, compile, reporter.previous(store));
+                reporter.begin(LastBuild::of_compile(compile, reason), store);
                 let (mut objects, was_cached) = objects::get_all(&Execution {
                     request: Request { spec, host, env, policy },
                     sources: &SourcesAttempt::default(),

@@ -27,7 +27,7 @@ pub struct LastBuild {
 }
 
 /// Variants are stored by position, so add new ones only at the end.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Outcome {
     /// Still running, interrupted or killed.
     Unfinished,
@@ -44,36 +44,19 @@ pub(crate) fn compiles(all: &[Compile]) -> Vec<(String, KeyBuilder)> {
     all.iter().map(|compile| (compile.unit.file_name(), compile.key.clone())).collect()
 }
 
-/// The keys of a build and of its steps.
-pub(crate) struct Keys<'a> {
-    whole: Key,
-    compiles: &'a [Compile],
-    link: KeyBuilder,
-}
-
-impl<'a> From<&'a Plan> for Keys<'a> {
-    fn from(plan: &'a Plan) -> Self {
-        Self { whole: plan.key, compiles: &plan.compiles, link: plan.link_key.clone() }
-    }
-}
-
-impl<'a> From<&'a Compile> for Keys<'a> {
-    fn from(compile: &'a Compile) -> Self {
-        let (whole, link) = (compile.key.finish(), Key::builder("no link"));
-        Self { whole, compiles: std::slice::from_ref(compile), link }
-    }
-}
-
 impl LastBuild {
-    pub(crate) fn begin(reason: String, keys: Keys) -> Self {
-        Self {
-            started: SystemTime::now(),
-            reason,
-            outcome: Outcome::Unfinished,
-            key: keys.whole,
-            compiles: compiles(keys.compiles),
-            link: keys.link,
-        }
+    pub(crate) fn of_plan(plan: &Plan, reason: String) -> Self {
+        Self::begin(reason, plan.key, &plan.compiles, plan.link_key.clone())
+    }
+
+    pub(crate) fn of_compile(compile: &Compile, reason: String) -> Self {
+        let link = Key::builder("no link");
+        Self::begin(reason, compile.key.finish(), std::slice::from_ref(compile), link)
+    }
+
+    fn begin(reason: String, key: Key, steps: &[Compile], link: KeyBuilder) -> Self {
+        let (started, outcome) = (SystemTime::now(), Outcome::Unfinished);
+        Self { started, reason, outcome, key, compiles: compiles(steps), link }
     }
 
     pub(crate) fn load(name: &str, store: &Store) -> Option<Self> {

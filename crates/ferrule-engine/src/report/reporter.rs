@@ -7,7 +7,7 @@ use ferrule_cache::{Miss, Store};
 
 use crate::plan::steps::Plan;
 use crate::report::data::{Report, StepOutcome, StepReport};
-use crate::report::history::{Keys, LastBuild, Outcome};
+use crate::report::history::{LastBuild, Outcome};
 use crate::report::reasons;
 
 /// Collects one request's report, over all of its tries.
@@ -69,15 +69,15 @@ impl Reporter {
     /// local one missed.
     pub fn fetched(&self, reason: String, plan: &Plan, store: &Store) {
         lock(&self.report).sources.iter_mut().for_each(|it| it.outcome = StepOutcome::RemoteHit);
-        *lock(&self.current) = Some(LastBuild::begin(reason, plan.into()));
+        *lock(&self.current) = Some(LastBuild::of_plan(plan, reason));
         self.end(Outcome::Fetched, store);
     }
 
     /// Records that steps are about to run, so that a killed build is known to be unfinished.
-    pub fn begin(&self, reason: String, keys: Keys, store: &Store) {
+    pub fn begin(&self, mut build: LastBuild, store: &Store) {
         let mut report = lock(&self.report);
         report.sources.iter_mut().for_each(|it| it.outcome = StepOutcome::NotRun);
-        let build = LastBuild::begin(report.reason.get_or_insert(reason).clone(), keys);
+        build.reason = report.reason.get_or_insert(build.reason).clone();
         build.save(&report.name, store);
         *lock(&self.current) = Some(build);
     }
