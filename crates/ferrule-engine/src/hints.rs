@@ -25,14 +25,8 @@ const HINTS: &[Hint] = &[
         &["omp.h", "not found"],
         "install the compiler's OpenMP package (`apt install libomp-N-dev` for clang N)",
     ),
-    (
-        &["fatal error", "not found"],
-        "add the header's folder to the include paths, or install its package",
-    ),
-    (
-        &["include file", "not found"],
-        "add the header's folder to the include paths, or install its package",
-    ),
+    (&["fatal error", "not found"], HEADER),
+    (&["include file", "not found"], HEADER),
     (&["cannot find -l"], LIBRARY),
     (&["unable to find library"], LIBRARY),
     (&["stray '\\"], PASTED),
@@ -63,6 +57,8 @@ const HINTS: &[Hint] = &[
 const DRIVER: &str = "install NVIDIA's driver, or to build without one its stub (`conda install -c conda-forge cuda-driver-dev`)";
 
 const PASTED: &str = "retype that line: it has a curly quote, a no-break space or the like, as pasted text often does";
+
+const HEADER: &str = "add the header's folder to the include paths, or install its package";
 
 const LIBRARY: &str =
     "add the library's folder to the linker flags with -L, or install its package";

@@ -128,13 +128,7 @@ impl<'a> MemoryBudget<'a> {
             if let Some(_slot) = slot {
                 let _guard = self.lock_admission();
                 if self.has_memory_for(bytes) {
-                    let claim = Claim {
-                        scratch: scratch.into(),
-                        bytes,
-                        is_background: demand.is_background,
-                    };
-                    let key = Key::builder("job").text("scratch", scratch).finish();
-                    let _job = self.register.as_ref().map(|it| it.register_job(key, &claim));
+                    let _job = self.claim(scratch, bytes, demand.is_background);
                     self.running.fetch_add(1, Relaxed);
                     return Ok(Permit {
                         budget: self,
@@ -182,13 +176,16 @@ impl<'a> MemoryBudget<'a> {
         // uses.
         static PARTS: AtomicU64 = AtomicU64::new(0);
         let part = scratch.join(format!("part-{}", PARTS.fetch_add(1, Relaxed)));
-        let key = Key::builder("job").text("scratch", &part).finish();
-        let _job = self.register.as_ref().map(|it| {
-            it.register_job(key, &Claim { scratch: part.into(), bytes, is_background: false })
-        });
+        let _job = self.claim(&part, bytes, false);
         drop(turn);
         work();
         true
+    }
+
+    fn claim(&self, scratch: &Path, bytes: u64, is_background: bool) -> Option<Job> {
+        let key = Key::builder("job").text("scratch", scratch).finish();
+        let claim = Claim { scratch: scratch.into(), bytes, is_background };
+        self.register.as_ref().map(|it| it.register_job(key, &claim))
     }
 
     /// Takes the lock that keeps two processes from claiming the same memory. It gives up after

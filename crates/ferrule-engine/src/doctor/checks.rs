@@ -10,7 +10,6 @@ use crate::error::Error;
 use crate::observer::Observer;
 use crate::request::dependency::Dependency;
 use crate::request::host::Host;
-use crate::request::spec::Spec;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -82,9 +81,5 @@ impl Doctor<'_> {
         let check = self.add(subject, status, error.to_string());
         check.fix = error.hint().map(Into::into);
         check
-    }
-
-    pub fn spec_with(&self, deps: &[Dependency]) -> Spec {
-        Spec { deps: deps.into(), ..Spec::default() }
     }
 }

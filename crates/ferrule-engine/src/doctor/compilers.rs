@@ -10,6 +10,7 @@ use crate::error::Error;
 use crate::framework::FRAMEWORK;
 use crate::plan::tool::with_search;
 use crate::request::dependency::Dependency;
+use crate::request::spec::Spec;
 
 impl Doctor<'_> {
     pub fn compilers(&mut self) -> Result<(), Error> {
@@ -19,17 +20,13 @@ impl Doctor<'_> {
         let Some(compiler) = self.compiler("C++ compiler", Language::Cpp) else { return Ok(()) };
         let is_working = self.try_build("C++ build", Language::Cpp, &[])?;
         if is_working && let Some(framework) = &self.host.framework {
+            let subject = format!("{} build", FRAMEWORK.name);
             match framework.objection_to(compiler.kind(), &self.env) {
                 Some(objection) => {
                     let (problem, fix) = objection.split_once("; ").unwrap_or((&objection, ""));
-                    self.add(format!("{} build", FRAMEWORK.name), Status::Problem, problem).fix =
-                        Some(fix.into());
+                    self.add(subject, Status::Problem, problem).fix = Some(fix.into());
                 }
-                None => drop(self.try_build(
-                    format!("{} build", FRAMEWORK.name),
-                    Language::Cpp,
-                    &[Dependency::Framework],
-                )?),
+                None => drop(self.try_build(subject, Language::Cpp, &[Dependency::Framework])?),
             }
         }
         let clang = versions_on_path(&self.env, "clang++").into_iter().next();
@@ -44,7 +41,7 @@ impl Doctor<'_> {
 
     fn compiler(&mut self, subject: &'static str, language: Language) -> Option<Compiler> {
         let (chosen, others) =
-            with_search(language, &self.spec_with(&[]), &self.host, &self.env, |search| {
+            with_search(language, &Spec::default(), &self.host, &self.env, |search| {
                 (search.run(), search.candidates().collect::<Vec<_>>())
             });
         let identify = |found: ferrule_toolchain::compilers::Candidate| {

@@ -24,8 +24,7 @@ impl Doctor<'_> {
             );
             return Ok(());
         }
-        let is_expected = framework.is_some()
-            || ["CUDA_HOME", "CUDA_PATH"].iter().any(|it| self.env.get(it).is_some());
+        let if_missing = self.status_if_missing(framework.is_some(), ["CUDA_HOME", "CUDA_PATH"]);
         let (found, survey) =
             cuda::with_search(&self.host, &self.env, None, true, |it| (it.run(), it.survey()));
         let home = found.as_ref().ok().map(|toolkit| toolkit.home.clone());
@@ -52,12 +51,17 @@ impl Doctor<'_> {
                 self.toolkit(toolkit)?;
             }
             Err(error) => {
-                let status = if is_expected { Status::Problem } else { Status::Note };
-                self.add_error("CUDA", status, &error.into()).passed_over = passed_over;
+                self.add_error("CUDA", if_missing, &error.into()).passed_over = passed_over;
             }
         }
         self.driver();
         Ok(())
+    }
+
+    /// A missing toolkit is a problem only if the framework or a variable calls for it.
+    fn status_if_missing(&self, has_framework: bool, variables: [&str; 2]) -> Status {
+        let is_expected = has_framework || variables.iter().any(|it| self.env.get(it).is_some());
+        if is_expected { Status::Problem } else { Status::Note }
     }
 
     fn toolkit(&mut self, toolkit: Toolkit) -> Result<(), Error> {
@@ -76,12 +80,8 @@ impl Doctor<'_> {
             }
         }
         let words = Vec::from_iter(toolkit.nvcc.clone().map(Into::into));
-        let nvcc = Compiler::new(
-            Candidate { words, ..Candidate::default() },
-            Role::Nvcc,
-            &self.env,
-            &self.store,
-        );
+        let found = Candidate { words, ..Candidate::default() };
+        let nvcc = Compiler::new(found, Role::Nvcc, &self.env, &self.store);
         let checked = nvcc
             .map_err(Error::from)
             .and_then(|nvcc| Ok((cuda::check_nvcc(&nvcc, &toolkit, &self.host, &self.env)?, nvcc)));
@@ -124,9 +124,8 @@ impl Doctor<'_> {
             return;
         }
         let Some(found) = cuda_driver::find(&self.env) else {
-            let absent = cuda_driver::folders(&self.env).err().map(Error::from);
-            if let Some(error) = absent {
-                self.add_error("CUDA driver", Status::Note, &error);
+            if let Err(error) = cuda_driver::folders(&self.env) {
+                self.add_error("CUDA driver", Status::Note, &error.into());
             }
             return;
         };
@@ -151,20 +150,14 @@ impl Doctor<'_> {
     }
 
     pub fn rocm(&mut self) -> Result<(), Error> {
-        let has_framework =
-            self.host.framework.as_ref().is_some_and(|framework| framework.hip.is_some());
-        let is_expected =
-            has_framework || ["ROCM_HOME", "ROCM_PATH"].iter().any(|it| self.env.get(it).is_some());
+        let has_framework = self.host.has_rocm_framework();
+        let if_missing = self.status_if_missing(has_framework, ["ROCM_HOME", "ROCM_PATH"]);
         let found = hip::find(&self.host, &self.env, None)
             .and_then(|it| Ok((it.compiler(&self.env)?.0, it)));
         let (compiler, found) = match found {
             Ok(found) => found,
             Err(error) => {
-                self.add_error(
-                    "ROCm",
-                    if is_expected { Status::Problem } else { Status::Note },
-                    &error,
-                );
+                self.add_error("ROCm", if_missing, &error);
                 return Ok(());
             }
         };
@@ -178,11 +171,7 @@ impl Doctor<'_> {
         );
         self.add("ROCm", Status::Ok, detail);
         self.library("MIOpen", Gpu::Rocm(found))?;
-        self.try_build(
-            "HIP build",
-            Language::Hip,
-            &Vec::from_iter(has_framework.then_some(Dependency::Framework)),
-        )
-        .map(drop)
+        let deps = Vec::from_iter(has_framework.then_some(Dependency::Framework));
+        self.try_build("HIP build", Language::Hip, &deps).map(drop)
     }
 }

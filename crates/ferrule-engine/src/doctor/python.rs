@@ -14,27 +14,16 @@ impl Doctor<'_> {
         let tag = &self.host.python_tag;
         let version = format!("{}.{}", &tag[..1], &tag[1..]);
         let detail = format!("{version} in `{}`", self.host.prefix.display());
-        let folders = self.host.include_dirs.clone();
-        match folders.iter().find(|folder| folder.join("Python.h").exists()) {
-            Some(folder) => {
-                self.add(
-                    "Python",
-                    Status::Ok,
-                    format!("{detail}, with headers in `{}`", folder.display()),
-                );
-            }
-            None => {
-                let place =
-                    folders.first().map(|folder| folder.display().to_string()).unwrap_or_default();
-                let fix = how_to_get_headers(&version, self.host.platform);
-                self.add(
-                    "Python",
-                    Status::Problem,
-                    format!("{detail}, but `{place}` has no Python.h"),
-                )
-                .fix = Some(fix);
-            }
+        let folders = &self.host.include_dirs;
+        if let Some(folder) = folders.iter().find(|folder| folder.join("Python.h").exists()) {
+            let detail = format!("{detail}, with headers in `{}`", folder.display());
+            self.add("Python", Status::Ok, detail);
+            return;
         }
+        let place = folders.first().map(|folder| folder.display().to_string()).unwrap_or_default();
+        let detail = format!("{detail}, but `{place}` has no Python.h");
+        let fix = how_to_get_headers(&version, self.host.platform);
+        self.add("Python", Status::Problem, detail).fix = Some(fix);
     }
 
     /// Checks the user's real cache. `env` is the user's environment, and not the one for trial

@@ -66,7 +66,7 @@ impl Doctor<'_> {
         let text =
             format!("#include <Python.h>\n{answer}\n{runtime}{}", MODULE.replace("NAME", &name));
         let sources = vec![Source::Text { name: file.into(), text: text.into() }];
-        let spec = Spec { name, sources, ..self.spec_with(deps) };
+        let spec = Spec { name, sources, deps: deps.into(), ..Spec::default() };
         let host = Host {
             framework: self.host.framework.clone().filter(|_| !deps.is_empty()),
             ..self.host.clone()

@@ -43,9 +43,7 @@ impl Inline {
         }
         if let Some(functions) = self.functions.take() {
             let is_in_cuda = self.is_cell && !self.cuda.is_empty();
-            let mut parts = std::mem::take(if is_in_cuda { &mut self.cuda } else { &mut self.cpp });
-            let bindings = self.add_bindings(&mut parts, spec, &functions)?;
-            *(if is_in_cuda { &mut self.cuda } else { &mut self.cpp }) = parts;
+            let bindings = self.add_bindings(is_in_cuda, spec, &functions)?;
             // The bindings are a part for each function, and one to open and to close them.
             generated[if is_in_cuda { 2 } else { 0 }] = functions.len() + 2;
             // Record the bindings, which allows splitting them off, only if torch's header comes
@@ -72,8 +70,8 @@ impl Inline {
     }
 
     fn add_bindings(
-        &self,
-        parts: &mut Vec<Vec<u8>>,
+        &mut self,
+        is_in_cuda: bool,
         spec: &Spec,
         functions: &[Function],
     ) -> Result<Bindings, Error> {
@@ -100,6 +98,7 @@ impl Inline {
                     .into(),
             ));
         };
+        let parts = if is_in_cuda { &mut self.cuda } else { &mut self.cpp };
         if spec.conventions.adds_binding_headers {
             prepend(parts, headers);
         }
