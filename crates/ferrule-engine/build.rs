@@ -8,6 +8,7 @@ const SOURCES: &[&str] = &[
     "../ferrule-cxx/src",
     "../ferrule-prelude/src",
     "../ferrule-toolchain/src/args/host_flags.rs",
+    "../ferrule-toolchain/src/args/settings.rs",
     "../ferrule-toolchain/src/family/nvcc/plan.rs",
     "../ferrule-toolchain/src/step/compile",
     "src/fastpath",

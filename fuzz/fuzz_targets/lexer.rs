@@ -4,7 +4,8 @@ use std::path::Path;
 
 use ferrule_cxx::lexer::{self, Kind, Lexer};
 use ferrule_cxx::unit::unpaired;
-use ferrule_cxx::{KnownTypes, Lean, Library, bodies, includes, mentions, signatures};
+use ferrule_cxx::{KnownTypes, includes, mentions, signatures};
+use ferrule_prelude::HeaderCut;
 use ferrule_prelude::cut::{callbacks, generated, host_headers, inline_bodies, library};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
@@ -42,10 +43,9 @@ fn scan_source(text: &[u8]) {
 
 fn scan_preprocessed(text: &[u8]) {
     let in_file = |file: &str| [format!("# 1 \"{file}\" 1\n").as_bytes(), text, b"\n"].concat();
-    let (own, overlay, header) = (in_file("a.cpp"), in_file("/lean/a.h"), in_file("/lib/a.h"));
+    let (own, header) = (in_file("a.cpp"), in_file("/lib/a.h"));
 
     let lines = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
-    assert_eq!(lines(&bodies::for_device(&header, &["/lib".into()], Vec::new())), lines(&header));
     let rewritten = [inline_bodies::remove(&header, |_| true), generated::with_guards(&own)];
     assert!(
         unpaired::error_in(&own).is_none()
@@ -55,8 +55,6 @@ fn scan_preprocessed(text: &[u8]) {
     let _ =
         library::Library::of(b"", &header, |_| true, callbacks::may_reach_device_code(&own, &[]))
             .map(|it| it.cut_for(&own));
-
-    let library =
-        Library { folder: "/lib".as_ref(), overlay: "/lean".as_ref(), open_namespaces: &["std"] };
-    let _ = Lean::of(&[&own[..], &overlay].concat(), library).loss_against(&[own, header].concat());
+    let cut = HeaderCut { libraries: &[], installed: &["/lib".into()], workdir: "/".as_ref() };
+    let _ = library::in_place::for_device(&[own, in_file("/lib/vector")].concat(), &cut);
 }

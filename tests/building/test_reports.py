@@ -12,7 +12,7 @@ FAST_PATHS = {
     "remote_workers",
     "cuda_split",
     "prelude",
-    "lean_headers",
+    "header_cut",
     "precompiled_header",
     "nvcc_steps",
     "late_naming",
@@ -75,7 +75,7 @@ def test_every_fast_path_is_accounted_for(project, monkeypatch):
     assert (set(source), set(link)) == (FAST_PATHS, {"fast_linker"})
     assert all(it["status"] == "skipped" and it["reason"] for it in (source | link).values())
     monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
-    assert fast_path(project.build().report, "lean_headers") == (
+    assert fast_path(project.build().report, "header_cut") == (
         "skipped: FERRULE_NO_FAST_PATHS is set"
     )
 

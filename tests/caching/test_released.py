@@ -28,7 +28,9 @@ def released(request, tmp_path):
 def test_nothing_has_left_the_public_surface():
     need_package("torch")
     offered = {line for it in RELEASES for line in (it / "surface.txt").read_text().splitlines()}
-    assert offered - surface.surface() == set()
+    # CHANGELOG.md has the upgrade step for this name.
+    removed = {it for it in offered if ".fast_paths.lean_headers" in it}
+    assert offered - surface.surface() == removed
 
 
 def test_the_keys_of_fixed_requests():

@@ -137,7 +137,7 @@ def test_the_edit_loop_after_warm(compiler, headers, capsys):
     def check(module, default):
         *compiles, _ = commands_in("".join(capsys.readouterr()))
         assert compiles and all(any(it in " ".join(line) for it in headers) for line in compiles)
-        wanted = {"prelude"} if compiler == "gcc" else {"lean_headers", "precompiled_header"}
+        wanted = {"prelude"} if compiler == "gcc" else {"precompiled_header"}
         assert applied(last_report(name))["main.cpp"] == {
             *wanted,
             "separate_bindings",
@@ -164,6 +164,13 @@ def test_behaviour_is_that_of_a_plain_build(compiler, headers):
         "bindings.cpp": {"prelude", "late_naming"},
         "tensors.so": {"fast_linker"},
     }
+
+
+def test_so_it_is_with_no_prelude(compiler):
+    assert output_of(TENSORS, USE_TENSORS) == TENSORS_PRINT
+    assert all(
+        "header_cut" in applied(last_report("tensors"))[it] for it in ("main.cpp", "bindings.cpp")
+    )
 
 
 def test_a_plain_build_has_that_behaviour(monkeypatch):
@@ -204,11 +211,11 @@ def test_no_caster_is_parted_from_its_bindings(compiler, headers, tmp_path):
     assert "may define casters" in fast_path(last_report("cast"), "separate_bindings")
 
 
-@pytest.mark.parametrize(("no_fast_paths", "status"), [("", "fell_back: "), ("1", "skipped: ")])
-def test_behaviour_is_kept_when_the_lean_headers_fall_back(no_fast_paths, status, monkeypatch):
+@pytest.mark.parametrize(("no_fast_paths", "status"), [("", "applied"), ("1", "skipped: ")])
+def test_behaviour_is_kept_with_the_headers_cut(no_fast_paths, status, monkeypatch):
     monkeypatch.setenv("FERRULE_NO_FAST_PATHS", no_fast_paths)
     assert output_of(NETWORK, USE_NETWORK) == "3\nFalse"
-    assert fast_path(last_report("network"), "lean_headers").startswith(status)
+    assert fast_path(last_report("network"), "header_cut").startswith(status)
 
 
 def test_clang_compiles_bindings_once_and_a_name_costs_a_link(cache, capsys, monkeypatch):
@@ -222,8 +229,8 @@ def test_clang_compiles_bindings_once_and_a_name_costs_a_link(cache, capsys, mon
         assert module.__name__ == name
         *compiles, link = commands_in(capsys.readouterr().out)
         assert any(word.startswith("-fuse-ld=") for word in link)
-        assert all(any(word.endswith("/overlay") for word in it) for it in compiles)
-        return module.get(torch.ones(2)), sorted(it[-3].rpartition("/")[2] for it in compiles)
+        sources = [it[-3].rpartition("/")[2] for it in compiles if "-E" in it]
+        return module.get(torch.ones(2)), sorted(sources)
 
     assert load("one", "x.numel()") == (2, ["bindings.cpp", "main.cpp"])
     assert load("a_much_longer_name", "x.numel()") == (2, [])
@@ -235,12 +242,12 @@ def test_clang_compiles_bindings_once_and_a_name_costs_a_link(cache, capsys, mon
     assert load("one", "x.numel() + 1") == (3, ["main.cpp"])
     report = last_report("one")
     assert outcomes(report) == {"main.cpp": "built", "bindings.cpp": "hit", "one.so": "built"}
-    assert applied(report)["main.cpp"] >= {"separate_bindings", "lean_headers", "late_naming"}
+    assert applied(report)["main.cpp"] >= {"separate_bindings", "header_cut", "late_naming"}
     assert steps(report)["main.cpp"]["reason"] == "`main.cpp` changed"
     with pytest.raises(RuntimeError) as caught:
         load("one", "missing")
     assert re.search(r"cpp_sources:1:\d+: error: .*'missing'", capsys.readouterr().out)
-    assert "overlay" not in caught.value.log_path.read_text()
+    assert "cut.ii" not in caught.value.log_path.read_text()
     assert re.match("fell_back: .*'missing'", fast_path(last_report("one"), "separate_bindings"))
 
 

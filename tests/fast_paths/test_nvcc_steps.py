@@ -98,13 +98,14 @@ def test_the_code_is_that_of_plain_nvcc(tmp_path, monkeypatch, capsys, flags):
     ctypes.CDLL(str(fast)).launch(None, 1)
 
 
-def test_so_it_is_with_torchs_headers(tmp_path, monkeypatch, capsys):
+def test_so_it_is_with_torchs_headers_cut(tmp_path, monkeypatch):
     need_package("torch")
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
     path = write(tmp_path / "kernels.cu", WITH_TORCH)
     options = {"deps": "torch", "cuda_archs": "9.0+PTX", "cuda_flags": "--no-compress"}
-    fast, plain = both_ways(monkeypatch, capsys, path, **options)
-    assert len(set(re.findall(rb"\.entry (\w*halve\w*)", fast.read_bytes()))) == 3
-    assert contents(fast) == contents(plain)
+    built = ferrule.build("tiny", path, **options)
+    assert fast_path(built.report, "header_cut") == "applied"
+    assert len(set(re.findall(rb"\.entry (\w*halve\w*)", built.path.read_bytes()))) == 3
 
 
 def test_an_edit_to_a_kernel_does_not_recompile_the_host_code(capsys):

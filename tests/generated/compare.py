@@ -28,6 +28,8 @@ HERE = Path(__file__).parent
 FLAGS = ["--extended-lambda", "--no-compress", "-w"]
 # nvcc before 12.8 lacks this flag, and always has its behaviour.
 SHARED_STUBS = "-static-global-template-stub=false"
+# No prelude can stand before a forced header, so the source gets the header cut.
+NO_PRELUDE = "--pre-include=cstddef"
 MORE_FLAGS = [[], [], [SHARED_STUBS], ["--use_fast_math"]]
 # The library's constant is left out of a source that does not name it.
 UNUSED = re.compile(r"registers .*3c105tableE ")
@@ -97,7 +99,8 @@ def compare(parts, flags, root):
         arguments = scratch, [it for it in paths if it.suffix == ".cu"], flags, root / "runner"
         ours, report = behaviour(*arguments)
         plain, _ = behaviour(*arguments, FERRULE_NO_FAST_PATHS="1")
-    paths = [it["fast_paths"].get("cuda_split", {}) for it in report["sources"]]
+    name = "header_cut" if NO_PRELUDE in flags else "cuda_split"
+    paths = [it["fast_paths"].get(name, {}) for it in report["sources"]]
     reasons = [re.sub(r"\S*/", "", it["reason"]) for it in paths if it.get("reason")]
     way = (
         "refused" if plain == ["is refused"] else f"declined: {reasons[0]}" if reasons else "split"
@@ -132,9 +135,11 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--cuda", default="13.2", help="the version of the toolkit in CUDA_HOME")
     parser.add_argument("--no-shrink", action="store_true")
+    parser.add_argument("--no-prelude", action="store_true", help="judge the header cut")
     options = parser.parse_args()
     seeds, ways = range(options.seed, options.seed + options.programs), Counter()
     flags = [it for it in MORE_FLAGS if options.cuda >= "12.8" or SHARED_STUBS not in it]
+    flags = [[*it, NO_PRELUDE] if options.no_prelude else it for it in flags]
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
         os.environ.update(set_up(root, cuda=options.cuda))

@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 
 from generated import programs
+from generated.compare import NO_PRELUDE
 from generated.declarations import CORRECT, MISTAKEN, SHARED_NAMES
 from support import REPOSITORY, need_tool, run_python, wheel_toolkit
 
@@ -117,6 +118,15 @@ def test_random_programs(judge, request):
     )
     assert "".join(difference for _, difference in outcomes) == ""
     assert Counter(way for way, _ in outcomes)["split"] > count / 2
+
+
+def test_each_kind_means_the_same_with_no_prelude(judge):
+    kinds = [it for it in CORRECT if it.name not in MAY_BE_DECLINED]
+    for seed in range(3):
+        parts = [programs.part(random.Random(seed), it, at, 0) for at, it in enumerate(kinds, 1)]
+        assert judge.way_of(parts, [NO_PRELUDE]) == "split"
+    ways = [judge.way_of(forms(kind, 2), [NO_PRELUDE]) for kind in MISTAKEN]
+    assert ways.count("refused") > len(ways) / 2
 
 
 def test_a_fault_is_shrunk_to_the_parts_that_cause_it():

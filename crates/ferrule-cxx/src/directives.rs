@@ -46,11 +46,6 @@ impl<'a> Items<'a> {
         Self { text, lexer: Lexer::new(text) }
     }
 
-    /// Starts at the offset `at`, which is taken to be between two tokens of a line of code.
-    pub fn within_line(text: &'a [u8], at: usize) -> Self {
-        Self { text, lexer: Lexer::within_line(text, at) }
-    }
-
     /// Leaves out the code.
     pub fn directives(self) -> impl Iterator<Item = Directive<'a>> {
         self.filter_map(|item| match item {

@@ -177,7 +177,7 @@ impl Build<'_> {
             runner::switch(policy),
             store,
         );
-        let finished = runner.run(|sources, _| Ok(self.plan_and_get(sources, store)))?;
+        let finished = runner.run(|sources| Ok(self.plan_and_get(sources, store)))?;
         self.reporter
             .update_source(0, |report| drop(report.fast_paths.splice(..0, finished.fast_paths)));
         finished.outcome

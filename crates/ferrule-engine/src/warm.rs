@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use ferrule_cache::Store;
 use ferrule_prelude::Recipe;
-use ferrule_sys::{Env, schedule};
+use ferrule_sys::Env;
 use ferrule_toolchain::Language;
 
 use crate::context::build_context::BuildContext;
-use crate::error::{self, Error};
+use crate::error::Error;
 use crate::fastpath::prelude::background::BackgroundJob;
 use crate::fastpath::prelude::maker;
-use crate::framework::{FRAMEWORK, Tier, lean_text, library_among};
+use crate::framework::{FRAMEWORK, Tier, library_among};
 use crate::observer::{Event, Observer, supervise};
 use crate::plan::gpu::toolkit::Gpu;
 use crate::plan::recipe;
@@ -43,7 +43,6 @@ pub fn warm(
         Some(Gpu::Cuda(_)) => Some(Tool::new(Language::Cuda, &recipe, &store, observer)?),
         _ => None,
     };
-    let framework = host.framework.as_ref().filter(|_| header == FRAMEWORK.main_header);
     let installed = recipe.installed_folders();
     supervise(observer, |emit, cancel| {
         BuildContext::open(&spec.name, &store, (env, &policy), emit, cancel, |context| {
@@ -64,29 +63,18 @@ pub fn warm(
                 None => {}
             }
             let command = tool.command(Language::Cpp, &recipe.workdir, host, &installed);
-            if let Ok(prelude) = cut(command) {
-                return Ok([paths, make(&prelude)?].concat());
-            }
-            // One ordinary precompiled header is for bindings, and one for inline code.
-            let tiers = [Tier::Bindings, Tier::Tensors];
-            let made = schedule::run_all(&tiers, context.budget.jobs, |tier| {
-                let overlay = framework.and_then(|it| tier.overlay(it, &spec.include_dirs));
-                let prelude =
-                    Recipe::uncut(header, lean_text(header, overlay.as_ref()), command, context);
-                make(&prelude.map_err(|skip| {
-                    Error::Invalid(format!("<{header}> cannot be precompiled: {skip}"))
-                })?)
-            });
-            paths.extend(error::all_or_first_error(made)?.concat());
-            paths.dedup();
-            Ok(paths)
+            let prelude = cut(command).or_else(|_| Recipe::uncut(header, command, context));
+            let invalid =
+                |skip| Error::Invalid(format!("<{header}> cannot be precompiled: {skip}"));
+            Ok([paths, make(&prelude.map_err(invalid)?)?].concat())
         })
     })
 }
 
 /// Makes a precompiled header, in the process that [`Host::background_command`] started.
 pub fn run_background_job(job: &[u8], env: &Env) -> Result<(), Error> {
-    let (root, recipe): BackgroundJob = postcard::from_bytes(job).map_err(io::Error::other)?;
+    let (root, recipe, tier): BackgroundJob =
+        postcard::from_bytes(job).map_err(io::Error::other)?;
     let mut observer = Background(root.clone().into());
     if observer.is_interrupted() {
         return Err(Error::Interrupted);
@@ -99,7 +87,7 @@ pub fn run_background_job(job: &[u8], env: &Env) -> Result<(), Error> {
             let Some(_lock) = context.lock_unless(recipe.key, || Instant::now() > end, "")? else {
                 return Ok(());
             };
-            maker::make(&recipe, Tier::Whole, context, true).map(drop)
+            maker::make(&recipe, tier, context, true).map(drop)
         })
     })
 }

@@ -8,8 +8,8 @@
 //! `load_inline` hands its text to the engine, which stores it as `cuda.cu`, plans an nvcc command
 //! for it, and misses the cache. The engine's `fastpath/paths/prelude.rs` then calls this crate:
 //!
-//! 1. `recipe/mod.rs`: [`Recipe::for_source`] reads the source's first lines and its command. It
-//!    says which header the prelude is of, and which flags matter to it.
+//! 1. `recipe/mod.rs`: [`Recipe::for_source`] takes a heavy header from the source's first lines. It
+//!    says which of the command's flags matter to the prelude of that header.
 //! 2. `make/mod.rs`: [`Recipe::look_up`] finds the [`Prelude`] in the cache. It consists of a few files,
 //!    its *parts*. If one is missing, [`Recipe::jobs`] lists what to make. The engine decides when to
 //!    run those jobs, and `part/` has gcc's commands for each.
@@ -21,6 +21,11 @@
 //! `cut/` makes those forms, from text to text. For gcc it removes the bodies of inline functions,
 //! which `merge/` later copies into the object. For nvcc it removes the declarations that the source
 //! cannot reach.
+//!
+//! # With no prelude
+//!
+//! `compile/header_cut.rs` preprocesses the whole source, and removes the declarations that it cannot
+//! reach. The rest keep their bodies, so nothing need be made first or merged afterwards.
 //!
 //! # When it does not work
 //!
@@ -39,13 +44,16 @@ mod recipe;
 mod skip;
 
 pub use build::Build;
-pub use compile::compile;
+pub use compile::header_cut::HeaderCut;
 pub use compile::outcome::{Ending, Outcome};
+pub use compile::{Headers, compile};
 pub use header_library::HeaderLibrary;
 pub use make::Prelude;
 pub use part::job::PartJob;
 pub use recipe::Recipe;
 pub use recipe::command::Command;
 pub use recipe::opening::{Candidate, Opening};
-pub use recipe::requirements::{check_nvcc, check_takes_cut, check_takes_header};
+pub use recipe::requirements::{
+    check_nvcc, check_takes_cut, check_takes_header, check_takes_header_cut,
+};
 pub use skip::Skip;

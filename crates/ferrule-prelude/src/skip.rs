@@ -17,6 +17,9 @@ pub enum Skip {
     /// The earlier headers and the library's mean something else in the other order
     #[error("`{file}` changes if <{header}> is read before the headers that come first")]
     OrderMatters { file: String, header: String },
+    /// With no prelude: a macro, a name or a `using namespace` before the library's header may change it
+    #[error("{0} may change the headers that come after it")]
+    HeadersChanged(String),
     /// The header does not preprocess by itself
     #[error("{0}")]
     NotPreprocessed(String),
@@ -36,8 +39,8 @@ pub enum Skip {
     /// The device code has debugging information (`-G`)
     #[error("`-G` describes every declaration in the device code's debugging information")]
     DeviceDebugging,
-    /// nvcc's warnings are errors
-    #[error("the flags turn nvcc's warnings into errors, and the cut may change those")]
+    /// nvcc's warnings are errors, or with no prelude any compiler's are
+    #[error("the flags turn warnings into errors, and the cut may change those")]
     WarningsAreErrors,
     /// The device code is for link-time optimisation (`-dlto`)
     #[error("the device code is not compiled to PTX alone")]
@@ -47,7 +50,7 @@ pub enum Skip {
     #[error("it needs gcc on Linux, and the host compiler is {0}")]
     NotGcc(String),
     /// The C++ compiler is neither gcc nor clang
-    #[error("Ferrule does not precompile headers with {0}")]
+    #[error("Ferrule does not precompile or cut headers with {0}")]
     NoPrecompiledHeaders(String),
     /// nvcc is not version 12 or 13 on Linux
     #[error("the steps are known for nvcc 12 and 13 on Linux, and this is {0}")]
@@ -75,7 +78,7 @@ pub enum Skip {
     #[error("{prelude} could not be made: {error}")]
     CouldNotBeMade { prelude: String, error: String },
 
-    /// A CUDA source has a digraph such as `<%`
+    /// The source has a digraph such as `<%`
     #[error("a bracket or a quote has no partner, or is a digraph")]
     Digraph,
     /// The source reaches a device variable of the library's main header that is not `const`
@@ -96,6 +99,9 @@ pub enum Skip {
     /// Only a body that was cut would have had a variable initialised
     #[error("only the library's inline functions initialise `{0}`")]
     Uninitialised(String),
+    /// With no prelude: clang has a warning, which may be about the text of a macro
+    #[error("clang has a warning, and only a plain compile can tell whether it is right")]
+    Warnings,
     /// A file cannot be read or written, or a tool cannot be run
     #[error("{0}")]
     Error(String),
@@ -117,7 +123,9 @@ impl Skip {
             Self::MacroBeforeHeader(_) => {
                 "move that line after the header, or define the macro by a flag"
             }
-            Self::OrderMatters { .. } => "include the library's header first",
+            Self::OrderMatters { .. } | Self::HeadersChanged(_) => {
+                "include the library's header first"
+            }
             Self::FlagBeforeSource | Self::ShowsSteps(_) => REMOVE_FLAG,
             Self::NoPrecompiledHeaders(_) => "set CXX to g++ or clang++",
             Self::NvccWrapper(_) => "name nvcc itself",

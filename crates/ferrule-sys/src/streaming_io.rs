@@ -9,12 +9,8 @@ const PIECE: u64 = 64 << 10;
 /// blocks of up to 32 MiB. Unused capacity costs nothing.
 const NEVER_KEPT: usize = 33 << 20;
 
-pub fn buffer() -> Vec<u8> {
-    Vec::with_capacity(NEVER_KEPT)
-}
-
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let mut text = buffer();
+    let mut text = Vec::with_capacity(NEVER_KEPT);
     fs_err::File::open(path)?.read_to_end(&mut text).map(|_| text)
 }
 

@@ -22,6 +22,14 @@ impl<'t, 'a> Edits<'t, 'a> {
         self.list.push((self.tokens.bytes(range), text.into()));
     }
 
+    /// Removes these tokens, with the pragmas before them that are about them alone.
+    pub fn remove(&mut self, range: Range<usize>) {
+        let gap_start = self.tokens.bytes(range.start.saturating_sub(1)..range.start).end;
+        let Range { start, end } = self.tokens.bytes(range);
+        let pragma = self.tokens.directives_in(gap_start..start).iter().find(|it| is_prefix(it));
+        self.list.push((pragma.map_or(start, |it| it.start)..end, Vec::new()));
+    }
+
     pub fn insert(&mut self, before: usize, text: impl Into<Vec<u8>>) {
         self.replace(before..before, text);
     }
@@ -68,6 +76,7 @@ pub fn lasts(directive: &Directive) -> bool {
     let mut words = directive.tokens().map(|it| it.text);
     match [words.next(), words.next(), words.next()].map(Option::unwrap_or_default) {
         [b"pragma", b"GCC", third] => !matches!(third, b"unroll" | b"ivdep"),
+        [b"pragma", b"clang", b"diagnostic"] => true,
         [b"pragma", second, _] => {
             second == b"pack" || second.starts_with(b"nv_diag") || second.starts_with(b"diag_")
         }
@@ -75,6 +84,13 @@ pub fn lasts(directive: &Directive) -> bool {
     }
 }
 
-pub fn copy_newlines(text: &[u8], result: &mut Vec<u8>) {
+/// Whether a directive is a pragma about the declaration that follows it.
+fn is_prefix(directive: &Directive) -> bool {
+    let pragmas = ["nv_exec_check_disable", "hd_warning_disable", "nv_abi", "omp declare simd"];
+    let rest = directive.text.strip_prefix(b"#pragma").unwrap_or_default().trim_ascii_start();
+    pragmas.iter().any(|it| rest.starts_with(it.as_bytes()))
+}
+
+fn copy_newlines(text: &[u8], result: &mut Vec<u8>) {
     result.extend(memchr::memchr_iter(b'\n', text).map(|_| b'\n'));
 }

@@ -62,6 +62,11 @@ impl Declaration {
         self.parameters.map_or(0..0, |at| at..tokens.partner(at))
     }
 
+    /// Whether it only opens or closes a scope.
+    pub fn is_brace(&self) -> bool {
+        matches!(self.kind, Kind::Open | Kind::Close)
+    }
+
     /// Whether it says that it is virtual. An overrider need not.
     pub fn is_marked_virtual(&self, tokens: &Tokens) -> bool {
         self.has(tokens, &["virtual", "override", "final"])

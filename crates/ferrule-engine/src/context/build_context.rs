@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use ferrule_cache::{
@@ -181,7 +181,7 @@ impl BuildContext<'_> {
     }
 
     pub fn transcript(&self) -> MutexGuard<'_, Transcript> {
-        self.transcript.lock().unwrap_or_else(PoisonError::into_inner)
+        ferrule_sys::lock(&self.transcript)
     }
 
     pub fn failure(&self, ran: &Ran, command: &[OsString]) -> Error {

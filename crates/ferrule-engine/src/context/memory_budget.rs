@@ -2,10 +2,10 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ferrule_cache::{Attempt, Job, Key, Lock, Store};
@@ -110,7 +110,7 @@ impl<'a> MemoryBudget<'a> {
         at_least: u64,
         scratch: &Path,
     ) -> Result<Permit<'a>, Error> {
-        let _head = self.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let _head = ferrule_sys::lock(&self.queue);
         let remembered = self.store.note::<LastUsage>(demand.key).map(|(peak, _)| peak + peak / 8);
         let mut has_told = false;
         loop {
@@ -218,7 +218,7 @@ impl<'a> MemoryBudget<'a> {
     }
 
     fn usage(&self, scratch: &Path) -> Usage {
-        let mut process_scan = self.process_scan.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut process_scan = ferrule_sys::lock(&self.process_scan);
         let now = Instant::now();
         if process_scan.0 <= now {
             let fresh = ProcessScan::take();

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use bstr::ByteSlice;
 use ferrule_cache::{Fact, Index, Key, Lock, State};
-use ferrule_prelude::Outcome;
+use ferrule_prelude::{HeaderCut, Headers, Outcome};
 use ferrule_sys::{argv, schedule};
 use ferrule_toolchain::{Compilation, Language, Mode, Ran, Shortcuts};
 
@@ -12,18 +12,17 @@ use crate::context::job::Job;
 use crate::error::{self, Cause, Error, Failure};
 use crate::exec::execution::{self, Execution, Object};
 use crate::fastpath::paths::separate_bindings::check_headers;
-use crate::fastpath::paths::{self, lean_headers, prelude};
+use crate::fastpath::paths::{self, prelude};
 use crate::fastpath::prelude::provider::PreludeProvider;
 use crate::fastpath::runner::Runner;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::fastpath::workers::Workers;
-use crate::framework::FRAMEWORK;
+use crate::framework::LIBRARIES;
 use crate::observer::Event;
 use crate::report::counts::Counted;
-use crate::report::data::{FastPathReport, Reason};
+use crate::report::data::Reason;
 use crate::report::replay::Replay;
 use crate::request::Request;
-use crate::request::host::Framework;
 
 /// A source that has to be compiled.
 struct Task<'a> {
@@ -99,7 +98,7 @@ impl<'a> Task<'a> {
             context,
             provider,
             declined: OnceLock::new(),
-            order: OnceLock::new(),
+            pch: OnceLock::new(),
             workers,
             is_half: sources.is_half(index),
             own_texts: OnceLock::new(),
@@ -134,23 +133,23 @@ impl<'a> Task<'a> {
         let mut had_prelude = false;
         let object = self
             .runner
-            .run(|attempt, so_far| {
-                if !is_separate_code {
-                    return run_attempt(step, attempt, &mut job);
-                }
-                if attempt.overlay.is_none() && attempt.prelude.is_none() {
-                    return Err(unsplittable(&lacks_lean_headers(so_far)));
-                }
+            .run(|attempt| {
                 let outcome = run_attempt(step, attempt, &mut job)?;
                 let checked =
-                    attempt.prelude.as_ref().map(|it| check_headers(&outcome.ran, it, workdir));
-                checked.transpose().map(|_| outcome).map_err(|why| unsplittable(&why))
+                    is_separate_code.then(|| check_headers(&outcome.ran, step.installed, workdir));
+                let unsplittable =
+                    |why| Error::Failed(Failure::of(Cause::Unsplittable, why).into());
+                checked.transpose().map(|_| outcome).map_err(unsplittable)
             })
             .and_then(|finished| {
                 (fast_paths, had_prelude) =
                     (finished.fast_paths, finished.attempt.prelude.is_some());
                 keep(step, &finished.attempt, finished.outcome.ran, job.seconds())
             });
+        let recipe = step.prelude.get().and_then(|it| it.recipe.as_ref());
+        if let Some(recipe) = recipe.filter(|_| !had_prelude && object.is_ok()) {
+            step.provider.note_time_without(recipe, job.seconds());
+        }
         if let Some(skip) = step.declined.get().filter(|_| !had_prelude) {
             Counted::WithoutPrelude(skip.summary()).record(step.context.store, step.request.env);
         }
@@ -179,16 +178,9 @@ fn run_attempt(
 ) -> Result<Outcome, Error> {
     let CompileStep { context, compile, .. } = *step;
     let compilation = attempt.unnamed.as_ref().unwrap_or(&compile.compilation);
-    let include =
-        step.framework().filter(|_| attempt.prelude.is_none()).map(Framework::include_folder);
-    let host_only_folders = include
-        .iter()
-        .flat_map(|it| FRAMEWORK.host_only_folders.iter().map(|folder| it.join(folder)));
     let shortcuts = Shortcuts {
         mode: attempt.pch.as_ref().map_or(Mode::Plain, |it| Mode::Using(&it.header)),
-        overlay: attempt.overlay.as_deref(),
         by_steps: attempt.by_steps,
-        host_only_folders: &Vec::from_iter(host_only_folders),
         launcher: step.workers.filter(|_| attempt.is_on_workers).map(|it| &it.launcher),
         is_trial: !attempt.is_plain(),
         job_tokens: None,
@@ -199,16 +191,22 @@ fn run_attempt(
             job.run_elsewhere(|scratch| Ok(compilation.run(tools, scratch, shortcuts, &[])?));
         return ran.map(Outcome::from);
     }
+    let roots = compilation.roots();
+    let installed = &[step.installed, roots.compiler.as_slice()].concat();
+    let cut = HeaderCut { libraries: LIBRARIES, installed, workdir: &roots.workdir };
+    let cut = attempt.cuts_headers.then_some(Headers::Cut(&cut));
+    let headers = attempt.prelude.as_deref().map(Headers::Prelude).or(cut);
     let is_split = attempt.prelude.is_some() && compilation.language() == Language::Cuda;
     let mut outcome = job.run(|scratch, earlier| {
-        if (attempt.by_steps || is_split) && step.request.spec.conventions.prints_commands {
+        let has_steps = attempt.by_steps || attempt.cuts_headers || is_split;
+        if has_steps && step.request.spec.conventions.prints_commands {
             (context.emit)(Event::Output(argv::quote(&compile.compilation.plain_command())));
         }
         let job_tokens = |work: &mut dyn FnMut()| {
             context.budget.try_run_extra_job(compile.demand, scratch, work)
         };
         let shortcuts = Shortcuts { job_tokens: Some(&job_tokens), ..shortcuts };
-        Ok(match &attempt.prelude {
+        Ok(match headers {
             Some(it) => {
                 ferrule_prelude::compile(compilation, it, tools, scratch, shortcuts, earlier)?
             }
@@ -257,18 +255,4 @@ fn keep(
         has_other_files,
         ..Object::new(made, key, attempt.unnamed.is_some())
     })
-}
-
-/// Code without its bindings needs the lean headers or a prelude, whose checks prove that it defines
-/// no casters. This says why it has neither.
-fn lacks_lean_headers(fast_paths: &[FastPathReport]) -> String {
-    let why = fast_paths
-        .iter()
-        .find(|it| it.name == lean_headers::NAME)
-        .and_then(|it| it.status.reason());
-    format!("the source cannot have the lean headers: {}", why.map_or("", |it| it))
-}
-
-fn unsplittable(problem: &str) -> Error {
-    Error::Failed(Failure::of(Cause::Unsplittable, problem.into()).into())
 }

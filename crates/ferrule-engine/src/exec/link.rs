@@ -66,7 +66,7 @@ pub(crate) fn link(
     hit_or_run(execution, plan, (file, key, plan.link.roots()), were_cached, |report| {
         let mut job =
             Job::new(context, format!("linking {file}"), Demand::of_link(plan.link_key.finish()));
-        let finished = runner.run(|attempt, _| {
+        let finished = runner.run(|attempt| {
             job.run(|scratch, earlier| {
                 run_once(attempt.as_ref().unwrap_or(&plan.link), scratch, earlier)
             })

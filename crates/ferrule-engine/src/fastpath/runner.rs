@@ -49,17 +49,16 @@ impl<'a, S: Step> Runner<'a, S> {
         self.select(&mut vec![FastPathStatus::Applied; self.paths.len()], |_, _| Ok(()))
     }
 
-    /// Runs the step until an outcome stands. The `run` callback makes one attempt, and also gets
-    /// each fast path's status so far.
+    /// Runs the step until an outcome stands. The `run` callback makes one attempt.
     pub fn run(
         &self,
-        mut run: impl FnMut(&S::Attempt, &[FastPathReport]) -> Result<S::Outcome, Error>,
+        mut run: impl FnMut(&S::Attempt) -> Result<S::Outcome, Error>,
     ) -> Result<Finished<S>, Error> {
         let mut statuses = vec![FastPathStatus::Applied; self.paths.len()];
         let mut suspicion = None::<Suspicion<S>>;
         let mut attempt = self.select_and_prepare(&mut statuses);
         loop {
-            let outcome = run(&attempt, &self.reports(&statuses))?;
+            let outcome = run(&attempt)?;
             if let Some((index, objection)) =
                 self.first_objection(&attempt, &outcome, &mut statuses)?
             {
@@ -292,7 +291,7 @@ mod tests {
                 &self.store,
             );
             let mut attempts = Vec::new();
-            let finished = runner.run(|attempt, _| {
+            let finished = runner.run(|attempt| {
                 attempts.push(format!("[{attempt}]"));
                 let breaks = attempt.chars().any(|name| text.contains(&format!("{name} breaks")));
                 Ok(!breaks && !text.contains("typo") && !text.contains("killed"))

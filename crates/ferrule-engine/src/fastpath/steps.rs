@@ -8,7 +8,7 @@ use ferrule_cache::{Digest, Key};
 use ferrule_prelude::{
     Candidate, Command, Ending, HeaderLibrary, Opening, Outcome, Prelude, Recipe, Skip,
 };
-use ferrule_toolchain::{Compilation, Diagnostic, Linking, Overlay, Ran, Symptom, own_sources};
+use ferrule_toolchain::{Compilation, Diagnostic, Linking, Ran, Symptom, own_sources};
 
 use crate::context::build_context::BuildContext;
 use crate::error::Error;
@@ -99,13 +99,12 @@ pub(crate) struct CompileStep<'a> {
     /// Whether this is one half of a split source. If a half fails, the whole source is compiled in
     /// its place.
     pub is_half: bool,
-    /// Whether an ordinary precompiled header may be read before the source's earlier headers.
-    pub order: OnceLock<Result<(), Skip>>,
     /// The first reason for which the source has had to go without a prelude.
     pub declined: OnceLock<Skip>,
     pub own_texts: OnceLock<Vec<Vec<u8>>>,
     pub opening: OnceLock<Opening>,
     pub prelude: OnceLock<PreludeSearch>,
+    pub pch: OnceLock<Result<Arc<Prelude>, Skip>>,
 }
 
 pub(crate) struct PreludeSearch {
@@ -118,8 +117,8 @@ pub(crate) struct PreludeSearch {
 pub(crate) struct CompileAttempt {
     pub is_on_workers: bool,
     pub prelude: Option<Arc<Prelude>>,
-    pub overlay: Option<Arc<Overlay>>,
     pub pch: Option<Arc<Prelude>>,
+    pub cuts_headers: bool,
     pub by_steps: bool,
     /// The compilation with a placeholder for the extension's name.
     pub unnamed: Option<Compilation>,
@@ -139,7 +138,7 @@ impl CompileAttempt {
 
     pub fn is_plain(&self) -> bool {
         !self.is_on_workers
-            && self.overlay.is_none()
+            && !self.cuts_headers
             && self.prelude.is_none()
             && self.pch.is_none()
             && !self.by_steps

@@ -1,23 +1,29 @@
-//! Checks a split CUDA source against a plain compile: the verdict, the device code, and what the
+//! Checks a CUDA source whose headers were cut against a plain compile: the verdict, the device code, and what the
 //! host code registers and defines.
 
 use std::collections::BTreeSet;
 
 use bstr::ByteSlice;
 use ferrule_inspect::gpu::{self, Functions, HostSide, Linkage};
-use ferrule_toolchain::{Ran, Shortcuts};
+use ferrule_prelude::{Ending, Outcome};
+use ferrule_toolchain::Shortcuts;
 
 use crate::error::{Cause, Error, Failure};
 use crate::fastpath::steps::{CompileAttempt, CompileStep, first_error};
 use crate::observer::Event;
 use crate::request::policy::{NO_FAST_PATHS, VERIFY};
 
-/// Compiles the step's source with nvcc alone. Any difference from the split's result is an error.
-pub(crate) fn against_plain_build(
+/// Compiles the step's source with nvcc alone, if the policy asks for that and the `outcome` is to stand.
+/// Any difference from it is an error.
+pub(crate) fn if_asked(
     step: &CompileStep,
     attempt: &CompileAttempt,
-    split: &Ran,
+    Outcome { ran: split, ending }: &Outcome,
 ) -> Result<(), Error> {
+    let is_final = split.succeeded() || matches!(ending, Ending::UsersError);
+    if !step.request.policy.verifies || !is_final {
+        return Ok(());
+    }
     let (context, file) = (step.context, step.compile.unit.file_name());
     let scratch = context.workspace.scratch()?;
     // An object that gets its extension's name only in the link has other symbols.

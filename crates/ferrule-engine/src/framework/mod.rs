@@ -19,5 +19,4 @@ pub mod triton;
 pub(crate) use known_libraries::{LIBRARIES, library_among};
 pub(crate) use tier::Tier;
 pub(crate) use torch::folders::default_build_folder;
-pub(crate) use torch::lean_headers::{lean_text, mark_of_whole_headers};
 pub(crate) use torch::profile::FRAMEWORK;

@@ -26,12 +26,6 @@ pub(crate) struct Profile {
     /// The header that the framework's generated kernels start with. Its own builder precompiles that
     /// before the first of them, and Ferrule does so in its place.
     pub generated_code_header: &'static str,
-    /// Strings which show that a source includes a header that has a lean form.
-    pub umbrella_marks: &'static [&'static str],
-    /// A macro that changes those headers, so that their lean forms cannot be used.
-    pub lean_headers_blocker: &'static str,
-    /// The framework's header folders in which no code launches a kernel.
-    pub host_only_folders: &'static [&'static str],
     /// The framework's headers and folders that can neither define a pybind11 caster nor include
     /// the user's files.
     pub headers_without_casters: &'static [&'static str],

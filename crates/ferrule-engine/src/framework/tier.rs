@@ -1,11 +1,12 @@
 //! How much of the framework's headers a source needs.
 
+use serde::{Deserialize, Serialize};
+
 /// How much of the framework's headers a source seems to need, as guessed from the words in it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Tier {
     Tensors,
-    /// Adds pybind11 and all of the framework's casters. None is omitted, since a missing caster
-    /// would fail only when the function is called.
+    /// Adds pybind11.
     Bindings,
     Whole,
 }

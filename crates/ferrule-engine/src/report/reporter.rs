@@ -1,9 +1,10 @@
 //! Collects a build's report from all its threads, and keeps it in the cache.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::time::Instant;
 
 use ferrule_cache::{Miss, Store};
+use ferrule_sys::lock;
 
 use crate::plan::steps::Plan;
 use crate::report::data::{Report, StepOutcome, StepReport};
@@ -110,8 +111,4 @@ impl Reporter {
         }
         report
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

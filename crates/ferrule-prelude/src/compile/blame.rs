@@ -28,6 +28,8 @@ const HOST_MISTAKES: &[&str] = &[
     "assignment of read-only",
     "which is of non-class type",
 ];
+/// What gcc says after a name that it cannot find.
+const UNKNOWN_NAME: &[&str] = &[" was not declared in this scope", " is not a member of"];
 /// The starts of nvcc's messages about syntax.
 const SYNTAX_ERRORS: &[&str] = &["expected a", "unrecognized token", "missing closing quote"];
 
@@ -36,6 +38,25 @@ pub(crate) fn is_host_mistake(output: &[u8], installed: &[impl AsRef<Path>]) -> 
     first_message(output, ":", installed).is_some_and(|message| {
         let message = message.replace(['‘', '’'], "'");
         HOST_MISTAKES.iter().any(|it| message.contains(it))
+    })
+}
+
+/// Whether gcc's first error is in one of the user's files, and no declaration that was cut could have
+/// prevented it: a `;` is missing, or a name for which `is_cut` does not hold is unknown.
+pub(crate) fn is_gccs_verdict(
+    output: &[u8],
+    installed: &[impl AsRef<Path>],
+    is_cut: impl Fn(&str) -> bool,
+) -> bool {
+    first_message(output, ":", installed).is_some_and(|message| {
+        let message = message.replace(['‘', '’'], "'");
+        let unknown = match Vec::from_iter(message.split('\''))[..] {
+            ["expected ", ";", ..] | ["expected ", ",", " or ", ";", ..] => return true,
+            [_, _, " has no member named ", name, ..] => name,
+            ["", name, rest, ..] if UNKNOWN_NAME.iter().any(|it| rest.starts_with(it)) => name,
+            _ => return false,
+        };
+        ferrule_cxx::is_identifier(unknown) && !is_cut(unknown)
     })
 }
 

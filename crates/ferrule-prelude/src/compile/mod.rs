@@ -2,8 +2,11 @@
 //!
 //! gcc compiles C++ from the precompiled header, and `split` does the same for CUDA. The object then
 //! calls inline functions whose bodies were cut, so the merge adds those from the support object.
+//!
+//! A source that has no prelude goes through `header_cut` instead.
 
 mod blame;
+pub mod header_cut;
 pub mod outcome;
 mod split;
 
@@ -16,31 +19,50 @@ use ferrule_toolchain::{
     Compilation, Compiled, CompilerRun, Language, Mode, Shortcuts, Symptom, Toolbox,
 };
 
+use crate::compile::header_cut::HeaderCut;
 use crate::compile::outcome::{Ending, Outcome};
 use crate::make::Prelude;
 
-/// Like [`Compilation::run`], but behind `prelude`.
+/// The form in which a compile gets a library's headers.
+#[derive(Clone, Copy)]
+pub enum Headers<'a> {
+    Prelude(&'a Prelude),
+    Cut(&'a HeaderCut<'a>),
+}
+
+/// Like [`Compilation::run`], but with these `headers`.
 pub fn compile(
     compilation: &Compilation,
-    prelude: &Prelude,
+    headers: Headers,
     tools: &Toolbox,
     scratch: &Path,
     shortcuts: Shortcuts,
     earlier: &[Symptom],
 ) -> Result<Outcome, Error> {
-    let is_cuda = compilation.language() == Language::Cuda;
-    let shortcuts =
-        Shortcuts { mode: Mode::Using(&prelude.header), by_steps: is_cuda, ..shortcuts };
+    let language = compilation.language();
+    let shortcuts = match headers {
+        Headers::Prelude(Prelude { header, .. }) => Shortcuts {
+            mode: Mode::Using(header),
+            by_steps: language == Language::Cuda,
+            ..shortcuts
+        },
+        Headers::Cut(_) => Shortcuts { by_steps: true, ..shortcuts },
+    };
     // The toolchain records what the tools read. The ending is this crate's, and leaves the closure here.
     let kept = OnceLock::new();
     let ran = compilation.run_with(tools, scratch, shortcuts, earlier, |run| {
-        let (compiled, ending) =
-            if is_cuda { split::run(run, prelude)? } else { run_gcc(run, prelude)? };
+        let (compiled, ending) = match headers {
+            Headers::Cut(cut) => cut.run(run, language)?,
+            Headers::Prelude(it) if language == Language::Cuda => split::run(run, it)?,
+            Headers::Prelude(it) => run_gcc(run, it)?,
+        };
         let _span = tools.env.span("merge objects");
         let has_object = compiled.outcome.status.success() && run.product().is_file();
-        _ = kept.set(match ending {
-            Ending::Ordinary if has_object => prelude.complete(&run.product())?,
-            ending => ending,
+        _ = kept.set(match (ending, headers) {
+            (Ending::Ordinary, Headers::Prelude(it)) if has_object => {
+                it.complete(&run.product())?
+            }
+            (ending, _) => ending,
         });
         Ok(compiled)
     })?;

@@ -1,7 +1,11 @@
-//! How a compile behind a prelude ended.
+//! How a compile of cut headers ended.
 
-use ferrule_toolchain::Ran;
+use std::path::PathBuf;
 
+use ferrule_sys::Error;
+use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Ran, Stop};
+
+use crate::compile::blame;
 use crate::skip::Skip;
 
 pub struct Outcome {
@@ -28,5 +32,58 @@ impl From<Ran> for Outcome {
 impl AsRef<Ran> for Outcome {
     fn as_ref(&self) -> &Ran {
         &self.ran
+    }
+}
+
+/// Why the steps of a compile end with no object.
+pub(super) enum Halt {
+    Step(Stop),
+    UsersError(ferrule_sys::Outcome),
+    Declined(Skip),
+}
+
+impl<T: Into<Stop>> From<T> for Halt {
+    fn from(stop: T) -> Self {
+        Self::Step(stop.into())
+    }
+}
+
+impl Halt {
+    /// Has `work` run nvcc's steps.
+    pub fn run_steps(
+        run: &CompilerRun,
+        work: impl FnOnce(&Pipeline) -> Result<(), Self>,
+    ) -> Result<(Compiled, Ending), Error> {
+        match run.pipeline()? {
+            Ok(pipeline) => work(&pipeline)
+                .map_or_else(Self::end, |()| Ok((pipeline.finish(), Ending::Ordinary))),
+            Err(why) => Self::Declined(Skip::UnusualSteps(why)).end(),
+        }
+    }
+
+    pub fn end(self) -> Result<(Compiled, Ending), Error> {
+        let declined = |skip| (Compiled::abandoned(), Ending::Declined(skip));
+        Ok(match self {
+            Self::Step(stop) => match stop.end()? {
+                Ok(compiled) => (compiled, Ending::Ordinary),
+                Err(why) => declined(Skip::UnusualSteps(why)),
+            },
+            Self::UsersError(outcome) => {
+                (Compiled::new(outcome, Some(Vec::new())), Ending::UsersError)
+            }
+            Self::Declined(skip) => declined(skip),
+        })
+    }
+
+    /// Makes a failure of nvcc's front end the user's error, if it surely is.
+    pub fn blamed(self, installed: &[PathBuf], may_be_cut: impl Fn(&str) -> bool) -> Self {
+        match self {
+            Self::Step(Stop::Failed(outcome))
+                if blame::is_nvccs_verdict(&outcome.output, installed, may_be_cut) =>
+            {
+                Self::UsersError(outcome)
+            }
+            other => other,
+        }
     }
 }

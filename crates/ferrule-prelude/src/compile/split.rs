@@ -11,7 +11,6 @@
 //! So nvcc itself judges the source, and writes its stubs and its registration.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use bstr::ByteSlice;
 use ferrule_cache::Digest;
@@ -21,13 +20,11 @@ use ferrule_sys::{Error, Outcome, argv, streaming_io};
 use ferrule_toolchain::nvcc_plan::{Chain, Plan, RUNTIME_HEADER, with_value};
 use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Stop};
 
-use crate::compile::blame;
-use crate::compile::outcome::Ending;
+use crate::compile::outcome::{Ending, Halt};
 use crate::cut::library::Library;
 use crate::cut::{callbacks, generated};
 use crate::make::{PassFiles, Prelude};
 use crate::part::read_library;
-use crate::skip::Skip;
 
 /// gcc writes this where it has read a precompiled header in place of text.
 const PCH_PRAGMA: &str = "#pragma GCC pch_preprocess";
@@ -36,19 +33,6 @@ struct Split<'a> {
     pipeline: &'a Pipeline<'a>,
     plan: &'a Plan,
     prelude: &'a Prelude,
-}
-
-/// Why the split ends with no object.
-enum Halt {
-    Step(Stop),
-    UsersError(Outcome),
-    Declined(Skip),
-}
-
-impl<T: Into<Stop>> From<T> for Halt {
-    fn from(stop: T) -> Self {
-        Self::Step(stop.into())
-    }
 }
 
 /// A source as one pass preprocessed it.
@@ -61,19 +45,7 @@ struct Preprocessed {
 }
 
 pub(super) fn run(run: &CompilerRun, prelude: &Prelude) -> Result<(Compiled, Ending), Error> {
-    let declined = |skip| (Compiled::abandoned(), Ending::Declined(skip));
-    let pipeline = &match run.pipeline()? {
-        Ok(pipeline) => pipeline,
-        Err(why) => return Ok(declined(Skip::UnusualSteps(why))),
-    };
-    let (ended, ending) = match (Split { pipeline, plan: &pipeline.plan, prelude }).run() {
-        Ok(()) => (Ok(()), Ending::Ordinary),
-        Err(Halt::Step(stop)) => (Err(stop), Ending::Ordinary),
-        Err(Halt::UsersError(outcome)) => (Err(Stop::Failed(outcome)), Ending::UsersError),
-        Err(Halt::Declined(skip)) => return Ok(declined(skip)),
-    };
-    let compiled = pipeline.finish(ended)?.map_err(Skip::UnusualSteps);
-    Ok(compiled.map_or_else(declined, |compiled| (compiled, ending)))
+    Halt::run_steps(run, |pipeline| Split { pipeline, plan: &pipeline.plan, prelude }.run())
 }
 
 impl Split<'_> {
@@ -142,25 +114,17 @@ impl Split<'_> {
                 |chain| self.library(chain, false).map_or(true, |it| it.has_word(name.as_bytes()));
             plan.chains.iter().any(has_it)
         };
-        match pipeline.make_fat_binary(write_input) {
-            Err(Halt::Step(Stop::Failed(outcome)))
-                if blame::is_nvccs_verdict(&outcome.output, &prelude.installed, is_in_headers) =>
-            {
-                Err(Halt::UsersError(outcome))
-            }
-            result => result,
-        }
+        let made = pipeline.make_fat_binary(write_input);
+        made.map_err(|it: Halt| it.blamed(&prelude.installed, is_in_headers))
     }
 
     /// Runs nvcc's last step in two, with the precompiled headers put in after the preprocessor.
     fn compile_host(&self, for_host: &Preprocessed) -> Result<(), Stop> {
         let Self { pipeline, plan, .. } = *self;
         let _span = pipeline.toolbox.env.span("host code");
-        // The command ends in `SOURCE -o OBJECT`.
-        let (mut command, source) = (plan.host.clone(), plan.host.len() - 3);
         // Tell the precompiled header which of the source's lambdas are for the device.
-        let code = generated::with_lambda_traits(&streaming_io::read(Path::new(&command[source]))?);
-        fs_err::write(&command[source], code.ok_or(Stop::NotUnderstood)?)?;
+        let code = generated::with_lambda_traits(&streaming_io::read(plan.host_source())?);
+        fs_err::write(plan.host_source(), code.ok_or(Stop::NotUnderstood)?)?;
         let expanded = pipeline.scratch.join("host.ii");
         pipeline.preprocess(&plan.host_until("-E", &expanded), plan.chains.len())?;
         // `cudafe++` has copied the cut headers into its output. gcc gets the precompiled ones instead.
@@ -173,7 +137,8 @@ impl Split<'_> {
         let start = [&for_host.start[..], b"\n", folder, &for_host.pragma, b"\n"];
         fs_err::write(&expanded, bstr::concat(start.into_iter().chain(lines)))?;
 
-        command[source] = expanded.into();
+        let mut command = plan.host.clone();
+        command[plan.host.len() - 3] = expanded.into();
         pipeline.run_and_print(&with_value(&command, "-x", "c++-cpp-output"))
     }
 }

@@ -105,6 +105,12 @@ fn additions_to(headers: &[u8]) -> Option<Vec<u8>> {
     Some(result)
 }
 
+/// Makes the front end's whole output fail in the assembler if it launches an instance that has no device
+/// code. A template that lost its body in a device's pass may be the cause.
+pub fn with_guarded_stubs(output: &[u8]) -> Vec<u8> {
+    output.replace(MISSING_STUB, r#"{ __asm__(".error \"a kernel has no device code\""); }"#)
+}
+
 /// Makes the preprocessed host code fail where it does what the front end could not see, since a
 /// template that lost its body does it: it launches an instance that has no device code, or it
 /// calls a `__device__` function. `None` if a bracket has no partner.

@@ -40,8 +40,7 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
 
     let is_precompiled = matches!(contents.part, Part::Header | Part::Macros);
 
-    let mut more =
-        [argv::list(&["-MD", "-MT", depfile::TARGET, "-MF"]), vec![list.clone().into()]].concat();
+    let mut more = depfile::flags(&list);
     more.extend(argv::list(match contents.part {
         Part::Header | Part::Macros | Part::Order => &["-dD"],
         Part::Names => &["-dD", "-dI"],

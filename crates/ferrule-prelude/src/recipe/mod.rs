@@ -23,7 +23,7 @@ use crate::cut::macros::name_index::NameIndex;
 use crate::header_library::HeaderLibrary;
 use crate::part::{Contents, Part, source};
 use crate::recipe::command::Command;
-use crate::recipe::opening::{Candidate, Opening};
+use crate::recipe::opening::Candidate;
 use crate::recipe::passes::Pass;
 use crate::recipe::shared_flags::Known;
 use crate::skip::Skip;
@@ -39,27 +39,24 @@ pub struct Recipe {
     pub key: Key,
     /// C++ is preprocessed once. CUDA is preprocessed for the host, and for each architecture.
     pub(crate) passes: Vec<Pass>,
+    /// For a source that includes other headers first: a text with both, and the folders of the headers
+    /// that must mean the same in either order.
+    order: Option<(String, Vec<OsString>)>,
 }
 
 impl Recipe {
-    /// The recipe for a source. Of the headers that its `opening` includes, the `heaviest` takes longest
-    /// to parse, and is the first candidate. If that cannot have a prelude, a later candidate may.
+    /// The recipe for a source that opens with the `candidate`. The caller must check its order too.
     pub fn for_source(
-        opening: &Opening,
-        heaviest: Candidate,
+        candidate: Candidate,
         command: Command,
         build: &dyn Build,
     ) -> Result<Self, Skip> {
-        let of = |it: Candidate| {
-            let (this, names) =
-                Self::with_names(it.library, it.header, command, it.needs_names(), build)?;
-            // The lines before the `#include` must have no macro in common with the header.
-            names.iter().try_for_each(|names| it.check(names))?;
-            this.check_order(it, command, build)?;
-            Ok(this)
-        };
-        let lighter = || opening.candidates().skip(1).find_map(|it| of(it).ok());
-        of(heaviest).or_else(|skip| lighter().ok_or(skip))
+        let Candidate { library, header, .. } = candidate;
+        let (this, names) =
+            Self::with_names(library, header, command, candidate.needs_names(), build)?;
+        // The lines before the `#include` must have no macro in common with the header.
+        names.iter().try_for_each(|names| candidate.check(names))?;
+        Ok(this.after_earlier_headers(candidate, command))
     }
 
     /// The recipe for sources that start with the library's main header.
@@ -71,17 +68,10 @@ impl Recipe {
         Ok(Self::with_names(library, library.main_header(), command, false, build)?.0)
     }
 
-    /// The recipe of an ordinary precompiled header, for a compiler or flags that take no cut. `text`
-    /// stands for the header, if it is given.
-    pub fn uncut(
-        header: &str,
-        text: Option<Vec<u8>>,
-        command: Command,
-        build: &dyn Build,
-    ) -> Result<Self, Skip> {
-        let text = text.unwrap_or_else(|| source::of(header, false).into());
+    /// The recipe of an ordinary precompiled header, for a compiler or flags that take no cut.
+    pub fn uncut(header: &str, command: Command, build: &dyn Build) -> Result<Self, Skip> {
         let folder = HeaderLibrary::of(build.libraries(), header).map(|it| command.folder_of(it));
-        let pass = Pass::of_cpp(command, text, &[Part::Whole]);
+        let pass = Pass::of_cpp(command, source::of(header, false).into(), &[Part::Whole]);
         requirements::check_takes_header(&pass.compilation(build)?.0)?;
         Ok(Self::new(header, false, folder.unwrap_or_default(), vec![pass], build)?)
     }
@@ -108,6 +98,7 @@ impl Recipe {
             folder: folder.into(),
             key: key.finish(),
             passes,
+            order: None,
         })
     }
 
@@ -130,7 +121,7 @@ impl Recipe {
         for pass in Pass::all(command, &source::of(header, is_cuda), build)? {
             let index = |flags: &[OsString]| {
                 let (pass, contents) = (pass.with_flags(flags), Contents::of(Part::Names));
-                pass.quick_part(header, contents, command.installed, build).map(NameIndex)
+                pass.quick_part(header, contents, true, command.installed, build).map(NameIndex)
             };
             let reduce = |is_needed_folder: &dyn Fn(&Path) -> bool| {
                 let known = Known {
@@ -148,30 +139,36 @@ impl Recipe {
         Ok((Self::new(header, is_cuda, folder, passes, build)?, all_names))
     }
 
-    /// Whether the header may be read before those that the source includes first. Each pass
-    /// preprocesses both orders, and the cache keeps the answer.
-    pub fn check_order(
-        &self,
-        candidate: Candidate,
-        command: Command,
-        build: &dyn Build,
-    ) -> Result<(), Skip> {
+    /// Makes [`Self::check_order`] ask about the headers that come before the `candidate`.
+    #[must_use]
+    pub fn after_earlier_headers(self, candidate: Candidate, command: Command) -> Self {
         let (library, earlier) = (candidate.library, &candidate.earlier_headers(command.language));
-        if earlier.is_empty() {
-            return Ok(());
-        }
-        let _span = build.tools().env.span("check the order");
         let mut folders =
             [&command.folders()[..], command.installed, &[self.folder.clone().into()]].concat();
         // The system's folders hold the standard headers, but may hold the library too.
         folders.retain(|it| !SYSTEM_FOLDERS.iter().any(|system| it == Path::new(system)));
         folders.extend(library.header_prefixes.iter().map(|it| Path::new(&self.folder).join(it)));
         let text = source::for_order(earlier, &self.header, self.is_cuda);
+        let folders = folders.into_iter().map(Into::into).collect();
+        Self { order: (!earlier.is_empty()).then_some((text, folders)), ..self }
+    }
+
+    /// Whether the header may be read before those that the source includes first. Each pass
+    /// preprocesses both orders, and the cache keeps the answer. Without `may_run`, only that can say no.
+    pub fn check_order(
+        &self,
+        may_run: bool,
+        installed: &[PathBuf],
+        build: &dyn Build,
+    ) -> Result<(), Skip> {
+        let Some((text, folders)) = &self.order else { return Ok(()) };
+        let _span = build.tools().env.span("check the order");
         let found = schedule::run_all(&self.passes, build.jobs(), |pass| {
             let mut pass = pass.clone();
             pass.text = text.clone().into();
-            let contents = Contents { libraries: folders.clone(), ..Contents::of(Part::Order) };
-            pass.quick_part(&self.header, contents, command.installed, build)
+            let libraries = folders.iter().map(PathBuf::from).collect();
+            let contents = Contents { libraries, ..Contents::of(Part::Order) };
+            pass.quick_part(&self.header, contents, may_run, installed, build)
         });
         let found = found.into_iter().collect::<Result<Vec<_>, _>>()?;
         found.iter().find(|it| !it.is_empty()).map_or(Ok(()), |file| {

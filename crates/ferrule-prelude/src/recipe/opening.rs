@@ -213,7 +213,7 @@ impl Surroundings for Flags<'_> {
     }
 }
 
-fn is_independent(header: &Path) -> bool {
+pub(crate) fn is_independent(header: &Path) -> bool {
     let name = header.as_os_str().as_encoded_bytes();
     name.iter().all(|it| it.is_ascii_lowercase() || *it == b'_')
         || INDEPENDENT_HEADERS.split(' ').any(|it| it.as_bytes() == name)

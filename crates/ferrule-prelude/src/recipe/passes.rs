@@ -115,10 +115,12 @@ impl Pass {
     }
 
     /// The bytes of a part that takes only as long to make as preprocessing does, and so is made at once.
+    /// Without `may_run`, a missing part is empty.
     pub fn quick_part(
         &self,
         header: &str,
         contents: Contents,
+        may_run: bool,
         installed: &[PathBuf],
         build: &dyn Build,
     ) -> Result<Vec<u8>, Skip> {
@@ -128,6 +130,7 @@ impl Pass {
         let hit = checker.look_up(Index::Precompiled, part.key, &[part.compilation.roots()]);
         let path = match hit.ok().filter(|it| workspace.hold(&it.manifest.artifact)) {
             Some(hit) => hit.path,
+            None if !may_run => return Ok(Vec::new()),
             None => build.make(&part).map_err(Skip::NotPreprocessed)?,
         };
         Ok(fs_err::read(path)?)

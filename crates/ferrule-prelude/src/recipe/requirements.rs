@@ -26,6 +26,20 @@ pub fn check_takes_header(compilation: &Compilation) -> Result<(), Skip> {
     check_flags_before_source(compilation)
 }
 
+/// Whether the source may be preprocessed in a step of its own, and have its headers cut.
+pub fn check_takes_header_cut(compilation: &Compilation) -> Result<(), Skip> {
+    let compiler = compilation.compiler();
+    if compilation.has_warnings_as_errors() {
+        Err(Skip::WarningsAreErrors)
+    } else if compilation.language() == Language::Cuda {
+        check_nvcc(compilation)
+    } else if !compiler.features().takes_header_cut {
+        Err(Skip::NoPrecompiledHeaders(compiler.kind().to_string()))
+    } else {
+        compilation.unknown_host_flag().map_or(Ok(()), |flag| Err(Skip::UnknownFlag(flag)))
+    }
+}
+
 /// Whether Ferrule may run the steps of this CUDA compile in nvcc's place.
 pub fn check_nvcc(compilation: &Compilation) -> Result<(), Skip> {
     let compiler = compilation.compiler();

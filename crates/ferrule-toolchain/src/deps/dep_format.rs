@@ -44,9 +44,7 @@ impl DepFormat {
         let file = scratch.join(FILE);
         let _ = (fs_err::remove_file(&file), fs_err::remove_file(scratch.join(DEVICE_FILE)));
         Ok(match self {
-            Self::Depfile | Self::DepfileAndDevicePasses => {
-                [argv::list(&["-MD", "-MT", depfile::TARGET, "-MF"]), vec![file.into()]].concat()
-            }
+            Self::Depfile | Self::DepfileAndDevicePasses => depfile::flags(&file),
             Self::ShowIncludes => {
                 fs_err::write(scratch.join(MARKER), "\n")?;
                 vec!["/showIncludes".into(), argv::joined("/FI", scratch.join(MARKER))]

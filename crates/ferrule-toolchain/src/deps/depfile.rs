@@ -1,5 +1,6 @@
 //! The lists of files that compilers and linkers say they read.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
@@ -7,6 +8,11 @@ use ferrule_sys::argv;
 
 /// The target that compilers are told to name, so that no path stands before the colon.
 pub const TARGET: &str = "out";
+
+/// The flags that make gcc or clang write such a rule to `file`.
+pub fn flags(file: &Path) -> Vec<OsString> {
+    vec!["-MD".into(), "-MT".into(), TARGET.into(), "-MF".into(), file.into()]
+}
 
 /// The prerequisites of a compiler's one rule.
 pub fn parse(text: &[u8]) -> Option<Vec<PathBuf>> {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ferrule_cache::{Digest, Files, LARGEST_SOURCE, Stamp, Uncacheable, read_at_most};
 use ferrule_cxx::{Scan, includes};
@@ -48,7 +48,7 @@ impl Scans {
     }
 
     pub fn get(&self, files: &Files, path: &Path) -> Result<Arc<Header>, Uncacheable> {
-        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || ferrule_sys::lock(&self.known);
         let before = Stamp::at(path)?;
         if let Some(header) = known().get(&before) {
             return Ok(header.clone());

@@ -95,13 +95,7 @@ impl DeviceLink {
         };
         let list = scratch.join("stub.d");
         if probe.is_some() {
-            let listing = argv::list(&["-MD", "-MT", depfile::TARGET, "-MF"]);
-            argv.extend(
-                listing
-                    .iter()
-                    .chain([&list.clone().into()])
-                    .flat_map(|flag| options::for_host(flag)),
-            );
+            argv.extend(depfile::flags(&list).iter().flat_map(|flag| options::for_host(flag)));
         }
         let optimiser = steps.commands.first().and_then(|nvlink| Optimiser::of(nvlink));
         let outcome = match &optimiser {

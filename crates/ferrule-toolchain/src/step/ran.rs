@@ -21,8 +21,6 @@ pub struct Ran {
     /// The source and the headers, if it was a compile that listed them. A relative path starts at the
     /// working folder.
     pub files_read: Vec<PathBuf>,
-    /// Why the source cannot have the overlay. There is no product then.
-    pub overlay_refusal: Option<String>,
     /// Why nvcc ran its steps itself, although they were to be run one by one.
     pub steps_refusal: Option<String>,
     /// Whether the compiler wrote files beside the object, although no known flag asks for that.
@@ -85,7 +83,7 @@ impl Ran {
         product: PathBuf,
         facts: Result<BTreeSet<Fact>, Uncacheable>,
     ) -> Self {
-        let (files_read, overlay_refusal, steps_refusal, own_symptom) = Default::default();
+        let (files_read, steps_refusal, own_symptom) = Default::default();
         let lacks_space = !outcome.status.success()
             && product.parent().is_some_and(|it| full_disk::has_caused(&outcome.output, it));
         Self {
@@ -97,21 +95,9 @@ impl Ran {
             product,
             facts,
             files_read,
-            overlay_refusal,
             steps_refusal,
             own_symptom,
         }
-    }
-
-    /// A run that was given up for `refusal`, and has no product.
-    pub(crate) fn refused(argv: Vec<OsString>, product: PathBuf, refusal: &str) -> Self {
-        let _ = fs_err::remove_file(&product);
-        Self::new(
-            argv,
-            Compiled::abandoned().outcome,
-            product,
-            Err(Uncacheable::new(refusal.into())),
-        )
     }
 
     pub fn symptom(&self) -> Option<Symptom> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use ferrule_cache::{Files, Store};
 use ferrule_sys::{Cancel, Env, Error, Outcome, Runner};
@@ -25,8 +25,6 @@ pub struct Toolbox<'a> {
     pub(crate) store: &'a Store,
     pub(crate) files: &'a Files,
     pub(crate) scans: Scans,
-    /// A lock that is held while a whole preprocessed source is in memory.
-    pub(crate) large_text: Mutex<()>,
     /// Called with each command that builds something, as it starts.
     announce: &'a (dyn Fn(&[OsString]) + Sync),
     probes: Mutex<HashMap<Vec<OsString>, Option<Arc<Probe>>>>,
@@ -49,7 +47,6 @@ impl<'a> Toolbox<'a> {
             files: store.files(),
             announce,
             scans: Scans::default(),
-            large_text: Mutex::default(),
             probes: Mutex::default(),
         }
     }
@@ -115,7 +112,7 @@ impl<'a> Toolbox<'a> {
         command: Vec<OsString>,
         run: impl FnOnce() -> Result<Option<Probe>, Error>,
     ) -> Result<Option<Arc<Probe>>, Error> {
-        let mut probes = self.probes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut probes = ferrule_sys::lock(&self.probes);
         if let Some(probe) = probes.get(&command) {
             return Ok(probe.clone());
         }

@@ -1,23 +1,23 @@
 //! The fast paths, one to a file.
 
 pub mod fast_linker;
+pub mod header_cut;
 pub mod late_naming;
-pub mod lean_headers;
 pub mod nvcc_steps;
 pub mod precompiled_header;
 pub mod prelude;
 pub mod remote_workers;
 pub mod separate_bindings;
 
-use crate::fastpath::paths::prelude::BehindPrelude;
 use ferrule_toolchain::Language;
 
 use crate::fastpath::interface::FastPath;
 use crate::fastpath::paths::fast_linker::FastLinker;
+use crate::fastpath::paths::header_cut::HeaderCut;
 use crate::fastpath::paths::late_naming::LateNaming;
-use crate::fastpath::paths::lean_headers::LeanHeaders;
 use crate::fastpath::paths::nvcc_steps::NvccSteps;
 use crate::fastpath::paths::precompiled_header::PrecompiledHeader;
+use crate::fastpath::paths::prelude::BehindPrelude;
 use crate::fastpath::paths::remote_workers::RemoteWorkers;
 use crate::fastpath::paths::separate_bindings::SeparateBindings;
 use crate::fastpath::steps::{CompileStep, LinkStep, SourcesStep};
@@ -34,8 +34,8 @@ pub(crate) fn for_compiles<'a>() -> Vec<&'a dyn FastPath<CompileStep<'a>>> {
         &RemoteWorkers,
         &BehindPrelude(Language::Cuda),
         &BehindPrelude(Language::Cpp),
-        &LeanHeaders,
         &PrecompiledHeader,
+        &HeaderCut,
         &NvccSteps,
         &LateNaming,
     ]

@@ -23,6 +23,9 @@ impl FastPath<CompileStep<'_>> for NvccSteps {
             return Err(Reason::irrelevant("it is for CUDA sources"));
         }
         attempt.check_has_no_prelude()?;
+        if attempt.cuts_headers {
+            return Err(Reason::irrelevant("the header cut runs them"));
+        }
         attempt
             .check_is_local()
             .and_then(|()| check_nvcc(compilation))

@@ -8,7 +8,7 @@ use crate::fastpath::interface::FastPath;
 use crate::fastpath::paths::prelude;
 use crate::fastpath::prelude::provider::Need;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
-use crate::framework::{FRAMEWORK, lean_text};
+use crate::framework::FRAMEWORK;
 use crate::report::data::Reason;
 
 pub(crate) struct PrecompiledHeader;
@@ -36,16 +36,15 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
         let (candidate, mut command) = (candidate(step)?, step.command());
         let header = candidate.map_or(FRAMEWORK.generated_code_header, |it| it.header);
         command.is_for_wheel &= candidate.is_none();
-        let text = lean_text(header, attempt.overlay.as_deref());
         let find = || {
-            let recipe = Recipe::uncut(header, text, command, step.context)?;
-            // A later attempt holds a job, and so must not run the check or make the header.
-            let need = if step.order.get().is_some() { Need::Ready } else { Need::Whole };
-            let check = |it| recipe.check_order(it, command, step.context);
-            step.order.get_or_init(|| candidate.map_or(Ok(()), check)).clone()?;
-            prelude::get(step, &recipe, need)
+            let mut recipe = Recipe::uncut(header, command, step.context)?;
+            if let Some(candidate) = candidate {
+                recipe = recipe.after_earlier_headers(candidate, command);
+            }
+            prelude::get(step, &recipe, Need::Whole).map(Arc::new)
         };
-        attempt.pch = Some(Arc::new(find().map_err(|it| step.decline(it))?));
+        // Search only before the first attempt. A later one holds a job, which a search may wait for.
+        attempt.pch = Some(step.pch.get_or_init(find).clone().map_err(|it| step.decline(it))?);
         Ok(())
     }
 

@@ -54,14 +54,13 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
         &self,
         step: &CompileStep,
         attempt: &CompileAttempt,
-        Outcome { ran, ending }: &Outcome,
+        outcome: &Outcome,
     ) -> Result<Option<Objection>, Error> {
-        if let Ending::Declined(skip) = ending {
+        if let Ending::Declined(skip) = &outcome.ending {
             return Ok(Some(Objection::Refused(step.decline(skip.clone()).reason)));
         }
-        let is_final = ran.succeeded() || matches!(ending, Ending::UsersError);
-        if self.0 == Language::Cuda && step.request.policy.verifies && is_final {
-            verify::against_plain_build(step, attempt, ran)?;
+        if self.0 == Language::Cuda {
+            verify::if_asked(step, attempt, outcome)?;
         }
         Ok(None)
     }
@@ -81,16 +80,27 @@ pub(crate) fn complete_late(step: &CompileStep, object: &Path) -> Result<Ending,
     Ok(found.map_or_else(|skip| Ok(Ending::Declined(skip)), |it| it.complete(object))?)
 }
 
+/// Tries the source's heavy headers, from the `heaviest` on, until one may be read first.
 fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> PreludeSearch {
-    match Recipe::for_source(step.opening(), heaviest, step.command(), step.context) {
-        Ok(recipe) => {
-            PreludeSearch { found: get(step, &recipe, need).map(Arc::new), recipe: Some(recipe) }
+    let of = |candidate| {
+        let recipe = Recipe::for_source(candidate, step.command(), step.context)?;
+        match get(step, &recipe, need) {
+            Err(skip @ Skip::OrderMatters { .. }) => Err(skip),
+            found => Ok(PreludeSearch { found: found.map(Arc::new), recipe: Some(recipe) }),
         }
-        Err(skip) => PreludeSearch { found: Err(skip), recipe: None },
-    }
+    };
+    let lighter = || step.opening().candidates().skip(1).find_map(|it| of(it).ok());
+    let unsuited = |skip| PreludeSearch { found: Err(skip), recipe: None };
+    of(heaviest).unwrap_or_else(|skip| lighter().unwrap_or_else(|| unsuited(skip)))
 }
 
+/// The prelude, if it may be read before the source's earlier headers. That takes seconds to learn, so
+/// it is left to the prelude's maker while there is none.
 pub(crate) fn get(step: &CompileStep, recipe: &Recipe, need: Need) -> Result<Prelude, Skip> {
+    let check_order = |may_run| recipe.check_order(may_run, step.installed, step.context);
+    check_order(false)?;
     let tier = Tier::needed_by_all(step.own_texts());
-    step.provider.get(recipe, step.command(), (tier, step.opening().read_from), need)
+    let found = step.provider.get(recipe, step.command(), (tier, step.opening().read_from), need);
+    check_order(found.is_ok())?;
+    found
 }

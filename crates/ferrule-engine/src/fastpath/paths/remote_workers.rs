@@ -40,7 +40,7 @@ impl FastPath<CompileStep<'_>> for RemoteWorkers {
         _: &CompileAttempt,
         Outcome { ran, .. }: &Outcome,
     ) -> Result<Option<Objection>, Error> {
-        let Some(workers) = step.workers.filter(|_| ran.overlay_refusal.is_none()) else {
+        let Some(workers) = step.workers else {
             return Ok(None);
         };
         if !ran.succeeded() {

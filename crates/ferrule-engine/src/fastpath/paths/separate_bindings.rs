@@ -4,14 +4,12 @@
 //! The bindings need each function's type, which is parsed from its declaration. The compiler
 //! checks the parsed type, and if it is wrong the source is built in one piece.
 
-use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use ferrule_cxx::lexer;
 use ferrule_cxx::{includes, signatures};
-use ferrule_prelude::Prelude;
 use ferrule_sys::argv;
 use ferrule_toolchain::Ran;
 
@@ -153,12 +151,14 @@ fn check_separable(own: &str) -> Result<(), Reason> {
     })
 }
 
-/// Refuses code that was compiled behind `prelude`, if one of its other headers may define casters.
-pub(crate) fn check_headers(ran: &Ran, prelude: &Prelude, workdir: &Path) -> Result<(), String> {
-    let known = HashSet::<_>::from_iter(&prelude.header.headers);
+/// Refuses code that has read a header outside `installed` which may define casters.
+pub(crate) fn check_headers(
+    ran: &Ran,
+    installed: &[PathBuf],
+    workdir: &Path,
+) -> Result<(), String> {
     let may_have_casters = |file: &PathBuf| {
-        !known.contains(file)
-            && !prelude.installed.iter().any(|it| file.starts_with(it))
+        !installed.iter().any(|it| file.starts_with(it))
             && fs_err::read(file).map_or(true, |text| names_binding_library(&text))
     };
     let found = ran.files_read.iter().map(|it| workdir.join(it)).find(may_have_casters);

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use bstr::ByteSlice;
 use ferrule_cache::{Index, Shelf, State, Uncacheable, Workspace};
-use ferrule_prelude::{Build, HeaderLibrary, PartJob, Recipe};
+use ferrule_prelude::{Build, HeaderLibrary, PartJob, Recipe, Skip};
 use ferrule_sys::schedule;
 use ferrule_toolchain::{Compilation, Language, Ran, Toolbox};
 
@@ -49,13 +49,16 @@ impl Build for BuildContext<'_> {
 }
 
 /// Makes the missing parts for sources of `tier`, and gives the paths of all. Call this while holding
-/// the recipe's lock.
+/// the recipe's lock. Nothing is made for a source that could not use it.
 pub(crate) fn make(
     recipe: &Recipe,
     tier: Tier,
     context: &BuildContext,
     is_background: bool,
 ) -> Result<Vec<PathBuf>, Error> {
+    if let Err(Skip::OrderMatters { .. }) = recipe.check_order(true, &[], context) {
+        return Ok(Vec::new());
+    }
     let jobs = recipe.jobs(tier.unused_namespaces(&recipe.header), context)?;
     context.budget.allow(context.budget.jobs);
     let made =

@@ -45,6 +45,19 @@ impl Notes<'_> {
         self.1.set_note(self.rounds_key(), &(self.rounds_without() + rounds));
     }
 
+    /// How long the last source took that had to go without the prelude. No build waits longer for it.
+    pub fn time_without(&self) -> Duration {
+        self.1.note(self.time_key()).unwrap_or_default()
+    }
+
+    pub fn set_time_without(&self, time: Duration) {
+        self.1.set_note(self.time_key(), &time);
+    }
+
+    fn time_key(&self) -> Key {
+        Key::builder("time without a prelude").digest("prelude", self.0.key.digest()).finish()
+    }
+
     /// Rounds are counted for each folder of the library. pip installs it anew for each build, and a
     /// prelude serves only the folder that it was made from.
     fn rounds_key(&self) -> Key {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ferrule_cache::{Key, Moment};
@@ -16,12 +16,6 @@ use crate::fastpath::prelude::notes::Notes;
 use crate::framework::{FRAMEWORK, LIBRARIES, Tier};
 use crate::request::Request;
 
-/// How long a build that compiles CUDA waits for a prelude that another process is making. Without
-/// it, the build would slow its maker down, and so delay every later build too. Two cores need two
-/// or three minutes.
-const WAIT_WITH_CUDA: Duration = Duration::from_secs(180);
-/// The same for any other build. It is about what the build loses by going on without the prelude.
-const WAIT_WITHOUT_CUDA: Duration = Duration::from_secs(15);
 /// How often a waiting compile looks whether the prelude's header is ready.
 const HEADER_POLL: Duration = Duration::from_millis(500);
 const ACTIVITY: &str = "precompiling headers for this build";
@@ -32,8 +26,6 @@ pub(crate) enum Need {
     /// Enough to compile C++. The support object may be missing if this build is sure to get it.
     Header,
     Whole,
-    /// The whole, but only if it is ready. The caller holds a job, which making it would wait for.
-    Ready,
 }
 
 pub(crate) struct PreludeProvider<'a> {
@@ -81,7 +73,7 @@ impl<'a> PreludeProvider<'a> {
         };
         let find_whole = |recipe: &Recipe| omissions.iter().find_map(|it| find(recipe, Some(it)));
         let look_up = || find_whole(recipe);
-        let missed = || self.missed.lock().unwrap_or_else(PoisonError::into_inner);
+        let missed = || ferrule_sys::lock(&self.missed);
         let has_failed = || notes.last_failure().is_some();
         if let Some(prelude) = look_up() {
             return Ok(prelude);
@@ -90,17 +82,14 @@ impl<'a> PreludeProvider<'a> {
             // With the prelude for nvcc's other stubs, only a header is missing. That is soon made.
             let of_twin =
                 || recipe.is_cuda.then(|| find_whole(&recipe.with_other_stubs()).map(|_| tier))?;
-            let to_make = self
-                .tier_to_make_now(recipe, command, tier)
-                .map(|it| it.max(tier))
-                .or_else(of_twin);
-            let to_make = to_make.filter(|_| need != Need::Ready);
-            let limit = match (to_make.is_some(), self.has_cuda) {
+            let to_make =
+                self.tier_to_make_now(recipe, command).map(|it| it.max(tier)).or_else(of_twin);
+            let limit = match to_make {
                 // An ordinary precompiled header saves too little to be worth a wait.
                 _ if !recipe.is_cut() && !is_for_generated_code(recipe) => Duration::ZERO,
-                (true, _) => Duration::MAX,
-                (false, true) => WAIT_WITH_CUDA,
-                (false, false) => WAIT_WITHOUT_CUDA,
+                Some(_) => Duration::MAX,
+                // The wait also leaves the processors to the maker, which later builds depend on.
+                None => notes.time_without(),
             };
             let (started, mut polled, mut header) = (Instant::now(), Instant::now(), None);
             let gives_up = || {
@@ -110,13 +99,11 @@ impl<'a> PreludeProvider<'a> {
                 }
                 header.is_some() || started.elapsed() >= limit
             };
-            let needs_lock = to_make.is_some() || !limit.is_zero();
-            let lock =
-                needs_lock.then(|| context.lock_unless(recipe.key, gives_up, ACTIVITY).ok()?);
+            let lock = context.lock_unless(recipe.key, gives_up, ACTIVITY).ok().flatten();
             if let Some(header) = header {
                 return Ok(header);
             }
-            let is_free = !matches!(lock, Some(None));
+            let is_free = lock.is_some();
             if let Some(tier) = to_make.filter(|_| is_free && !has_failed() && look_up().is_none())
             {
                 // A failure is noted in the cache, and is reported below.
@@ -128,7 +115,7 @@ impl<'a> PreludeProvider<'a> {
             }
             missed()
                 .entry(recipe.key)
-                .or_insert_with(|| !is_free || !has_failed() && self.order(recipe));
+                .or_insert_with(|| !is_free || !has_failed() && self.order(recipe, tier));
         }
         let missing = format!(
             "the {} for <{}> and these flags",
@@ -148,14 +135,19 @@ impl<'a> PreludeProvider<'a> {
         })
     }
 
+    /// Records how long a source took without the prelude.
+    pub fn note_time_without(&self, recipe: &Recipe, seconds: f64) {
+        Notes(recipe, self.context.store).set_time_without(Duration::from_secs_f64(seconds));
+    }
+
     /// The tier that this build's sources need, if it pays to make the prelude first. That takes as
-    /// long as three rounds of C++ compiles, or one of CUDA. It pays if this build has more, or if
-    /// earlier builds have already spent as much without it.
-    fn tier_to_make_now(&self, recipe: &Recipe, command: Command, tier: Tier) -> Option<Tier> {
+    /// long as three rounds of compiles, or six where the header cut shortens those. It pays if this
+    /// build has more, or if earlier builds have already spent as much without it.
+    fn tier_to_make_now(&self, recipe: &Recipe, command: Command) -> Option<Tier> {
         if is_for_generated_code(recipe) {
             return Some(Tier::Whole);
         }
-        let cost: u8 = if command.language == Language::Cuda { 1 } else { 3 };
+        let cost: u8 = if FRAMEWORK.headers.has(recipe.header.as_ref()) { 6 } else { 3 };
         let folders = command.folders();
         let tier_of =
             |it: &PathBuf| Tier::needed_by_all(&own_sources(it, &folders, command.installed));
@@ -164,11 +156,7 @@ impl<'a> PreludeProvider<'a> {
             count > usize::from(cost) * self.context.budget.jobs
                 || Notes(recipe, self.context.store).rounds_without() >= f32::from(cost)
         };
-        let mut tiers =
-            pays(sources.len()).then(|| Vec::from_iter(sources.into_iter().map(tier_of)))?;
-        // With lean headers, each tier has an ordinary precompiled header of its own.
-        tiers.retain(|it| recipe.is_cut() || *it == tier);
-        pays(tiers.len()).then(|| tiers.into_iter().max())?
+        pays(sources.len()).then(|| sources.into_iter().map(tier_of).max())?
     }
 
     /// The sources that would use the prelude.
@@ -185,15 +173,17 @@ impl<'a> PreludeProvider<'a> {
     ///
     /// Most preludes wait for a second miss, since some callers have new flags in every build. The
     /// cache's first ones for CUDA start at once, since a harness may kill this build before its end.
-    fn order(&self, recipe: &Recipe) -> bool {
+    fn order(&self, recipe: &Recipe, tier: Tier) -> bool {
         let (Some(background), store) = (&self.background, self.context.store) else {
             return false;
         };
         if self.has_cuda && recipe.is_cut() {
             let is_due = Notes(recipe, store).is_first() || store.toggle_note(recipe.key);
-            return is_due.then(|| background.start(recipe)).is_some();
+            return is_due.then(|| background.start(recipe, tier)).is_some();
         }
-        (self.is_eager || store.toggle_note(recipe.key)).then(|| background.order(recipe)).is_some()
+        (self.is_eager || store.toggle_note(recipe.key))
+            .then(|| background.order(recipe, tier))
+            .is_some()
     }
 }
 

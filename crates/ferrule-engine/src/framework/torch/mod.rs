@@ -5,9 +5,9 @@ mod compilers;
 mod flags;
 pub(crate) mod folders;
 mod inductor;
-pub(crate) mod lean_headers;
 mod loader_code;
 pub(crate) mod profile;
+mod tiers;
 
 pub(crate) use calls::PACKAGE_CONVENTIONS;
 pub use calls::{TorchCall, error_text, follows_torch, has_sycl_arguments, split_flags};

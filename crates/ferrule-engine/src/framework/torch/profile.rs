@@ -62,10 +62,6 @@ pub(crate) const FRAMEWORK: Profile = Profile {
     main_header: HEADERS.main_header(),
     headers: HEADERS,
     generated_code_header: "torch/csrc/inductor/cpp_prefix.h",
-    umbrella_marks: &["extension.h>", "extension.h\"", "torch/torch.h", "torch/all.h"],
-    lean_headers_blocker: "TORCH_INDUCTOR_CPP_WRAPPER",
-    // torch also compiles these headers in its CPU-only builds, so they launch no kernel.
-    host_only_folders: &["ATen/core", "ATen/ops", "c10/core", "c10/util", "torch/csrc"],
     headers_without_casters: &[
         "torch/extension.h",
         "torch/torch.h",

@@ -63,6 +63,8 @@ pub(super) enum Use {
     InSource,
     /// The source calls it, or has it after a qualifier.
     InvokedInSource,
+    /// The source has it with no arguments after it.
+    BareInSource,
     /// The source has it where it may name a namespace.
     NamespaceInSource,
 }

@@ -15,8 +15,8 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
-/// `None` if a bracket has no partner.
-pub(super) fn remove(text: &[u8], cuts_templates: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
+/// `may_go` gets a body's file, and whether it is a template's. `None` if a bracket has no partner.
+pub(super) fn remove(text: &[u8], may_go: impl Fn(&Path, bool) -> bool) -> Option<Vec<u8>> {
     let tokens = &Tokens::of(text)?;
     let (mut edits, mut result) = (Edits::new(tokens), Vec::with_capacity(text.len()));
     let declarations = parser::declarations(tokens);
@@ -31,7 +31,7 @@ pub(super) fn remove(text: &[u8], cuts_templates: impl Fn(&Path) -> bool) -> Opt
             if is_empty
                 || body.clone().any(|at| kernels.contains(tokens.get(at)))
                 || !it.is_host_function(tokens)
-                || is_generic && !cuts_templates(&path(tokens.place(body.start).file))
+                || !may_go(&path(tokens.place(body.start).file), is_generic)
             {
                 return;
             }

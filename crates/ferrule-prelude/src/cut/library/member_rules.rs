@@ -2,6 +2,7 @@
 
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 
+use crate::cut::library::effects::Effects;
 use crate::cut::library::facts::{Fact, Need, OPERATOR, Use};
 use crate::cut::library::rules::Rules;
 
@@ -14,7 +15,8 @@ impl<'a> Rules<'_, 'a> {
     /// A function that overrides silently has a name that the base's declaration uses.
     pub fn for_member(&self, it: &Declaration, class: &Declaration, outer: usize) -> Vec<Need<'a>> {
         let tokens = self.tokens;
-        if self.has_kernel(it) {
+        let has_effect = |all: &Effects| all.has_member(it, &self.declarations[outer]);
+        if self.has_kernel(it) || self.effects.as_ref().is_some_and(has_effect) {
             return Vec::new();
         }
         if it.has(tokens, &["friend"]) {
@@ -46,7 +48,7 @@ impl<'a> Rules<'_, 'a> {
         // Rule: another library's template keeps no host function of this one, unless the source
         // tests expressions. Only host code may call it, as in `for_host_function`.
         if is_function
-            && self.is_own[outer]
+            && self.is_own(outer)
             && it.is_host_function(tokens)
             && !self.declarations[outer].is_template
         {
@@ -66,7 +68,7 @@ impl<'a> Rules<'_, 'a> {
         let is_virtual_destructor = |it: &Declaration| {
             it.name(tokens) == class.name(tokens) && it.has(tokens, &["virtual", "override"])
         };
-        self.is_own[outer]
+        self.is_own(outer)
             && !class.members.iter().any(|it| it.has_attribute(tokens, &["device"]))
             && (it.has(tokens, &["override"]) || class.members.iter().any(is_virtual_destructor))
     }

@@ -5,12 +5,17 @@
 //!
 //! Everything stays unless `host_bodies` or one of the `rules` or `member_rules` drops it. The
 //! headers are divided into `pieces` once, and each source only chooses among those.
+//!
+//! `in_place` applies the same rules to a source that has no prelude.
 
 mod classes;
+mod effects;
 mod facts;
 mod fragments;
 mod host_bodies;
+pub mod in_place;
 mod member_rules;
+pub mod origins;
 mod parameters;
 mod pieces;
 mod rules;
@@ -25,25 +30,15 @@ use bstr::{BString, ByteSlice};
 use ferrule_cxx::names::path;
 use ferrule_cxx::unit::outline::Declaration;
 use ferrule_cxx::unit::parser;
-use ferrule_cxx::unit::tokens::{Tokens, unpaired};
+use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::cut::library::facts::{Fact, Use};
 use crate::cut::library::fragments::Fragment;
-use crate::cut::library::pieces::{ALWAYS, Piece, Pieces};
+use crate::cut::library::pieces::{Piece, Pieces};
+use crate::cut::library::rules::Reader;
 use crate::skip::Skip;
-
-/// The names that the language looks up although no text has them.
-const IMPLICIT_USES: &[u8] =
-    b"operator std::initializer_list std::type_info std::source_location::__impl \
-    begin() end() get<> this->begin() this->end() this->get<> \
-    std::tuple_size::value std::tuple_element::type \
-    std::strong_ordering::less std::strong_ordering::equal std::weak_ordering::equivalent \
-    std::weak_ordering::greater std::partial_ordering::unordered \
-    std::align_val_t std::destroying_delete_t std::nothrow_t std::byte \
-    std::coroutine_traits::promise_type std::coroutine_handle::from_address \
-    this->await_ready() this->await_suspend() this->await_resume()";
 
 #[derive(Serialize, Deserialize)]
 pub struct Library {
@@ -70,17 +65,16 @@ impl Library {
         is_own: impl Fn(&Path) -> bool,
         keeps_templates: bool,
     ) -> Option<Self> {
-        let (text, start) = (
-            [runtime, &host_bodies::remove(headers, |file| !keeps_templates && is_own(file))?]
-                .concat(),
-            runtime.len(),
-        );
+        let may_go =
+            |file: &Path, is_generic: bool| !is_generic || !keeps_templates && is_own(file);
+        let (text, start) =
+            ([runtime, &host_bodies::remove(headers, may_go)?].concat(), runtime.len());
         let tokens = &Tokens::of(&text)?;
         let declarations = parser::declarations(tokens);
         let files = declarations.iter().map(|it| path(tokens.place(it.tokens.start).file));
         let is_own = Vec::from_iter(files.map(|it| is_own(&it)));
         let Pieces { numbers, list: pieces, owners, .. } =
-            Pieces::of(tokens, &declarations, &is_own);
+            Pieces::of(tokens, &declarations, Reader::FrontEnd { is_own: &is_own });
         let (mut fragments, files) = fragments::of(tokens, &owners, start);
         let later = declarations.iter().filter(|it| tokens.start(it.tokens.start) >= start);
         let obstacles =
@@ -103,42 +97,18 @@ impl Library {
     /// The text that stands for the headers before `source`, which is preprocessed.
     pub fn cut_for(&self, source: &[u8]) -> Result<Vec<u8>, Skip> {
         let (mut used, mut holds) = (HashSet::default(), vec![false; self.count_of_facts]);
-        for text in [source, IMPLICIT_USES] {
-            let tokens = Tokens::of(text).filter(|_| !unpaired::has_digraph(text));
-            let tokens = tokens.ok_or(Skip::Digraph)?;
-            uses::in_source(&tokens, |word, how| _ = used.insert((word, how)));
-        }
+        uses::in_source_or_implicit(source, |word, how| _ = used.insert((word, how)))?;
         for (number, word, how) in &self.uses {
             holds[*number as usize] = used.contains(&(word, *how));
         }
-        let (is_kept, mut result) = (self.kept_pieces(holds), self.text[..self.start].to_vec());
+        let (is_kept, mut result) =
+            (pieces::kept(&self.pieces, holds), self.text[..self.start].to_vec());
         if let Some((_, name)) = self.obstacles.iter().find(|it| is_kept[it.0 as usize]) {
             return Err(Skip::LibrarysDeviceVariable(name.clone()));
         }
         let kept = self.fragments.iter().filter(|it| is_kept[it.piece as usize]);
         fragments::write(kept, (&self.text, &self.files), &mut result);
         Ok(result)
-    }
-
-    fn kept_pieces(&self, mut holds: Vec<bool>) -> Vec<bool> {
-        let mut is_kept = vec![false; self.pieces.len()];
-        let mut waiting = Vec::from_iter(0..self.pieces.len());
-        loop {
-            let count = waiting.len();
-            waiting.retain(|&index| {
-                let Piece { parent, needs, gives } = &self.pieces[index];
-                let is_met = |need: &Vec<u32>| need.iter().any(|it| holds[*it as usize]);
-                is_kept[index] = index == ALWAYS as usize
-                    || is_kept[*parent as usize] && needs.iter().all(is_met);
-                if is_kept[index] {
-                    gives.iter().for_each(|it| holds[*it as usize] = true);
-                }
-                !is_kept[index]
-            });
-            if waiting.len() == count {
-                return is_kept;
-            }
-        }
     }
 }
 

@@ -6,7 +6,7 @@ use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::cut::library::facts::{Fact, Need, Numbers, OPERATOR, Use};
-use crate::cut::library::rules::Rules;
+use crate::cut::library::rules::{Reader, Rules};
 use crate::cut::library::scopes::{GLOBAL, Scopes};
 use crate::cut::library::uses::{self, Context};
 
@@ -34,12 +34,12 @@ pub(super) struct Pieces<'t, 'a> {
 }
 
 impl<'t, 'a> Pieces<'t, 'a> {
-    pub fn of(tokens: &'t Tokens<'a>, declarations: &'t [Declaration], is_own: &'t [bool]) -> Self {
+    pub fn of(tokens: &'t Tokens<'a>, declarations: &'t [Declaration], reader: Reader<'t>) -> Self {
         let (list, owners) = (vec![Piece::default()], vec![ALWAYS; tokens.len()]);
         let mut this = Self { tokens, numbers: Numbers::default(), list, owners };
         let (rules, mut scopes) =
-            (Rules::new(tokens, declarations, is_own), Scopes::of(tokens, declarations));
-        for (index, it) in declarations.iter().enumerate().filter(|(_, it)| !is_brace(it)) {
+            (Rules::new(tokens, declarations, reader), Scopes::of(tokens, declarations));
+        for (index, it) in declarations.iter().enumerate().filter(|(_, it)| !it.is_brace()) {
             let scope = scopes.scope_of[index];
             let piece = this.add(ALWAYS, rules.for_declaration(index));
             this.add_with_members(it, piece, (&rules, index));
@@ -53,8 +53,8 @@ impl<'t, 'a> Pieces<'t, 'a> {
         this.add_lookup(declarations, &scopes);
         this.add_braces(declarations);
         // From here on, a fact that no piece needs has no number, and is not noted.
-        for (index, it) in declarations.iter().enumerate().filter(|(_, it)| !is_brace(it)) {
-            this.add_uses(it, index, is_own[index], &mut scopes);
+        for (index, it) in declarations.iter().enumerate().filter(|(_, it)| !it.is_brace()) {
+            this.add_uses(it, index, rules.is_own(index), &mut scopes);
         }
         for Piece { gives, .. } in &mut this.list {
             gives.sort_unstable();
@@ -104,7 +104,8 @@ impl<'t, 'a> Pieces<'t, 'a> {
     /// Adds the steps by which the source's names, and calls anywhere, reach a namespace.
     fn add_lookup(&mut self, declarations: &[Declaration], scopes: &Scopes<'t, 'a>) {
         let mut seen = HashSet::default();
-        for (it, &scope) in declarations.iter().zip(&scopes.scope_of).filter(|it| !is_brace(it.0)) {
+        for (it, &scope) in declarations.iter().zip(&scopes.scope_of).filter(|it| !it.0.is_brace())
+        {
             for word in it.names.iter().map(|name| self.tokens.get(name.last)) {
                 if asks_about_operators(it, self.tokens) {
                     let by_source = [Fact::Word(word, Use::InSource), Fact::Visible(scope)];
@@ -206,8 +207,26 @@ impl<'t, 'a> Pieces<'t, 'a> {
     }
 }
 
-fn is_brace(it: &Declaration) -> bool {
-    matches!(it.kind, Kind::Open | Kind::Close)
+/// Which of the pieces are kept, if the facts in `holds` hold from the start.
+pub(super) fn kept(pieces: &[Piece], mut holds: Vec<bool>) -> Vec<bool> {
+    let mut is_kept = vec![false; pieces.len()];
+    let mut waiting = Vec::from_iter(0..pieces.len());
+    loop {
+        let count = waiting.len();
+        waiting.retain(|&index| {
+            let Piece { parent, needs, gives } = &pieces[index];
+            let is_met = |need: &Vec<u32>| need.iter().any(|it| holds[*it as usize]);
+            is_kept[index] =
+                index == ALWAYS as usize || is_kept[*parent as usize] && needs.iter().all(is_met);
+            if is_kept[index] {
+                gives.iter().for_each(|it| holds[*it as usize] = true);
+            }
+            !is_kept[index]
+        });
+        if waiting.len() == count {
+            return is_kept;
+        }
+    }
 }
 
 /// Whether it is a concept, or a class that tests for operators. A class with a constructor is taken

@@ -8,14 +8,26 @@ use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
 use crate::cut::library::classes::Classes;
+use crate::cut::library::effects::Effects;
 use crate::cut::library::facts::{Fact, Need, OPERATOR, PROBED, Use};
 use crate::cut::library::host_bodies;
+
+/// Who gets the cut text.
+#[derive(Clone, Copy)]
+pub(super) enum Reader<'t> {
+    /// nvcc's front end, while gcc has all the headers from a prelude. `is_own` says of each declaration
+    /// whether it is in the library's own headers.
+    FrontEnd { is_own: &'t [bool] },
+    /// The compiler that makes the object from it.
+    Compiler,
+}
 
 pub(super) struct Rules<'t, 'a> {
     pub tokens: &'t Tokens<'a>,
     pub declarations: &'t [Declaration],
-    /// Whether each declaration is in the library's own headers.
-    pub is_own: &'t [bool],
+    reader: Reader<'t>,
+    /// Only a [`Reader::Compiler`] has any.
+    pub effects: Option<Effects<'t, 'a>>,
     pub classes: Classes<'t, 'a>,
     /// The first function, and the first function template, of each name in each namespace.
     first_overloads: HashSet<usize>,
@@ -27,7 +39,7 @@ impl<'t, 'a> Rules<'t, 'a> {
     pub fn new(
         tokens: &'t Tokens<'a>,
         declarations: &'t [Declaration],
-        is_own: &'t [bool],
+        reader: Reader<'t>,
     ) -> Self {
         let (classes, mut seen) = (Classes::of(tokens, declarations), HashSet::default());
         let functions = declarations.iter().enumerate().filter(|(_, it)| is_function(it, tokens));
@@ -51,12 +63,18 @@ impl<'t, 'a> Rules<'t, 'a> {
         Self {
             tokens,
             declarations,
-            is_own,
+            reader,
+            effects: matches!(reader, Reader::Compiler).then(|| Effects::of(tokens, declarations)),
             classes,
             first_overloads,
             function_names,
             kernel_names,
         }
+    }
+
+    /// Whether the rules that rely on gcc's copy of the headers apply to the declaration with this index.
+    pub fn is_own(&self, index: usize) -> bool {
+        matches!(self.reader, Reader::FrontEnd { is_own } if is_own[index])
     }
 
     /// Whether it is a kernel, or may instantiate one. Either is registered although nothing uses it.
@@ -70,7 +88,11 @@ impl<'t, 'a> Rules<'t, 'a> {
         let (tokens, it) = (self.tokens, &self.declarations[index]);
         // A device variable is registered too. A constant may go, since only its name can reach it.
         let is_state = it.is_mutable_device_variable(tokens);
+        let scope = self.classes.scopes.scope_of[index];
         match (it.kind, it.names.as_slice()) {
+            _ if self.effects.as_ref().is_some_and(|all| all.has_declaration(it, scope)) => {
+                Vec::new()
+            }
             _ if self.has_kernel(it) || is_state && !it.is_template => Vec::new(),
             (Kind::Assertion, _) => self.for_assertion(index),
             (Kind::NamespaceAlias | Kind::UsingDirective | Kind::Unknown, _) | (_, []) => {
@@ -79,8 +101,11 @@ impl<'t, 'a> Rules<'t, 'a> {
             // Only the first name of `using a::f, a::g;` has been read.
             (Kind::UsingDeclaration, _) if it.has(tokens, &[","]) => Vec::new(),
             (Kind::UsingDeclaration, _) => vec![self.for_names(index)],
-            // Rule: a function's explicit instantiation goes, since it only says who emits the code.
-            (Kind::Instantiation, _) if it.parameters.is_some() => vec![Vec::new()],
+            // Rule: a function's explicit instantiation goes, since it only says who emits the code. That
+            // matters to the compiler alone, and only if the template stays.
+            (Kind::Instantiation, _) if it.parameters.is_some() && self.effects.is_none() => {
+                vec![Vec::new()]
+            }
             (_, [name]) if tokens.before(name.last) == b"::" || it.is_qualified() => {
                 self.for_redeclaration(index, name)
             }
@@ -101,6 +126,7 @@ impl<'t, 'a> Rules<'t, 'a> {
         let scope = self.classes.scopes.scope_of[index];
         let may_be_called = |name: &&[u8]| match it.kind {
             Kind::UsingDeclaration => self.function_names.contains(name),
+            Kind::Instantiation => it.parameters.is_some(),
             _ => is_function(it, tokens),
         };
         let names = it.names.iter().map(|name| tokens.get(name.last));
@@ -156,6 +182,10 @@ impl<'t, 'a> Rules<'t, 'a> {
             let sought = sought(word, self.classes.scopes.scope_of[index]);
             needs.iter_mut().for_each(|need| need.push(sought));
         }
+        // The source may take a function's address, which is an error if it has other overloads.
+        if self.effects.is_some() && word != OPERATOR {
+            needs.iter_mut().for_each(|need| need.push(Fact::Word(word, Use::BareInSource)));
+        }
         [needs, self.for_arguments(index, name.last)].concat()
     }
 
@@ -169,11 +199,11 @@ impl<'t, 'a> Rules<'t, 'a> {
         let (tokens, it) = (self.tokens, &self.declarations[index]);
         let (word, scope) = (it.name(tokens), self.classes.scopes.scope_of[index]);
         let other_ways = match word {
-            _ if !it.is_host_function(tokens) => return Vec::new(),
+            _ if self.effects.is_some() || !it.is_host_function(tokens) => return Vec::new(),
             OPERATOR if PROBED.contains(&&it.operator_symbol(tokens)[..]) => {
                 vec![Fact::Word(OPERATOR, Use::Probed)]
             }
-            _ if word != OPERATOR && self.is_own[index] => {
+            _ if word != OPERATOR && self.is_own(index) => {
                 vec![Fact::Invoked(word, scope), Fact::Called(word, scope)]
             }
             _ => return Vec::new(),

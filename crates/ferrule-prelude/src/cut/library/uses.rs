@@ -5,14 +5,41 @@ use std::ops::Range;
 use bstr::ByteSlice;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::parser;
-use ferrule_cxx::unit::tokens::Tokens;
+use ferrule_cxx::unit::tokens::{Tokens, unpaired};
 
 use crate::cut::library::facts::{Fact, OPERATOR, PROBED, Use};
 use crate::cut::library::scopes::{Scope, Scopes};
+use crate::skip::Skip;
+
+/// The names that the language looks up although no text has them.
+const IMPLICIT_USES: &[u8] =
+    b"operator std::initializer_list std::type_info std::source_location::__impl \
+    begin() end() get<> this->begin() this->end() this->get<> \
+    std::tuple_size::value std::tuple_element::type \
+    std::strong_ordering::less std::strong_ordering::equal std::weak_ordering::equivalent \
+    std::weak_ordering::greater std::partial_ordering::unordered \
+    std::align_val_t std::destroying_delete_t std::nothrow_t std::byte \
+    std::coroutine_traits::promise_type std::coroutine_handle::from_address \
+    this->await_ready() this->await_suspend() this->await_resume() \
+    this->get_return_object() this->get_return_object_on_allocation_failure() \
+    this->initial_suspend() this->final_suspend() this->unhandled_exception() \
+    this->return_void() this->return_value() this->yield_value() this->await_transform()";
+
+/// Reads a preprocessed source, and the names that every source uses.
+pub(super) fn in_source_or_implicit<'a>(
+    source: &'a [u8],
+    mut add: impl FnMut(&'a [u8], Use),
+) -> Result<(), Skip> {
+    for text in [source, IMPLICIT_USES] {
+        let tokens = Tokens::of(text).filter(|_| !unpaired::has_digraph(text));
+        in_source(&tokens.ok_or(Skip::Digraph)?, &mut add);
+    }
+    Ok(())
+}
 
 /// Reads the source. Its namespaces are not followed: a word is sought in every namespace that any
 /// part of the source can see.
-pub(super) fn in_source<'a>(tokens: &Tokens<'a>, mut add: impl FnMut(&'a [u8], Use)) {
+fn in_source<'a>(tokens: &Tokens<'a>, mut add: impl FnMut(&'a [u8], Use)) {
     if probes_operators(tokens, 0..tokens.len()) {
         add(OPERATOR, Use::Probed);
     }
@@ -40,6 +67,9 @@ pub(super) fn in_source<'a>(tokens: &Tokens<'a>, mut add: impl FnMut(&'a [u8], U
         }
         if !is_member_access(tokens, at) {
             add(word, Use::InSource);
+            if !matches!(tokens.get(at + 1), b"(" | b"<") {
+                add(word, Use::BareInSource);
+            }
             if is_invoked(tokens, at) {
                 add(word, Use::InvokedInSource);
                 add(word, Use::Call);

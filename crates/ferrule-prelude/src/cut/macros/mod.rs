@@ -90,7 +90,7 @@ impl<'a> Macros<'a> {
     }
 }
 
-fn macro_name<'a>(directive: &Directive<'a>) -> Option<&'a [u8]> {
+pub(crate) fn macro_name<'a>(directive: &Directive<'a>) -> Option<&'a [u8]> {
     let mut words = directive.tokens().map(|it| it.text);
     matches!(words.next()?, b"define" | b"undef").then(|| words.next())?
 }

@@ -50,7 +50,8 @@ impl Driver for Clang {
             reads_configuration_files: true,
             has_system_cpp_abi: !self.is_apples || kind.platform == Platform::MacOs,
             precompiles_headers: true,
-            takes_overlay: !kind.has_msvc_abi,
+            takes_header_cut: kind.platform == Platform::Linux,
+            warns_of_expanded_macros: true,
             has_patchable_objects: !self.is_apples,
             has_cacheable_probes: !self.is_apples,
             can_be_distributed: !self.is_apples,
@@ -83,10 +84,6 @@ impl Driver for Clang {
 
     fn questions_for_wrapper(&self, is_link: bool) -> &'static [&'static [&'static str]] {
         common::questions_for_wrapper(is_link)
-    }
-
-    fn fail_early_flag(&self) -> Option<&'static str> {
-        Some("-Wfatal-errors")
     }
 
     fn dep_format(&self, language: Language) -> Option<DepFormat> {

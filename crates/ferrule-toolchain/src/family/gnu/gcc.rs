@@ -49,7 +49,7 @@ impl Driver for Gcc {
             precompiles_headers: true,
             takes_prelude: is_linux && kind.version.0 >= 8,
             has_slow_precompiled_headers: true,
-            takes_overlay: true,
+            takes_header_cut: is_linux,
             has_patchable_objects: true,
             gains_by_a_pipe: is_linux,
             has_cacheable_probes: true,
@@ -91,10 +91,6 @@ impl Driver for Gcc {
 
     fn questions_for_wrapper(&self, is_link: bool) -> &'static [&'static [&'static str]] {
         common::questions_for_wrapper(is_link)
-    }
-
-    fn fail_early_flag(&self) -> Option<&'static str> {
-        Some("-Wfatal-errors")
     }
 
     fn dep_format(&self, language: Language) -> Option<DepFormat> {

@@ -118,11 +118,6 @@ pub trait Driver: Sync {
         &[]
     }
 
-    /// The flag that ends a compile at its first error.
-    fn fail_early_flag(&self) -> Option<&'static str> {
-        None
-    }
-
     /// The kind of the compiler that reads the headers and compiles the host code. That is `kind`,
     /// unless this family runs a separate host compiler.
     fn host_kind(&self, kind: Kind, _probe: &Probe) -> Kind {

@@ -31,8 +31,10 @@ pub struct Features {
     pub takes_prelude: bool,
     /// It gains less from a precompiled header than clang would.
     pub has_slow_precompiled_headers: bool,
-    /// Its preprocessor's output can be compared with and without an overlay of lean headers.
-    pub takes_overlay: bool,
+    /// It can compile its preprocessor's output, once the headers in that are cut.
+    pub takes_header_cut: bool,
+    /// It has warnings for that output which it withholds from a macro's text.
+    pub warns_of_expanded_macros: bool,
     /// The extension's name can be overwritten in its object files.
     pub has_patchable_objects: bool,
     /// Ferrule understands the steps that it lists, and can run them directly.

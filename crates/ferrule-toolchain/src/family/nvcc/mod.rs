@@ -71,7 +71,6 @@ impl Driver for Nvcc {
         Features {
             is_tracked: is_known,
             has_host_compiler: true,
-            takes_overlay: is_known,
             has_patchable_objects: is_known,
             runs_by_steps: cfg!(target_os = "linux") && matches!(kind.version.0, 12 | 13),
             ..Features::default()

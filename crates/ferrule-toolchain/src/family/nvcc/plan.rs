@@ -64,6 +64,11 @@ impl Plan {
         command.map(|word| if word == "-c" { flag.into() } else { word }).collect()
     }
 
+    /// The host code that `cudafe++` writes. Its command ends in `SOURCE -o OBJECT`.
+    pub fn host_source(&self) -> &Path {
+        self.host[self.host.len() - 3].as_ref()
+    }
+
     /// Asks nvcc what its command `argv` would run. The inner error says what is not understood.
     pub(crate) fn read(runner: &Runner, argv: &[OsString]) -> Result<Result<Self, String>, Error> {
         Ok(Self::of(Steps::list(runner, argv)?))

@@ -200,6 +200,15 @@ impl Compilation {
         self.literal_flags().iter().any(|flag| flag.as_encoded_bytes().contains_str(text))
     }
 
+    /// Whether a flag makes an error of a warning. Those in Debian's and Fedora's Python do not count,
+    /// since they are about one call alone.
+    pub fn has_warnings_as_errors(&self) -> bool {
+        let usual = ["-Werror=format-security", "-Werror=implicit-function-declaration"];
+        let mut flags =
+            self.literal_flags().into_iter().filter(|flag| usual.iter().all(|it| flag != it));
+        flags.any(|it| it.as_encoded_bytes().contains_str("-Werror"))
+    }
+
     /// Whether the last `-O` flag turns optimisation on.
     pub fn is_optimised(&self) -> bool {
         flags::optimises(&self.literal_flags())

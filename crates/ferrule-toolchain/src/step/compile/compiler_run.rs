@@ -11,7 +11,7 @@ use ferrule_sys::{Error, Outcome, Runner};
 use crate::deps::dep_format::DepFormat;
 use crate::probe::search_path::Probe;
 use crate::step::compile::invocation::Invocation;
-use crate::step::compile::nvcc_steps::pipeline::Pipeline;
+use crate::step::compile::nvcc_steps::pipeline::{Pipeline, Stop};
 use crate::step::compile::{nvcc_steps, other_files};
 use crate::step::ran::Compiled;
 
@@ -64,7 +64,9 @@ impl<'a> CompilerRun<'a> {
         let Invocation { compilation, toolbox, scratch, shortcuts, .. } = invocation;
         let mut steps_refusal = None;
         if shortcuts.by_steps {
-            let compiled = self.pipeline()?.map(|it| it.finish(it.run()));
+            let compiled = self
+                .pipeline()?
+                .map(|it| it.run().map_or_else(Stop::end, |()| Ok(Ok(it.finish()))));
             match compiled.unwrap_or_else(|refusal| Ok(Err(refusal)))? {
                 Ok(compiled) => return Ok(compiled),
                 Err(refusal) => steps_refusal = Some(refusal),
@@ -87,6 +89,15 @@ impl<'a> CompilerRun<'a> {
     pub fn pipeline(&self) -> Result<Result<Pipeline<'a>, String>, Error> {
         let (probe, command) = ((self.probe)()?, [&self.program[..], &self.arguments].concat());
         nvcc_steps::pipeline(self.invocation, self.runner, probe.as_deref(), &command, self.started)
+    }
+
+    /// The flags that keep the compiler from warning of those which only another step uses.
+    pub fn flags_for_one_step(&self) -> &'static [&'static str] {
+        self.invocation.kind.driver().flags_for_one_step()
+    }
+
+    pub fn warns_of_expanded_macros(&self) -> bool {
+        self.invocation.kind.features().warns_of_expanded_macros
     }
 
     /// Runs the compiler with the compile's flags, and with `ending` in place of its source and product.

@@ -18,9 +18,9 @@ use crate::installation;
 use crate::language::Language;
 use crate::probe::search_path::Probe;
 use crate::step::compile::compilation::Compilation;
+use crate::step::compile::other_files;
 use crate::step::compile::paths::{Evidence, RealPaths};
 use crate::step::compile::shortcuts::{Mode, Shortcuts};
-use crate::step::compile::{other_files, overlay};
 use crate::step::toolbox::Toolbox;
 
 /// One run of a compile. `roots` has aliases if the compiler cannot accept the real paths.
@@ -78,7 +78,8 @@ impl Invocation<'_> {
         {
             own.push("-save-temps=cwd".into());
         }
-        Ok([self.cache_flags()?, self.shortcut_flags(), own].concat())
+        let pipe = Vec::from_iter(self.gains_by_a_pipe().then(|| "-pipe".into()));
+        Ok([self.cache_flags()?, pipe, own].concat())
     }
 
     fn cache_flags(&self) -> io::Result<Vec<OsString>> {
@@ -182,16 +183,6 @@ impl Invocation<'_> {
         Ok(())
     }
 
-    fn shortcut_flags(&self) -> Vec<OsString> {
-        let mut flags = Vec::from_iter(self.gains_by_a_pipe().then(|| "-pipe".into()));
-        if self.shortcuts.overlay.is_some() {
-            flags.push(overlay::flag(self.scratch));
-            let fail_early = self.compilation.compiler.driver().fail_early_flag();
-            flags.extend(fail_early.filter(|_| self.shortcuts.is_trial).map(OsString::from));
-        }
-        flags
-    }
-
     /// Whether to pass `-pipe`. For a small C file, starting the assembler takes a twentieth of the
     /// compile.
     fn gains_by_a_pipe(&self) -> bool {
@@ -285,13 +276,8 @@ impl Invocation<'_> {
         recorder.finish()
     }
 
-    /// All the compile's input files. `left_out` are those that it would have read only without its
-    /// overlay.
-    pub fn files_read(
-        &self,
-        listed: Option<Vec<PathBuf>>,
-        left_out: Vec<PathBuf>,
-    ) -> Result<Vec<PathBuf>, Uncacheable> {
+    /// All the compile's input files.
+    pub fn files_read(&self, listed: Option<Vec<PathBuf>>) -> Result<Vec<PathBuf>, Uncacheable> {
         let mut read = listed.ok_or_else(|| {
             Uncacheable::new("the compiler did not list the files that it read".into())
         })?;
@@ -305,7 +291,6 @@ impl Invocation<'_> {
             };
             read.retain(|path| *path != header.source && !is_precompiled(path));
         }
-        read.extend(left_out);
         if self.kind.features().has_msvc_flags {
             read.push(self.compilation.source());
         }

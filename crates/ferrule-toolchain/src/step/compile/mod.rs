@@ -8,7 +8,6 @@ mod invocation;
 pub mod launcher;
 pub mod nvcc_steps;
 mod other_files;
-pub mod overlay;
 pub mod paths;
 mod run;
 pub mod shortcuts;

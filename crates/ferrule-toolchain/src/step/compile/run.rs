@@ -19,7 +19,6 @@ use crate::step::aliases::Aliases;
 use crate::step::compile::compilation::Compilation;
 use crate::step::compile::compiler_run::CompilerRun;
 use crate::step::compile::invocation::Invocation;
-use crate::step::compile::overlay::{self, Overlay};
 use crate::step::compile::shortcuts::{Mode, Shortcuts};
 use crate::step::compile::{clock, other_files};
 use crate::step::ran::{Compiled, Ran, Symptom};
@@ -144,10 +143,7 @@ impl Compilation {
 }
 
 fn keeps_files(flag: &OsString) -> bool {
-    flags::has_option(
-        std::slice::from_ref(flag),
-        &[&flags::KEEP_FILES[..], &["-save-stats"]].concat(),
-    )
+    flags::is_option(flag, &flags::KEEP_FILES) || flags::is_option(flag, &["-save-stats"])
 }
 
 fn run_invocation(
@@ -156,17 +152,15 @@ fn run_invocation(
     started: Moment,
     work: impl Fn(&CompilerRun) -> Result<Compiled, Error> + Sync,
 ) -> Result<Ran, Error> {
-    let Invocation { compilation, toolbox, roots, scratch, shortcuts, .. } = invocation;
+    let Invocation { compilation, toolbox, roots, .. } = invocation;
     let (compiler, product) = (&compilation.compiler, invocation.product());
     let probe = || compilation.probe(toolbox, &runner, roots);
-    let (has_ended, stop) = (AtomicBool::new(false), toolbox.cancel.for_part());
-    let run = CompilerRun::new(invocation, Runner { cancel: &stop, ..runner }, &probe, started)?;
+    let has_ended = AtomicBool::new(false);
+    let run = CompilerRun::new(invocation, runner, &probe, started)?;
     let argv = run.argv();
-    shortcuts.overlay.map(|it| it.write(scratch)).transpose()?;
     // Delete an earlier attempt's product, so that it is not mistaken for this one's.
     let _ = fs_err::remove_file(&product);
 
-    let job_tokens = shortcuts.job_tokens.unwrap_or(&|_| false);
     // The probe and the scan of headers run in parallel with the compile, since for a small source
     // they take nearly as long.
     let read_ahead = || {
@@ -181,29 +175,10 @@ fn run_invocation(
         );
         Ok::<_, Error>(probe)
     };
-    let both = || schedule::beside(|| (work(&run), has_ended.store(true, Relaxed)).0, read_ahead);
-    let check = |overlay: &Overlay| {
-        let without_pch =
-            Invocation { shortcuts: Shortcuts { mode: Mode::Plain, ..shortcuts }, ..invocation };
-        let command = [compilation.program_words(roots), without_pch.arguments()?].concat();
-        overlay.check(toolbox, compiler.driver(), runner, &command)
-    };
-    let (verdict, (compiled, probe)) = match shortcuts.overlay {
-        Some(it) => overlay::with_check(job_tokens, &stop, || check(it), both),
-        None => (Ok(Ok(Vec::new())), both()),
-    };
-    let left_out = match verdict? {
-        Ok(files) => files,
-        Err(refusal) => {
-            return Ok(Ran {
-                overlay_refusal: Some(refusal.clone()),
-                ..Ran::refused(argv, product, &refusal)
-            });
-        }
-    };
-
+    let (compiled, probe) =
+        schedule::beside(|| (work(&run), has_ended.store(true, Relaxed)).0, read_ahead);
     let Compiled { outcome, listed, steps_refusal } = compiled?;
-    let read = invocation.files_read(listed, left_out);
+    let read = invocation.files_read(listed);
     let facts = match (probe?, &read) {
         (Some(probe), Ok(read)) => {
             invocation.record(&probe, read, started, || clock::check_unused(invocation, &runner))

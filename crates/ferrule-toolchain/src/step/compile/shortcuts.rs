@@ -6,7 +6,6 @@ use ferrule_cache::Moment;
 use ferrule_sys::JobTokens;
 
 use crate::step::compile::launcher::Launcher;
-use crate::step::compile::overlay::Overlay;
 
 #[derive(Clone, Copy, Default)]
 pub enum Mode<'a> {
@@ -30,16 +29,12 @@ impl<'a> Mode<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Shortcuts<'a> {
     pub mode: Mode<'a>,
-    pub overlay: Option<&'a Overlay>,
-    /// Run nvcc's steps one by one.
+    /// Run the compiler's steps one by one. Only for nvcc does the toolchain itself know how.
     pub by_steps: bool,
-    /// Extra jobs for nvcc's steps, and for the overlay's check.
+    /// Extra jobs for nvcc's steps.
     pub job_tokens: Option<JobTokens<'a>>,
-    /// The folders of headers whose non-template functions launch no kernel. Used with `by_steps`.
-    pub host_only_folders: &'a [PathBuf],
     pub launcher: Option<&'a Launcher>,
-    /// Whether a failure will be retried without shortcuts, so the compile may stop at its first
-    /// error.
+    /// Whether a failure will be retried without shortcuts.
     pub is_trial: bool,
 }
 

@@ -84,7 +84,6 @@ pub(crate) fn pipeline<'a>(
         cache,
         job_tokens,
         renamed,
-        host_only_folders: invocation.shortcuts.host_only_folders,
         host_compiler: invocation.kind.driver(),
         printed: Mutex::default(),
         read: Mutex::default(),

@@ -7,15 +7,14 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use bstr::ByteSlice;
-use ferrule_cxx::bodies;
-use ferrule_sys::{Error, JobTokens, Outcome, Runner, argv, schedule, streaming_io};
+use ferrule_sys::{Error, JobTokens, Outcome, Runner, argv, lock, schedule, streaming_io};
 
 use crate::deps::depfile;
 use crate::family::interface::driver::Driver;
-use crate::family::nvcc::plan::{Chain, GENERATE_ID, ID_FILE, Plan, has, with_value};
+use crate::family::nvcc::plan::{Chain, GENERATE_ID, ID_FILE, Plan, with_value};
 use crate::step::compile::nvcc_steps::host_code::{split_fat_binary, without_temporary_number};
 use crate::step::compile::nvcc_steps::step_cache::StepCache;
 use crate::step::ran::Compiled;
@@ -32,7 +31,6 @@ pub struct Pipeline<'a> {
     /// The path of an inline source, which changes with each edit, and the stable name to use
     /// instead.
     pub(super) renamed: Option<(PathBuf, PathBuf)>,
-    pub(super) host_only_folders: &'a [PathBuf],
     pub(super) host_compiler: &'static dyn Driver,
     pub(super) printed: Mutex<Vec<u8>>,
     pub(super) read: Mutex<Vec<PathBuf>>,
@@ -43,8 +41,6 @@ pub struct Pipeline<'a> {
 pub enum Stop {
     /// A step failed.
     Failed(Outcome),
-    /// The steps cannot go on, for this reason.
-    Refused(String),
     NotUnderstood,
     Error(Error),
 }
@@ -55,29 +51,31 @@ impl<T: Into<Error>> From<T> for Stop {
     }
 }
 
+impl Stop {
+    /// The failed compile. The inner error says why nvcc must run its steps itself.
+    pub fn end(self) -> Result<Result<Compiled, String>, Error> {
+        match self {
+            Self::Failed(outcome) => Ok(Ok(Compiled::new(outcome, Some(Vec::new())))),
+            Self::NotUnderstood => {
+                Ok(Err("the files that nvcc's steps make are not as expected".into()))
+            }
+            Self::Error(error) => Err(error),
+        }
+    }
+}
+
 impl Pipeline<'_> {
-    /// What the steps gave, once they have `ended`. The inner error says why nvcc must run them itself.
-    pub fn finish(&self, ended: Result<(), Stop>) -> Result<Result<Compiled, String>, Error> {
-        Ok(match ended {
-            Ok(()) => {
-                let outcome =
-                    Outcome { status: ExitStatus::default(), output: take(&self.printed) };
-                Ok(Compiled::new(outcome, Some(take(&self.read))))
-            }
-            Err(Stop::Failed(outcome)) => Ok(Compiled::new(outcome, Some(Vec::new()))),
-            Err(Stop::NotUnderstood) => {
-                Err("the files that nvcc's steps make are not as expected".into())
-            }
-            Err(Stop::Refused(reason)) => Err(reason),
-            Err(Stop::Error(error)) => return Err(error),
-        })
+    /// What the steps gave, once they have all succeeded.
+    pub fn finish(&self) -> Compiled {
+        let outcome = Outcome { status: ExitStatus::default(), output: take(&self.printed) };
+        Compiled::new(outcome, Some(take(&self.read)))
     }
 
     /// Runs all the steps on the whole source.
     pub(crate) fn run(&self) -> Result<(), Stop> {
         self.make_fat_binary(|index, chain| {
             self.preprocess(&chain.preprocess, index)?;
-            self.strip_bodies(chain)
+            self.rename_source(chain)
         })?;
         self.compile_host()
     }
@@ -134,32 +132,18 @@ impl Pipeline<'_> {
 
     pub fn preprocess(&self, command: &[OsString], index: usize) -> Result<(), Stop> {
         let list = self.scratch.join(format!("{index}.d"));
-        let listing =
-            ["-MD".into(), "-MT".into(), depfile::TARGET.into(), "-MF".into(), list.clone().into()];
-        self.run_and_print(&[command, &listing].concat())?;
+        self.run_and_print(&[command, &depfile::flags(&list)].concat())?;
         let read = depfile::parse(&fs_err::read(list)?).ok_or(Stop::NotUnderstood)?;
         lock(&self.read).extend(read);
         Ok(())
     }
 
-    /// Removes from a front end's input what it does not need: for the host, the path of an inline
-    /// source, and for a device, the bodies of the library's host functions.
-    fn strip_bodies(&self, chain: &Chain) -> Result<(), Stop> {
+    /// Takes the path of an inline source out of the host's input.
+    pub fn rename_source(&self, chain: &Chain) -> Result<(), Stop> {
         let input = chain.input().ok_or(Stop::NotUnderstood)?;
-        let folders = self.host_only_folders;
-        let _guard = lock(&self.toolbox.large_text);
-        if chain.is_for_host() {
-            if let Some((path, name)) = &self.renamed {
-                let quoted = |it: &Path| [b"\"", it.as_os_str().as_encoded_bytes(), b"\""].concat();
-                streaming_io::change_lines(input, |lines| {
-                    lines.replace(quoted(path), quoted(name))
-                })?;
-            }
-        } else if chain.ptx().is_some() && !has(&chain.front_end, "-g") && !folders.is_empty() {
-            fs_err::write(
-                input,
-                bodies::for_device(&streaming_io::read(input)?, folders, streaming_io::buffer()),
-            )?;
+        if let Some((path, name)) = self.renamed.as_ref().filter(|_| chain.is_for_host()) {
+            let quoted = |it: &Path| [b"\"", it.as_os_str().as_encoded_bytes(), b"\""].concat();
+            streaming_io::change_lines(input, |lines| lines.replace(quoted(path), quoted(name)))?;
         }
         Ok(())
     }
@@ -181,16 +165,6 @@ impl Pipeline<'_> {
             command.iter_mut().filter(|word| *word == path).for_each(|word| *word = name.into());
         }
         self.cached(&command, &inputs)?;
-        if chain
-            .ptx()
-            .map(streaming_io::read)
-            .transpose()?
-            .is_some_and(|it| it.contains_str(bodies::TRAP))
-        {
-            return Err(Stop::Refused(
-                "the device code calls a host function of the framework's".into(),
-            ));
-        }
         let id = fs_err::read(id_file)?;
         if index == 0 {
             *lock(&self.module_id) = Some(id.clone());
@@ -198,7 +172,8 @@ impl Pipeline<'_> {
         Ok(id)
     }
 
-    fn compile_host(&self) -> Result<(), Stop> {
+    /// Runs the last step.
+    pub fn compile_host(&self) -> Result<(), Stop> {
         let plan = &self.plan;
         let embedded =
             plan.fat_binary.iter().find_map(|word| argv::strip(word, "--embedded-fatbin="));
@@ -280,10 +255,6 @@ impl Pipeline<'_> {
         let outcome = Runner { variables: &variables, ..self.runner }.run(&command)?;
         if outcome.status.success() { Ok(outcome.output) } else { Err(Stop::Failed(outcome)) }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn take<T: Default>(mutex: &Mutex<T>) -> T {

@@ -1,0 +1,157 @@
+//! Compiles a source that has no prelude, with its headers cut down to what it reaches.
+//!
+//! The source is preprocessed, `cut/library/in_place.rs` edits the result, and the compiler goes on from
+//! there. For CUDA that is done in each chain of nvcc's steps.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use bstr::ByteSlice;
+use ferrule_cxx::lexer::words;
+use ferrule_cxx::unit::unpaired;
+use ferrule_sys::{Error, Outcome, argv, streaming_io};
+use ferrule_toolchain::nvcc_plan::Chain;
+use ferrule_toolchain::{Compiled, CompilerRun, Language, Pipeline, Stop, depfile};
+
+use crate::compile::blame;
+use crate::compile::outcome::{Ending, Halt};
+use crate::cut::generated;
+use crate::cut::library::in_place;
+use crate::cut::library::origins::Headers;
+use crate::header_library::HeaderLibrary;
+use crate::recipe::opening::is_independent;
+use crate::skip::Skip;
+
+/// Makes the preprocessor show each macro where it is defined.
+const LIST_MACROS: &str = "-dD";
+
+/// What the cut needs to know of a compile's headers.
+pub struct HeaderCut<'a> {
+    pub libraries: &'a [&'a HeaderLibrary],
+    /// The folders of headers that only a package manager changes, with the compiler's own.
+    pub installed: &'a [PathBuf],
+    pub workdir: &'a Path,
+}
+
+impl HeaderCut<'_> {
+    pub(super) fn run(
+        &self,
+        run: &CompilerRun,
+        language: Language,
+    ) -> Result<(Compiled, Ending), Error> {
+        if language == Language::Cuda {
+            return Halt::run_steps(run, |pipeline| self.run_nvcc(pipeline));
+        }
+        let [whole, cut, list] =
+            ["whole.ii", "cut.ii", "cut.d"].map(|it| run.runner.scratch.join(it));
+        let ending = |flags: &[&str], input: &Path, output: &Path| {
+            [argv::list(flags), vec![input.into(), "-o".into(), output.into()]].concat()
+        };
+        let listing = [depfile::flags(&list), ending(&["-E", LIST_MACROS], &run.source(), &whole)];
+        let preprocessed = run.with_ending(&listing.concat())?;
+        if !preprocessed.status.success() {
+            return blame_preprocessor(preprocessed).end();
+        }
+        if let Err(halt) = self.write(&whole, &cut, false) {
+            return halt.end();
+        }
+        let flags = [run.flags_for_one_step(), &["-c", "-x", "c++-cpp-output"]].concat();
+        let mut outcome = run.with_ending(&ending(&flags, &cut, &run.product()))?;
+        let is_users_error = blame::is_gccs_verdict(&outcome.output, self.installed, |name| {
+            has_lost(name, &whole, &cut)
+        });
+        if outcome.status.success() && !outcome.output.is_empty() && run.warns_of_expanded_macros()
+        {
+            return Halt::Declined(Skip::Warnings).end();
+        }
+        outcome.output.splice(..0, preprocessed.output);
+        let compiled = Compiled::new(outcome, depfile::parse(&fs_err::read(list)?));
+        Ok((compiled, if is_users_error { Ending::UsersError } else { Ending::Ordinary }))
+    }
+
+    fn run_nvcc(&self, pipeline: &Pipeline) -> Result<(), Halt> {
+        let chains = &pipeline.plan.chains;
+        if chains.iter().any(Chain::is_strict) {
+            return Err(Halt::Declined(Skip::WarningsAreErrors));
+        }
+        let whole_of = |input: &Path| input.with_added_extension("whole");
+        let made = pipeline.make_fat_binary(|index, chain| {
+            let input = chain.input().ok_or(Stop::NotUnderstood)?;
+            let command = [&chain.preprocess[..], &[OsString::from(LIST_MACROS)]].concat();
+            pipeline.preprocess(&command, index).map_err(|stop| match stop {
+                Stop::Failed(outcome) => blame_preprocessor(outcome),
+                stop => stop.into(),
+            })?;
+            fs_err::rename(input, whole_of(input))?;
+            self.write(&whole_of(input), input, !chain.is_for_host())?;
+            Ok(pipeline.rename_source(chain)?)
+        });
+        let is_cut = |name: &str| {
+            chains.iter().filter_map(Chain::input).any(|it| has_lost(name, &whole_of(it), it))
+        };
+        made.map_err(|it: Halt| it.blamed(self.installed, is_cut))?;
+        streaming_io::change_lines(pipeline.plan.host_source(), generated::with_guarded_stubs)?;
+        Ok(pipeline.compile_host()?)
+    }
+
+    /// The names under which an installed file may be included.
+    fn names_of<'f>(&self, file: &'f Path) -> impl Iterator<Item = &'f Path> {
+        let folder = self
+            .installed
+            .iter()
+            .filter(|it| file.starts_with(it))
+            .max_by_key(|it| it.as_os_str().len());
+        let name = folder.and_then(|it| file.strip_prefix(it).ok());
+        std::iter::successors(name, |it| it.strip_prefix(it.iter().next()?).ok())
+    }
+
+    /// Writes the cut of the listing `whole`.
+    fn write(&self, whole: &Path, cut: &Path, is_for_device: bool) -> Result<(), Halt> {
+        let listing = streaming_io::read(whole)?;
+        let edit = if is_for_device { in_place::for_device } else { in_place::for_host };
+        match edit(&listing, self) {
+            Ok(text) => Ok(fs_err::write(cut, text)?),
+            Err(skip) => Err(match unpaired::error_in(&listing) {
+                Some(error) => Halt::UsersError(Outcome::failure(error.into())),
+                None => Halt::Declined(skip),
+            }),
+        }
+    }
+}
+
+impl Headers for HeaderCut<'_> {
+    fn is_well_known(&self, file: &Path) -> bool {
+        self.is_librarys(file) || self.names_of(file).any(is_independent)
+    }
+
+    fn is_librarys(&self, file: &Path) -> bool {
+        self.names_of(file).any(|name| self.libraries.iter().any(|it| it.has(name)))
+    }
+
+    fn is_installed(&self, file: &Path) -> bool {
+        self.installed.iter().any(|it| file.starts_with(it))
+    }
+
+    fn is_usual_macro(&self, name: &[u8]) -> bool {
+        self.libraries.iter().flat_map(|it| it.usual_macros).any(|it| it.as_bytes() == name)
+    }
+
+    fn text(&self, file: &Path) -> Vec<u8> {
+        fs_err::read(self.workdir.join(file)).unwrap_or_default()
+    }
+}
+
+/// The preprocessor has read the whole source, so its error stands. Only `#include __FILE__` fails for
+/// another reason: a plain compile is given the real path for it.
+fn blame_preprocessor(outcome: Outcome) -> Halt {
+    match outcome.was_killed() || outcome.output.contains_str("__FILE__") {
+        true => Stop::Failed(outcome).into(),
+        false => Halt::UsersError(outcome),
+    }
+}
+
+/// Whether the cut may have removed a declaration of this name.
+fn has_lost(name: &str, whole: &Path, cut: &Path) -> bool {
+    let count = |file| Some(words::find(&streaming_io::read(file).ok()?, name.as_bytes()).count());
+    count(whole) != count(cut)
+}

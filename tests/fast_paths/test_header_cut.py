@@ -1,0 +1,228 @@
+"""A source with no prelude means the same with its headers cut, and gets the same verdict.
+
+The torch here is a miniature, so that a compile takes a second.
+"""
+
+import ctypes
+from pathlib import Path
+
+import pytest
+
+import ferrule
+from reports import applied, fast_path, last_report
+from support import need_package, wheel_toolkit, write
+
+HEADER = """#pragma once
+#include <cstddef>
+#define HAS_MODULES 1
+namespace c10 {
+struct Device { int index = 1; };
+template <int N> int twice() { return 2 * N; }
+inline int never_reached() { return UNREACHED; }
+}
+namespace at {
+using namespace c10;
+static int registered;
+struct Tensor { Device device; };
+struct Other {};
+inline int rank(...) { return 1; }
+inline int rank(Tensor) { return 2; }
+inline int pick(int) { return 3; }
+inline int pick(Other) { return 4; }
+template <class> struct Caster { enum { value = 1 }; };
+template <> struct Caster<Tensor> { enum { value = 2 }; };
+struct Text { Text(int) {} };
+struct Stream {};
+inline int operator<<(Stream, const Text&) { return 5; }
+struct Hook { virtual ~Hook() = default; virtual int run() { return 6; } };
+struct Later : Hook { int run() { return 7; } };
+inline int threads() { return 2; }
+template <class F> int call(F f) { return f(1); }
+struct Registrar { Registrar(int by) { registered += by; } };
+constexpr int one = 1;
+}
+namespace torch { using namespace at; }
+"""
+FIRST = "#include <torch/extension.h>\n"
+
+
+@pytest.fixture
+def header(tmp_path, monkeypatch):
+    root, describe = tmp_path / "torch", ferrule._host.describe
+    path = write(root / "include/torch/extension.h", HEADER.replace("UNREACHED", "0"))
+    (root / "lib").symlink_to(Path(need_package("torch").__file__).parent / "lib")
+
+    def with_miniature(deps):
+        host = describe(deps)
+        return {**host, "torch": {**host["torch"], "root": str(root)}, "background_command": []}
+
+    monkeypatch.setattr(ferrule._host, "describe", with_miniature)
+    return path
+
+
+def build(value, text=FIRST, file="main.cpp", **options):
+    """Gives the value of the expression, and what the report says of the cut."""
+    source = f'{text}\nextern "C" int value() {{ return {value}; }}\n'
+    built = ferrule.build("tiny", write(Path(file).absolute(), source), deps="torch", **options)
+    return ctypes.CDLL(built.path).value(), fast_path(built.report, "header_cut")
+
+
+def refusal(*arguments, **options):
+    with pytest.raises(ferrule.BuildError) as caught:
+        build(*arguments, **options)
+    return str(caught.value), fast_path(last_report("tiny"), "header_cut").partition(":")[0]
+
+
+def add(header, text):
+    write(header, f"{header.read_text()}{text}\n")
+
+
+def test_what_is_not_reached_is_not_compiled(header, compiler):
+    write(header, HEADER.replace("UNREACHED", "no_such_name"))
+    assert build("c10::twice<2>()") == (4, "applied")
+
+
+def test_what_lookup_can_find_stays(header, compiler):
+    values = [
+        "HAS_MODULES",
+        "rank(torch::Tensor())",
+        "torch::Caster<at::Tensor>::value",
+        "(at::Stream() << 1)",
+        "static_cast<at::Hook&&>(at::Later()).run()",
+    ]
+    digits = " + ".join(f"{10**index} * {it}" for index, it in enumerate(values))
+    assert build(digits) == (75221, "applied")
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "static Registrar a(1);",
+        "static Registrar a(one);",
+        "const Registrar a(one);",
+        "namespace { Registrar a(one); }",
+        "inline const int a = ++registered;",
+        "static Registrar all[] = {1};",
+        "static struct A { A() { registered++; } } a;",
+        "struct A { static inline Registrar a{1}; };",
+        "struct A { static Registrar a; }; inline Registrar A::a(one);",
+        "__attribute__((constructor)) static void start() { registered++; }",
+        'extern "C" { struct C { int a; }; } static C table[] = {{threads() * registered++}};',
+        "template <class> struct A { static Registrar a; };\n"
+        "template <class T> Registrar A<T>::a = 1;\ntemplate struct A<int>;",
+    ],
+)
+def test_an_initialiser_that_nothing_names_still_runs(header, addition):
+    add(header, f"namespace at {{ {addition} }}")
+    assert build("at::registered") == (1, "applied")
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "template <class> struct A { static inline int a = start(); };",
+        "template <class> struct A { static inline Registrar a{1}; };",
+        "template <class> struct A { static Registrar a; }; template <class T> Registrar A<T>::a(one);",
+    ],
+)
+def test_so_does_one_that_only_an_unused_function_instantiates(header, variable):
+    start = "inline int start() { return ++registered; }"
+    add(header, f"namespace at {{ {start} {variable} inline void unused() {{ &A<int>::a; }} }}")
+    value, status = build("at::registered")
+    assert (value, status) == (1, "fell_back: only the library's inline functions initialise `a`")
+
+
+def test_a_public_function_of_the_headers_is_in_the_library(header):
+    add(header, 'extern "C" int public_one() { return 8; }')
+    built = ferrule.build("tiny", write(Path("main.cpp").absolute(), FIRST), deps="torch")
+    assert "header_cut" in applied(built.report)["main.cpp"]
+    assert ctypes.CDLL(built.path).public_one() == 8
+
+
+def test_a_name_in_an_openmp_clause_is_a_use(header):
+    text = f"""{FIRST}int count() {{
+          int sum = 0;
+        #pragma omp parallel num_threads(at::threads()) reduction(+ : sum)
+          sum++;
+          return sum;
+        }}"""
+    assert build("count()", text, cflags="-fopenmp", ldflags="-fopenmp") == (2, "applied")
+
+
+def test_harmless_code_may_come_first(header):
+    text = f"#include <vector>\n#define OWN 3\nconstexpr int lanes = OWN;\n{FIRST}"
+    assert build("lanes + rank(at::Tensor())", text) == (5, "applied")
+
+
+@pytest.mark.parametrize(
+    ("first", "options"),
+    [
+        ("#define N 64", {}),
+        ("", {"cflags": "-DN=64"}),
+        ("struct Device {};", {}),
+        ("namespace own { struct Device {}; } using namespace own;", {}),
+        ("namespace own { struct Device {}; } using own::Device;", {}),
+    ],
+)
+def test_what_breaks_a_part_that_is_not_reached_is_refused(header, first, options):
+    assert refusal("1", f"{first}\n{FIRST}", **options)[1] == "fell_back"
+
+
+def test_the_address_of_an_overloaded_function_is_refused(header):
+    assert "pick" in refusal("[] { auto f = &at::pick; return f(1); }()")[0]
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "word", "status"),
+    [
+        ("missing", FIRST, "missing", "applied"),
+        ("at::missing()", FIRST, "missing", "applied"),
+        ("at::Tensor().missing", FIRST, "missing", "applied"),
+        ("1", f"{FIRST}#error stop here", "stop here", "applied"),
+        ("(1", FIRST, "is not closed", "applied"),
+        ("never_reached()", FIRST, "never_reached", "fell_back"),
+        ("at::threads(1)", FIRST, "too many arguments", "fell_back"),
+    ],
+)
+def test_only_a_sure_mistake_is_reported_without_a_plain_compile(header, value, text, word, status):
+    message, found = refusal(value, text)
+    assert word in message and found == status
+
+
+def test_warnings_are_those_of_a_plain_compile(header, compiler, capsys):
+    text = f"{FIRST}#define SAME(a, b) (a == b)\nint f(int a) {{ if (SAME(a, 1)) return 1; return 0; }}"
+    assert build("f(1)", text, verbose=True)[0] == 1
+    assert "warning: " not in capsys.readouterr().err
+    assert build("1", cflags="-Werror")[1].startswith("skipped: the flags turn warnings into")
+
+
+def test_an_edit_to_a_part_that_was_cut_is_seen(header):
+    assert build("at::rank(1)") == (1, "applied")
+    add(header, "namespace at { inline int rank(int) { return 9; } }")
+    assert build("at::rank(1)") == (9, "applied")
+
+
+def test_a_fallback_is_remembered_only_for_the_text_that_caused_it(header):
+    # The name is in the code, so each new name compiles it again.
+    text = f"namespace own {{}}\nusing namespace own;\n{FIRST}#ifdef TORCH_EXTENSION_NAME\n#endif"
+    reason = "line 2 of `main.cpp` may change the headers that come after it"
+    assert build("1", text) == (1, f"fell_back: {reason}")
+    built = ferrule.build("other", Path("main.cpp").absolute(), deps="torch")
+    assert fast_path(built.report, "header_cut").startswith("skipped: it fell back")
+    assert build("2") == (2, "applied")
+
+
+CUDA = {"file": "main.cu", "cuda_archs": "9.0"}
+
+
+def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(header, monkeypatch):
+    wheel_toolkit()
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    kernel = "template <class T> __global__ void k(T) {}"
+    launch = "template <class T> int launch(T a) { k<<<1, 1>>>(a); return 1; }"
+    text = f"{FIRST}{kernel}\n{launch}\nint f() {{ return at::call([](auto a) {{ return launch(a); }}); }}"
+    assert build("2", text, **CUDA) == (2, "applied")
+    # The launch is two templates away from the source, and the device's pass lacks the first.
+    add(header, f"{kernel}\n{launch}\ntemplate <class T> int outer(T a) {{ return launch(a); }}")
+    value, status = build("3", f"{FIRST}int f() {{ return outer(1); }}", **CUDA)
+    assert value == 3 and "a kernel has no device code" in status
