@@ -5,7 +5,6 @@ use std::path::Path;
 use ferrule_cxx::lexer::{self, Kind, Lexer};
 use ferrule_cxx::unit::unpaired;
 use ferrule_cxx::{KnownTypes, includes, mentions, signatures};
-use ferrule_prelude::HeaderCut;
 use ferrule_prelude::cut::{callbacks, generated, host_headers, inline_bodies, library};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
@@ -55,6 +54,30 @@ fn scan_preprocessed(text: &[u8]) {
     let _ =
         library::Library::of(b"", &header, |_| true, callbacks::may_reach_device_code(&own, &[]))
             .map(|it| it.cut_for(&own));
-    let cut = HeaderCut { libraries: &[], installed: &["/lib".into()], workdir: "/".as_ref() };
-    let _ = library::in_place::for_device(&[own, in_file("/lib/vector")].concat(), &cut);
+    let both = [own, in_file("/lib/a.h")].concat();
+    let _ = (library::in_place::for_host(&both, &InLib), library::in_place::for_device(&both, &InLib));
+}
+
+struct InLib;
+
+impl library::origins::Headers for InLib {
+    fn is_well_known(&self, file: &Path) -> bool {
+        file.starts_with("/lib")
+    }
+
+    fn is_librarys(&self, file: &Path) -> bool {
+        self.is_well_known(file)
+    }
+
+    fn is_installed(&self, file: &Path) -> bool {
+        self.is_well_known(file)
+    }
+
+    fn is_usual_macro(&self, _: &[u8]) -> bool {
+        false
+    }
+
+    fn text(&self, _: &Path) -> Vec<u8> {
+        b"N".into()
+    }
 }

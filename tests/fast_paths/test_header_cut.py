@@ -4,17 +4,21 @@ The torch here is a miniature, so that a compile takes a second.
 """
 
 import ctypes
+import os
 from pathlib import Path
 
 import pytest
 
 import ferrule
 from reports import applied, fast_path, last_report
-from support import need_package, wheel_toolkit, write
+from support import launcher, need_package, run, wheel_toolkit, write
 
 HEADER = """#pragma once
 #include <cstddef>
 #define HAS_MODULES 1
+#ifdef STRICT
+inline int broken() { return absent; }
+#endif
 namespace c10 {
 struct Device { int index = 1; };
 template <int N> int twice() { return 2 * N; }
@@ -101,6 +105,9 @@ def test_what_lookup_can_find_stays(header, compiler):
         "static Registrar a(one);",
         "const Registrar a(one);",
         "namespace { Registrar a(one); }",
+        "Registrar a(one);",
+        "struct A { static Registrar a; }; Registrar A::a(one);",
+        "[[gnu::constructor]] static void start() { registered++; }",
         "inline const int a = ++registered;",
         "static Registrar all[] = {1};",
         "static struct A { A() { registered++; } } a;",
@@ -122,6 +129,7 @@ def test_an_initialiser_that_nothing_names_still_runs(header, addition):
     [
         "template <class> struct A { static inline int a = start(); };",
         "template <class> struct A { static inline Registrar a{1}; };",
+        "struct R { R() { start(); } }; template <class> struct A { static inline R a; };",
         "template <class> struct A { static Registrar a; }; template <class T> Registrar A<T>::a(one);",
     ],
 )
@@ -159,6 +167,7 @@ def test_harmless_code_may_come_first(header):
     [
         ("#define N 64", {}),
         ("", {"cflags": "-DN=64"}),
+        ("", {"cflags": "-DSTRICT"}),
         ("struct Device {};", {}),
         ("namespace own { struct Device {}; } using namespace own;", {}),
         ("namespace own { struct Device {}; } using own::Device;", {}),
@@ -166,6 +175,78 @@ def test_harmless_code_may_come_first(header):
 )
 def test_what_breaks_a_part_that_is_not_reached_is_refused(header, first, options):
     assert refusal("1", f"{first}\n{FIRST}", **options)[1] == "fell_back"
+
+
+@pytest.mark.parametrize(
+    ("addition", "text", "options"),
+    [
+        ("inline void f() { throw 1; }", FIRST, {"cflags": "-fno-exceptions"}),
+        ("", f'extern "C" {{\n{FIRST}}}', {}),
+        (
+            "inline int f() { return at::Caster<int>::value; }",
+            f"{FIRST}template <> struct at::Caster<int> {{}};",
+            {},
+        ),
+        ("", f"{FIRST}#include <ATen/kernel.cuh>", {}),
+        ("", f"{FIRST}#include <other/math.h>", {}),
+        ("", f"{FIRST}struct {{ static_assert(true); void operator()() {{}} }};", {}),
+        (
+            "namespace at { struct L { int a; }; void operator+=(Tensor, L); void operator+=(Tensor, Text); }",
+            f"{FIRST}void f(at::Tensor a) {{ a += {{1}}; }}",
+            {},
+        ),
+    ],
+    ids=["flag", "linkage", "late", "cuda", "other library", "no name", "braces"],
+)
+def test_nor_is_any_other_mistake_hidden(header, addition, text, options):
+    add(header, addition)
+    for name in "ATen/kernel.cuh", "other/math.h":
+        write(header.parent.parent / name, "inline int unused() { return threadIdx.x; }")
+    assert refusal("1", text, **options)[1] != "applied"
+
+
+@pytest.mark.parametrize(
+    ("addition", "text", "value", "expected"),
+    [
+        (
+            "struct Any { template <class T> operator T() const { return {}; } };",
+            "",
+            "at::rank(Any())",
+            2,
+        ),
+        (
+            "template <class> struct W {};\n"
+            "struct P { P() = default; template <class T> P(const W<T>&) {} int a; char b; };",
+            "struct D : P { char c; };",
+            "sizeof(D)",
+            8,
+        ),
+        (
+            "",
+            "#define ONE 1\n#pragma pack(push, ONE)\nstruct S { char a; int b; };",
+            "sizeof(S) % 3",
+            2,
+        ),
+        (
+            "",
+            "struct Own {};\ntemplate <> struct at::Caster<Own> { enum { value = 3 }; };",
+            "at::Caster<Own>::value",
+            3,
+        ),
+    ],
+    ids=["conversion", "aggregate", "pragma", "specialisation"],
+)
+def test_corners_of_the_language(header, compiler, addition, text, value, expected):
+    add(header, addition)
+    found, status = build(value, f"{FIRST}{text}", cflags="-std=c++17")
+    assert (found, status == "applied") == (expected, "#pragma" not in text)
+
+
+def test_the_launcher_keeps_a_relative_path(header, compiler):
+    write(Path("src/main.cpp"), f"{FIRST}const char* file = __FILE__;")
+    run(launcher(), os.environ["CXX"], f"-I{header.parent.parent}", "-c", "src/main.cpp")
+    assert "header_cut" in applied(last_report("main.cpp"))["main.cpp"]
+    assert b"/src/main.cpp" not in Path("main.o").read_bytes()
 
 
 def test_the_address_of_an_overloaded_function_is_refused(header):
@@ -205,7 +286,7 @@ def test_an_edit_to_a_part_that_was_cut_is_seen(header):
 def test_a_fallback_is_remembered_only_for_the_text_that_caused_it(header):
     # The name is in the code, so each new name compiles it again.
     text = f"namespace own {{}}\nusing namespace own;\n{FIRST}#ifdef TORCH_EXTENSION_NAME\n#endif"
-    reason = "line 2 of `main.cpp` may change the headers that come after it"
+    reason = "line 2 of `main.cpp` may change the library's headers"
     assert build("1", text) == (1, f"fell_back: {reason}")
     built = ferrule.build("other", Path("main.cpp").absolute(), deps="torch")
     assert fast_path(built.report, "header_cut").startswith("skipped: it fell back")
@@ -226,3 +307,12 @@ def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(he
     add(header, f"{kernel}\n{launch}\ntemplate <class T> int outer(T a) {{ return launch(a); }}")
     value, status = build("3", f"{FIRST}int f() {{ return outer(1); }}", **CUDA)
     assert value == 3 and "a kernel has no device code" in status
+
+
+def test_relocatable_device_code_keeps_a_public_function_of_the_headers(header):
+    wheel_toolkit()
+    add(header, "#ifdef __CUDACC__\n__device__ int next(int a) { return a + 1; }\n#endif")
+    caller = "__device__ int next(int);\n__global__ void k(int* p) { *p = next(*p); }"
+    sources = [write(Path("a.cu").absolute(), FIRST), write(Path("b.cu").absolute(), caller)]
+    built = ferrule.build("tiny", sources, deps="torch", cuda_archs="9.0", cuda_flags="-rdc=true")
+    assert fast_path(built.report, "header_cut") == "applied"

@@ -436,8 +436,22 @@ def test_a_harness_that_kills_each_sample_still_gets_the_prelude(header):
 
 def test_a_prelude_that_cannot_be_made_is_not_ordered_again(header):
     write(header, HEADER % 1 + "// TORCH_EXTENSION_NAME\n")
-    assert run_ferrule("warm", "--dep", "cuda").returncode == 1
+    assert [run_ferrule("warm", "--dep", "cuda").returncode for _ in range(2)] == [1, 1]
     assert value(build(), 1) == [2]
     assert re.match(
         "skipped: the prelude for <torch/extension.h> and these flags could not be made", status()
     )
+
+
+def test_one_failure_does_not_keep_it_from_being_ordered(header):
+    write(header, HEADER % 1 + "#error half installed\n")
+    assert run_ferrule("warm", "--dep", "cuda").returncode == 1
+    write(header, HEADER % 1)
+    assert value(build(), 1) == [2] and "is being made" in status()
+
+
+def test_a_prelude_that_the_cache_has_no_room_for_is_not_ordered_again(header, monkeypatch):
+    monkeypatch.setenv("FERRULE_CACHE_MAX_SIZE", "20MB")
+    warm()
+    build(KERNEL.replace("<torch/extension.h>", "<cstdio>").split("template")[0])
+    assert value(build(), 1) == [2] and "over half of the cache's limit" in status()

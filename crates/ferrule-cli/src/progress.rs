@@ -50,7 +50,9 @@ impl Progress {
                 self.waiting_for = Some(subject);
                 return Some(Event::Detail(detail));
             }
-            Event::Planned { steps } => (self.waiting_for, self.planned) = (None, steps),
+            Event::Planned { steps } => {
+                (self.waiting_for, self.planned) = (None, self.planned + steps)
+            }
             Event::Started { step } => {
                 self.waiting_for = None;
                 self.running.push(step);

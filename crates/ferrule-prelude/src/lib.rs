@@ -44,7 +44,6 @@ mod recipe;
 mod skip;
 
 pub use build::Build;
-pub use compile::header_cut::HeaderCut;
 pub use compile::outcome::{Ending, Outcome};
 pub use compile::{Headers, compile};
 pub use header_library::HeaderLibrary;

@@ -17,8 +17,8 @@ pub enum Skip {
     /// The earlier headers and the library's mean something else in the other order
     #[error("`{file}` changes if <{header}> is read before the headers that come first")]
     OrderMatters { file: String, header: String },
-    /// With no prelude: a macro, a name or a `using namespace` before the library's header may change it
-    #[error("{0} may change the headers that come after it")]
+    /// With no prelude: a flag, a macro or a declaration may change the library's headers
+    #[error("{0} may change the library's headers")]
     HeadersChanged(String),
     /// The header does not preprocess by itself
     #[error("{0}")]
@@ -74,7 +74,7 @@ pub enum Skip {
     /// Too few of a wheel's or a launcher's sources have needed the prelude
     #[error("{0} has not been made, and too few sources have needed it to repay that")]
     NotWorthMaking(String),
-    /// Making the prelude has failed in the last day
+    /// Making the prelude has failed, or it is too large for the cache
     #[error("{prelude} could not be made: {error}")]
     CouldNotBeMade { prelude: String, error: String },
 
@@ -99,6 +99,9 @@ pub enum Skip {
     /// Only a body that was cut would have had a variable initialised
     #[error("only the library's inline functions initialise `{0}`")]
     Uninitialised(String),
+    /// With no prelude: a pragma in C++ has a macro, or makes an error of a warning
+    #[error("`{0}` may mean something else once it is preprocessed")]
+    Pragma(String),
     /// With no prelude: clang has a warning, which may be about the text of a macro
     #[error("clang has a warning, and only a plain compile can tell whether it is right")]
     Warnings,
@@ -123,9 +126,7 @@ impl Skip {
             Self::MacroBeforeHeader(_) => {
                 "move that line after the header, or define the macro by a flag"
             }
-            Self::OrderMatters { .. } | Self::HeadersChanged(_) => {
-                "include the library's header first"
-            }
+            Self::OrderMatters { .. } => "include the library's header first",
             Self::FlagBeforeSource | Self::ShowsSteps(_) => REMOVE_FLAG,
             Self::NoPrecompiledHeaders(_) => "set CXX to g++ or clang++",
             Self::NvccWrapper(_) => "name nvcc itself",

@@ -89,8 +89,12 @@ impl Declaration {
 
     pub fn has_attribute(&self, tokens: &Tokens, names: &[&str]) -> bool {
         let own = tokens.outermost(self.tokens.start..self.head().end);
-        own.filter(|&at| tokens.attribute(at).is_some())
-            .flat_map(|at| tokens.outermost(at + 3..tokens.partner(at + 2)))
+        let list = |at| match [tokens.get(at), tokens.get(at + 1)] {
+            [b"[", b"["] => Some(at + 1),
+            _ => tokens.attribute(at).map(|_| at + 2),
+        };
+        own.filter_map(list)
+            .flat_map(|open| tokens.outermost(open + 1..tokens.partner(open)))
             .any(|at| names.iter().any(|name| name.as_bytes() == tokens.get(at)))
     }
 

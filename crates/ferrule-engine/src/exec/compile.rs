@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use bstr::ByteSlice;
 use ferrule_cache::{Fact, Index, Key, Lock, State};
-use ferrule_prelude::{HeaderCut, Headers, Outcome};
+use ferrule_prelude::{Headers, Outcome};
 use ferrule_sys::{argv, schedule};
 use ferrule_toolchain::{Compilation, Language, Mode, Ran, Shortcuts};
 
@@ -191,10 +191,8 @@ fn run_attempt(
             job.run_elsewhere(|scratch| Ok(compilation.run(tools, scratch, shortcuts, &[])?));
         return ran.map(Outcome::from);
     }
-    let roots = compilation.roots();
-    let installed = &[step.installed, roots.compiler.as_slice()].concat();
-    let cut = HeaderCut { libraries: LIBRARIES, installed, workdir: &roots.workdir };
-    let cut = attempt.cuts_headers.then_some(Headers::Cut(&cut));
+    let installed = &[step.installed, compilation.roots().compiler.as_slice()].concat();
+    let cut = attempt.cuts_headers.then_some(Headers::Cut { libraries: LIBRARIES, installed });
     let headers = attempt.prelude.as_deref().map(Headers::Prelude).or(cut);
     let is_split = attempt.prelude.is_some() && compilation.language() == Language::Cuda;
     let mut outcome = job.run(|scratch, earlier| {

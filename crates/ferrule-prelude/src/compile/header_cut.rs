@@ -10,8 +10,8 @@ use bstr::ByteSlice;
 use ferrule_cxx::lexer::words;
 use ferrule_cxx::unit::unpaired;
 use ferrule_sys::{Error, Outcome, argv, streaming_io};
-use ferrule_toolchain::nvcc_plan::Chain;
-use ferrule_toolchain::{Compiled, CompilerRun, Language, Pipeline, Stop, depfile};
+use ferrule_toolchain::nvcc_plan::{Chain, has};
+use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Stop, depfile};
 
 use crate::compile::blame;
 use crate::compile::outcome::{Ending, Halt};
@@ -25,29 +25,35 @@ use crate::skip::Skip;
 /// Makes the preprocessor show each macro where it is defined.
 const LIST_MACROS: &str = "-dD";
 
-/// What the cut needs to know of a compile's headers.
-pub struct HeaderCut<'a> {
-    pub libraries: &'a [&'a HeaderLibrary],
-    /// The folders of headers that only a package manager changes, with the compiler's own.
-    pub installed: &'a [PathBuf],
-    pub workdir: &'a Path,
+/// What the cut knows of a compile's headers.
+struct HeaderCut<'a> {
+    libraries: &'a [&'a HeaderLibrary],
+    installed: &'a [PathBuf],
+    search_path: Vec<PathBuf>,
+    workdir: &'a Path,
+    is_cuda: bool,
+}
+
+pub(super) fn run(
+    run: &CompilerRun,
+    is_cuda: bool,
+    libraries: &[&HeaderLibrary],
+    installed: &[PathBuf],
+) -> Result<(Compiled, Ending), Error> {
+    let (search_path, workdir) = (run.search_path()?, run.runner.workdir);
+    let cut = HeaderCut { libraries, installed, search_path, workdir, is_cuda };
+    if is_cuda { Halt::run_steps(run, |it| cut.run_nvcc(it)) } else { cut.run_cpp(run) }
 }
 
 impl HeaderCut<'_> {
-    pub(super) fn run(
-        &self,
-        run: &CompilerRun,
-        language: Language,
-    ) -> Result<(Compiled, Ending), Error> {
-        if language == Language::Cuda {
-            return Halt::run_steps(run, |pipeline| self.run_nvcc(pipeline));
-        }
+    fn run_cpp(&self, run: &CompilerRun) -> Result<(Compiled, Ending), Error> {
         let [whole, cut, list] =
             ["whole.ii", "cut.ii", "cut.d"].map(|it| run.runner.scratch.join(it));
         let ending = |flags: &[&str], input: &Path, output: &Path| {
             [argv::list(flags), vec![input.into(), "-o".into(), output.into()]].concat()
         };
-        let listing = [depfile::flags(&list), ending(&["-E", LIST_MACROS], &run.source(), &whole)];
+        let listing =
+            [depfile::flags(&list), ending(&["-E", LIST_MACROS], &run.source_as_named(), &whole)];
         let preprocessed = run.with_ending(&listing.concat())?;
         if !preprocessed.status.success() {
             return blame_preprocessor(preprocessed).end();
@@ -83,7 +89,9 @@ impl HeaderCut<'_> {
                 stop => stop.into(),
             })?;
             fs_err::rename(input, whole_of(input))?;
-            self.write(&whole_of(input), input, !chain.is_for_host())?;
+            // Other sources may call relocatable device code, so it loses no more than host code does.
+            let is_for_device = !chain.is_for_host() && !has(&chain.front_end, "--device-c");
+            self.write(&whole_of(input), input, is_for_device)?;
             Ok(pipeline.rename_source(chain)?)
         });
         let is_cut = |name: &str| {
@@ -96,13 +104,8 @@ impl HeaderCut<'_> {
 
     /// The names under which an installed file may be included.
     fn names_of<'f>(&self, file: &'f Path) -> impl Iterator<Item = &'f Path> {
-        let folder = self
-            .installed
-            .iter()
-            .filter(|it| file.starts_with(it))
-            .max_by_key(|it| it.as_os_str().len());
-        let name = folder.and_then(|it| file.strip_prefix(it).ok());
-        std::iter::successors(name, |it| it.strip_prefix(it.iter().next()?).ok())
+        let folders = self.search_path.iter().filter(|_| self.is_installed(file));
+        folders.filter_map(|it| file.strip_prefix(it).ok())
     }
 
     /// Writes the cut of the listing `whole`.
@@ -121,7 +124,10 @@ impl HeaderCut<'_> {
 
 impl Headers for HeaderCut<'_> {
     fn is_well_known(&self, file: &Path) -> bool {
-        self.is_librarys(file) || self.names_of(file).any(is_independent)
+        let needs_nvcc =
+            |it: &Path| it.extension().is_some_and(|it| it == "cuh") || it.starts_with("thrust");
+        (self.is_librarys(file) || self.names_of(file).any(is_independent))
+            && (self.is_cuda || !self.names_of(file).any(needs_nvcc))
     }
 
     fn is_librarys(&self, file: &Path) -> bool {

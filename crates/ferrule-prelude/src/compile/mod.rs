@@ -6,12 +6,12 @@
 //! A source that has no prelude goes through `header_cut` instead.
 
 mod blame;
-pub mod header_cut;
+mod header_cut;
 pub mod outcome;
 mod split;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use ferrule_sys::Error;
@@ -19,15 +19,19 @@ use ferrule_toolchain::{
     Compilation, Compiled, CompilerRun, Language, Mode, Shortcuts, Symptom, Toolbox,
 };
 
-use crate::compile::header_cut::HeaderCut;
 use crate::compile::outcome::{Ending, Outcome};
+use crate::header_library::HeaderLibrary;
 use crate::make::Prelude;
 
 /// The form in which a compile gets a library's headers.
 #[derive(Clone, Copy)]
 pub enum Headers<'a> {
     Prelude(&'a Prelude),
-    Cut(&'a HeaderCut<'a>),
+    /// `installed` are the folders of headers that only a package manager changes.
+    Cut {
+        libraries: &'a [&'a HeaderLibrary],
+        installed: &'a [PathBuf],
+    },
 }
 
 /// Like [`Compilation::run`], but with these `headers`.
@@ -39,21 +43,21 @@ pub fn compile(
     shortcuts: Shortcuts,
     earlier: &[Symptom],
 ) -> Result<Outcome, Error> {
-    let language = compilation.language();
+    let is_cuda = compilation.language() == Language::Cuda;
     let shortcuts = match headers {
-        Headers::Prelude(Prelude { header, .. }) => Shortcuts {
-            mode: Mode::Using(header),
-            by_steps: language == Language::Cuda,
-            ..shortcuts
-        },
-        Headers::Cut(_) => Shortcuts { by_steps: true, ..shortcuts },
+        Headers::Prelude(Prelude { header, .. }) => {
+            Shortcuts { mode: Mode::Using(header), by_steps: is_cuda, ..shortcuts }
+        }
+        Headers::Cut { .. } => Shortcuts { by_steps: true, ..shortcuts },
     };
     // The toolchain records what the tools read. The ending is this crate's, and leaves the closure here.
     let kept = OnceLock::new();
     let ran = compilation.run_with(tools, scratch, shortcuts, earlier, |run| {
         let (compiled, ending) = match headers {
-            Headers::Cut(cut) => cut.run(run, language)?,
-            Headers::Prelude(it) if language == Language::Cuda => split::run(run, it)?,
+            Headers::Cut { libraries, installed } => {
+                header_cut::run(run, is_cuda, libraries, installed)?
+            }
+            Headers::Prelude(it) if is_cuda => split::run(run, it)?,
             Headers::Prelude(it) => run_gcc(run, it)?,
         };
         let _span = tools.env.span("merge objects");

@@ -29,8 +29,11 @@ pub fn check_takes_header(compilation: &Compilation) -> Result<(), Skip> {
 /// Whether the source may be preprocessed in a step of its own, and have its headers cut.
 pub fn check_takes_header_cut(compilation: &Compilation) -> Result<(), Skip> {
     let compiler = compilation.compiler();
+    let breaking = ["-fno-exceptions", "-fno-rtti"].into_iter().find(|it| compilation.mentions(it));
     if compilation.has_warnings_as_errors() {
         Err(Skip::WarningsAreErrors)
+    } else if let Some(flag) = breaking {
+        Err(Skip::HeadersChanged(format!("`{flag}`")))
     } else if compilation.language() == Language::Cuda {
         check_nvcc(compilation)
     } else if !compiler.features().takes_header_cut {

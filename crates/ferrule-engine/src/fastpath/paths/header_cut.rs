@@ -33,9 +33,13 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
         if attempt.pch.is_some() {
             return Err(Reason::irrelevant("the source is compiled behind a precompiled header"));
         }
-        // The preprocessor moves code within its line.
-        if ["__builtin_COLUMN", "column()"].iter().any(is_named) {
-            return Err(Reason::because("the code may use its own columns"));
+        // The preprocessor moves code a little. nvcc compiles its output in any case.
+        let is_cpp = compilation.language() == Language::Cpp;
+        if is_cpp && ["__builtin_COLUMN", "__builtin_LINE", "source_location"].iter().any(is_named)
+        {
+            return Err(Reason::because(
+                "the code may ask the compiler for its own lines or columns",
+            ));
         }
         let checked = attempt.check_is_local().and_then(|()| check_takes_header_cut(compilation));
         checked.map_err(|it| Reason::from(&it))?;

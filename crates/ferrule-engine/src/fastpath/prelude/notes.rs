@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use ferrule_cache::{Key, Store};
 use ferrule_prelude::Recipe;
 
-/// How long after a failure no build orders the same prelude again.
+/// How long after a lasting failure no build orders the same prelude again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(super) struct Notes<'a>(pub &'a Recipe, pub &'a Store);
@@ -23,16 +23,31 @@ impl Notes<'_> {
         is_first
     }
 
-    /// Records a try at making the prelude.
+    /// Records a try at making the prelude. A failure lasts only if it is the second of its kind in a
+    /// row, since a killed compiler or a changing header is gone by the next try.
     pub fn tried(&self, failure: Option<String>) {
-        self.1.set_note(self.failure_key(), &failure.map(|it| (SystemTime::now(), it)));
+        let is_lasting = failure == self.last_failure();
+        self.set_failure(failure, is_lasting);
+    }
+
+    pub fn set_failure(&self, failure: Option<String>, is_lasting: bool) {
+        self.1.set_note(self.failure_key(), &failure.map(|it| (SystemTime::now(), it, is_lasting)));
         self.1.set_note(self.rounds_key(), &0_f32);
     }
 
     /// Why the last try failed, if that was recent.
     pub fn last_failure(&self) -> Option<String> {
-        let (time, error) = self.1.note::<Option<(SystemTime, String)>>(self.failure_key())??;
-        time.elapsed().is_ok_and(|age| age < PAUSE_AFTER_FAILURE).then_some(error)
+        self.recent_failure().map(|it| it.0)
+    }
+
+    pub fn has_lasting_failure(&self) -> bool {
+        self.recent_failure().is_some_and(|it| it.1)
+    }
+
+    fn recent_failure(&self) -> Option<(String, bool)> {
+        let (time, error, is_lasting): (SystemTime, _, _) =
+            self.1.note::<Option<_>>(self.failure_key())??;
+        time.elapsed().is_ok_and(|age| age < PAUSE_AFTER_FAILURE).then_some((error, is_lasting))
     }
 
     /// How many rounds of parallel compiles have gone without the prelude, in builds that cannot have it

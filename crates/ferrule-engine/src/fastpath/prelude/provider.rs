@@ -74,7 +74,7 @@ impl<'a> PreludeProvider<'a> {
         let find_whole = |recipe: &Recipe| omissions.iter().find_map(|it| find(recipe, Some(it)));
         let look_up = || find_whole(recipe);
         let missed = || ferrule_sys::lock(&self.missed);
-        let has_failed = || notes.last_failure().is_some();
+        let has_failed = || notes.has_lasting_failure();
         if let Some(prelude) = look_up() {
             return Ok(prelude);
         }

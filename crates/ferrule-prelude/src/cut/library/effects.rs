@@ -2,7 +2,8 @@
 //!
 //! They stay in a text that is compiled as it is. Behind a prelude, gcc's copy of the headers has them.
 
-use ferrule_cxx::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::outline::{Declaration, Kind, Name};
+use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
@@ -33,13 +34,16 @@ pub(super) struct Effects<'t, 'a> {
     anonymous: HashSet<usize>,
     /// The names of the classes in `extern "C"` blocks that have no member function.
     c_structs: HashSet<&'a [u8]>,
+    /// The names of all classes and aliases.
+    types: HashSet<&'a [u8]>,
 }
 
 impl<'t, 'a> Effects<'t, 'a> {
     pub fn of(tokens: &'t Tokens<'a>, declarations: &[Declaration]) -> Self {
-        let (defined, emitted_if_used, instantiated, anonymous, c_structs) = Default::default();
+        let (defined, emitted_if_used, instantiated, anonymous, c_structs, types) =
+            Default::default();
         let mut this =
-            Self { tokens, defined, emitted_if_used, instantiated, anonymous, c_structs };
+            Self { tokens, defined, emitted_if_used, instantiated, anonymous, c_structs, types };
         let (mut anonymous_until, mut c_until) = (0, 0);
         for it in declarations {
             if it.kind == Kind::Open && it.names.is_empty() {
@@ -63,6 +67,19 @@ impl<'t, 'a> Effects<'t, 'a> {
                 this.instantiated.insert(it.name(tokens));
             }
             it.visit(&mut |it, _| match it.function_body() {
+                None if matches!(it.kind, Kind::Class | Kind::Alias) => {
+                    this.types.extend(
+                        it.names
+                            .iter()
+                            .filter(|name| {
+                                it.kind == Kind::Alias
+                                    || it.body.is_none_or(|at| {
+                                        name.last < at || name.last > tokens.partner(at)
+                                    })
+                            })
+                            .map(|it| tokens.get(it.last)),
+                    );
+                }
                 Some(_) => _ = this.defined.insert(it.name(tokens)),
                 None if it.has(tokens, INLINE) => _ = this.emitted_if_used.insert(it.name(tokens)),
                 None => {}
@@ -103,6 +120,7 @@ impl<'t, 'a> Effects<'t, 'a> {
                             || is_constant_object
                             || it.has(tokens, &["inline", "thread_local"]);
                         it.is_variable(tokens)
+                            || self.starts_with_value(it)
                             || may_be_variable
                                 && it.parameter_tokens(tokens).len() > 1
                                 && !self.defined.contains(it.name(tokens))
@@ -122,6 +140,17 @@ impl<'t, 'a> Effects<'t, 'a> {
         let mut is_emitted = false;
         it.visit(&mut |it, _| is_emitted |= self.is_emitted(it));
         is_emitted || self.instantiated.contains(outer.name(self.tokens))
+    }
+
+    /// Whether the brackets after its name start with a name that is no type's.
+    fn starts_with_value(&self, it: &Declaration) -> bool {
+        let (tokens, list) = (self.tokens, it.parameter_tokens(self.tokens));
+        parser::name_at(tokens, list.start + 1).is_some_and(|(name, after)| {
+            let word = tokens.get(name.last);
+            (after == list.end || matches!(tokens.get(after), b"," | b"." | b"{" | b"+"))
+                && !parser::is_keyword(word)
+                && !self.types.contains(word)
+        })
     }
 
     /// Whether it is one variable of C's structures, whose initialiser calls nothing.
@@ -163,14 +192,16 @@ pub(super) fn registering_template<'a>(
                 && !it.has(tokens, &["="]);
         let has_call =
             |at| matches!(tokens.get(at), b"(" | b"{") && tokens.before(at) != b"__attribute__";
+        let may_run_code = |name: &Name| {
+            let is_object = !it.has(tokens, &["const", "=", "*"])
+                && !parser::is_keyword(tokens.before(name.first));
+            is_object || tokens.outermost(name.last..it.tokens.end).any(has_call)
+        };
         if is_generic
             && is_variable
             && is_definition
-            && !it.has(tokens, &["constexpr", "concept"])
-            && it
-                .names
-                .first()
-                .is_some_and(|name| tokens.outermost(name.last..it.tokens.end).any(has_call))
+            && !it.has(tokens, &["constexpr", "concept", "extern"])
+            && it.names.first().is_some_and(may_run_code)
         {
             found = Some(it.name(tokens));
         }

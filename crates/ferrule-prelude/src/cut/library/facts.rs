@@ -55,7 +55,7 @@ pub(super) enum Use {
     WithArguments,
     /// For the word `operator`: the source may test whether an expression is valid.
     Probed,
-    /// For the word `operator`: the source may have a conversion to a type that it does not name.
+    /// For the word `operator`: the text may have a conversion to a type that it does not name.
     ConvertsToAny,
     /// It is the suffix of a literal.
     Suffix,

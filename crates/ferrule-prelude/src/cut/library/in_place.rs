@@ -32,7 +32,7 @@ pub fn for_host(listing: &[u8], headers: &impl Headers) -> Result<Vec<u8>, Skip>
 /// a prelude's text apply. Bodies stay in the files that may launch kernels. If another does that, the
 /// host's `generated::with_guarded_stubs` finds out.
 pub fn for_device(listing: &[u8], headers: &impl Headers) -> Result<Vec<u8>, Skip> {
-    let (text, regions) = Regions::of(listing, headers);
+    let (text, regions) = Regions::of(listing, headers)?;
     let has_callbacks = callbacks::may_reach_device_code(&regions.text_of_source(&text), &[]);
     let may_go = |file: &Path, is_generic: bool| match headers.is_librarys(file) {
         true => !(is_generic && has_callbacks) && file.extension().is_none_or(|it| it != "cuh"),
@@ -47,7 +47,7 @@ pub fn for_device(listing: &[u8], headers: &impl Headers) -> Result<Vec<u8>, Ski
 }
 
 fn cut(listing: &[u8], headers: &impl Headers, is_for_device: bool) -> Result<Vec<u8>, Skip> {
-    let (text, mut regions) = Regions::of(listing, headers);
+    let (text, mut regions) = Regions::of(listing, headers)?;
     let tokens = &Tokens::of(&text).ok_or(Skip::Digraph)?;
     let declarations = parser::declarations(tokens);
     regions.keep_changed_headers(tokens, &declarations)?;

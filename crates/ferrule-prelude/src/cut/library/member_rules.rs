@@ -98,11 +98,12 @@ impl<'a> Rules<'_, 'a> {
     fn for_conversion(&self, it: &Declaration, class: &Declaration, outer: usize) -> Vec<Need<'a>> {
         let (tokens, Some(open)) = (self.tokens, it.parameters) else { return Vec::new() };
         let has_default = (it.tokens.start..it.specifiers).any(|at| tokens.get(at) == b"=");
-        // Without any constructor, the class would be an aggregate and have a default one.
+        // Without any constructor of its own making, the class would be an aggregate and have a default one.
         let has_other = class.members.iter().any(|it| {
             !it.is_template
                 && it.name(tokens) == class.name(tokens)
-                && tokens.before(it.names[0].last) != b"~"
+                && it.names.first().is_some_and(|name| tokens.before(name.last) != b"~")
+                && !it.has(tokens, &["default", "delete"])
         });
         let list = match it.name(tokens) {
             OPERATOR if tokens.is_identifier(it.names[0].last + 1) => it.names[0].last + 1..open,

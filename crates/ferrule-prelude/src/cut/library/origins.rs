@@ -6,7 +6,8 @@
 use std::path::Path;
 
 use bstr::ByteSlice;
-use ferrule_cxx::directives::{Item, Items};
+use ferrule_cxx::directives::{Directive, Items};
+use ferrule_cxx::lexer::{self, Token};
 use ferrule_cxx::names::path;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::tokens::Tokens;
@@ -16,6 +17,11 @@ use foldhash::{HashMap, HashSet};
 use crate::cut::library::scopes::Scopes;
 use crate::cut::macros::macro_name;
 use crate::skip::Skip;
+
+/// The macros with which the well-known headers are built every day. So are those that start with `__`.
+const SAFE_MACROS: &str = "NDEBUG _GNU_SOURCE _REENTRANT _FORTIFY_SOURCE _STDC_PREDEF_H _USE_MATH_DEFINES \
+    _GLIBCXX_USE_CXX11_ABI _GLIBCXX_ASSERTIONS PY_SSIZE_T_CLEAN CUDA_DOUBLE_MATH_FUNCTIONS \
+    CUDA_API_PER_THREAD_DEFAULT_STREAM";
 
 /// What the cut must know of the files behind a listing.
 pub trait Headers {
@@ -46,14 +52,15 @@ pub(super) enum Origin {
 pub(super) struct Regions {
     /// The offset at which each region starts, in order.
     starts: Vec<(usize, Origin)>,
-    /// The first of the user's macros that the headers have in their code, and its offset.
+    /// The first of the user's macros that the headers mention, and its offset.
     changing_macro: Option<(usize, String)>,
 }
 
 impl Regions {
-    /// Gives the listing's text without its macros, and with each of the library's files marked as a
-    /// system header. Without that, the compiler would warn of what only the cut leaves unused.
-    pub fn of(listing: &[u8], headers: &impl Headers) -> (Vec<u8>, Self) {
+    /// Gives the listing's text without its macros. For nvcc, each of the library's files is marked as a
+    /// system header, or it would warn of what only the cut leaves unused.
+    pub fn of(listing: &[u8], headers: &impl Headers) -> Result<(Vec<u8>, Self), Skip> {
+        let mut is_cuda = false;
         let (mut text, mut copied) = (Vec::with_capacity(listing.len()), 0);
         let (mut starts, mut open) = (vec![(0, Origin::Source)], Vec::new());
         let (mut file, mut files, mut macros) = (&b""[..], HashSet::default(), HashMap::default());
@@ -64,7 +71,12 @@ impl Regions {
             if let Some(name) = macro_name(&directive) {
                 copied = directive.end();
                 let is_users = origin == Origin::Source && file != b"<built-in>";
-                if is_users && !name.starts_with(b"__") && !headers.is_usual_macro(name) {
+                let is_safe = || {
+                    name.starts_with(b"__")
+                        || headers.is_usual_macro(name)
+                        || SAFE_MACROS.split(' ').any(|it| it.as_bytes() == name)
+                };
+                if is_users && !is_safe() {
                     macros.entry(name).or_insert(text.len());
                 }
             } else if let Some(marker) = directive.line_marker() {
@@ -85,19 +97,25 @@ impl Regions {
                 }
                 let origin = open.last().copied().unwrap_or(Origin::Source);
                 starts.push((text.len(), origin));
-                file = marker.file;
+                (file, is_cuda) = (marker.file, is_cuda || origin == Origin::Runtime);
                 if origin == Origin::Library {
                     files.insert(file);
                     text.extend_from_slice(directive.text);
-                    text.extend_from_slice(if marker.is_system { b"" } else { b" 3" });
+                    text.extend_from_slice(if marker.is_system || !is_cuda { b"" } else { b" 3" });
                     copied = directive.end();
                 }
+            } else if origin == Origin::Source
+                && !is_cuda
+                && needs_preprocessor(&directive, &macros)
+            {
+                return Err(Skip::Pragma(directive.text.as_bstr().to_string()));
             }
         }
         text.extend_from_slice(&listing[copied..]);
         starts.dedup_by_key(|it| it.1);
-        let found = files.iter().filter_map(|it| first_expanded(&headers.text(&path(it)), &macros));
-        (text, Self { starts, changing_macro: found.min() })
+        let found =
+            files.iter().filter_map(|it| first_mentioned(&headers.text(&path(it)), &macros));
+        Ok((text, Self { starts, changing_macro: found.min() }))
     }
 
     pub fn origin(&self, offset: usize) -> Origin {
@@ -126,11 +144,11 @@ impl Regions {
         declarations: &[Declaration],
     ) -> Result<(), Skip> {
         let by_macro = self.changing_macro.take().map(|(at, it)| (at, format!("the macro `{it}`")));
-        let by_code = self.changing_declaration(tokens, declarations).map(|it| {
-            let place = tokens.place(it.tokens.start);
-            let file = place.file.rsplit_str("/").next().unwrap_or_default().as_bstr();
-            (tokens.start(it.tokens.start), format!("line {} of `{file}`", place.line))
-        });
+        let by_code = self.changing_declaration(tokens, declarations);
+        let by_code = by_code.map(|it| (tokens.start(it.tokens.start), place(it, tokens)));
+        if let Some(it) = self.late_addition(tokens, declarations) {
+            return Err(Skip::HeadersChanged(place(it, tokens)));
+        }
         let Some((limit, cause)) = by_macro.into_iter().chain(by_code).min() else { return Ok(()) };
         let size =
             |it: &Self| it.parts(tokens.text, Origin::Library).map(<[u8]>::len).sum::<usize>();
@@ -140,8 +158,46 @@ impl Regions {
         if 2 * size(self) < whole { Err(Skip::HeadersChanged(cause)) } else { Ok(()) }
     }
 
+    /// The user's first specialisation of a library's template, or operator in its namespace, that names
+    /// no class of the user's. A part that is cut may have used the template or sought the operator, and
+    /// a compiler remembers what it found then.
+    fn late_addition<'d>(
+        &self,
+        tokens: &Tokens,
+        all: &'d [Declaration],
+    ) -> Option<&'d Declaration> {
+        let own =
+            || all.iter().filter(|it| self.origin(tokens.start(it.tokens.start)) == Origin::Source);
+        let specialises = |it: &Declaration| {
+            it.is_specialisation
+                || it.is_template
+                    && it.names.first().is_some_and(|name| tokens.get(name.last + 1) == b"<")
+                    && it.name(tokens) != b"operator"
+        };
+        let new = own().filter(|it| !specialises(it) && (it.kind == Kind::Class || it.is_template));
+        let own_names =
+            HashSet::from_iter(new.map(|it| it.name(tokens)).filter(|it| *it != b"operator"));
+        let is_their_namespace = |it: &Declaration| {
+            it.kind == Kind::Open
+                && ["std", "at", "c10", "torch"]
+                    .iter()
+                    .any(|name| it.name(tokens) == name.as_bytes())
+        };
+        let mut theirs_until = 0;
+        own().find(|it| {
+            if is_their_namespace(it) {
+                theirs_until = theirs_until.max(tokens.partner(it.tokens.end - 1));
+            }
+            let is_operator = it.name(tokens) == b"operator"
+                && !it.is_qualified()
+                && it.tokens.start < theirs_until;
+            let mut head = it.specifiers..it.body.unwrap_or(it.tokens.end);
+            (specialises(it) || is_operator) && !head.any(|at| own_names.contains(tokens.get(at)))
+        })
+    }
+
     /// The user's first declaration that lookup from the headers could find in place of theirs, or
-    /// whose namespace holds a header. Any other has a name that they never seek, or that they find in a
+    /// whose braces hold a header. Any other has a name that they never seek, or that they find in a
     /// class or a function first.
     fn changing_declaration<'d>(
         &self,
@@ -163,7 +219,7 @@ impl Regions {
                 && their_scopes.contains(scope)
                 && match it.kind {
                     Kind::UsingDirective | Kind::Unknown => true,
-                    Kind::Open if it.has(tokens, &["namespace"]) => {
+                    Kind::Open => {
                         let end = tokens.start(tokens.partner(it.tokens.end - 1));
                         let inside = tokens.start(it.tokens.start)..end;
                         self.starts
@@ -178,16 +234,24 @@ impl Regions {
     }
 }
 
-/// The earliest of the `macros` that a header has where it would be expanded into code. A condition
-/// only chooses among the texts that the header's authors wrote.
-fn first_expanded(header: &[u8], macros: &HashMap<&[u8], usize>) -> Option<(usize, String)> {
-    let found = |word: &[u8]| Some((*macros.get(word)?, word.as_bstr().to_string()));
-    let in_item = |item| match item {
-        Item::Code(token) => found(token.text),
-        Item::Directive(directive) => {
-            macro_name(&directive)?;
-            directive.tokens().skip(2).filter_map(|it| found(it.text)).min()
-        }
-    };
-    Items::new(header).filter_map(in_item).min()
+fn place(it: &Declaration, tokens: &Tokens) -> String {
+    let place = tokens.place(it.tokens.start);
+    format!(
+        "line {} of `{}`",
+        place.line,
+        place.file.rsplit_str("/").next().unwrap_or_default().as_bstr()
+    )
+}
+
+/// Whether a pragma may mean something else once the source is preprocessed: the compiler would have
+/// expanded a macro in it, or it makes an error of a warning that needs the first text.
+fn needs_preprocessor(pragma: &Directive, macros: &HashMap<&[u8], usize>) -> bool {
+    let is_special = |it: Token| macros.contains_key(it.text) || it.is("error");
+    !pragma.text.starts_with(b"#pragma omp") && pragma.tokens().any(is_special)
+}
+
+/// The earliest of the `macros` that a header has.
+fn first_mentioned(header: &[u8], macros: &HashMap<&[u8], usize>) -> Option<(usize, String)> {
+    let found = |it: Token| Some((*macros.get(it.text)?, it.text.as_bstr().to_string()));
+    lexer::tokens(header).filter_map(found).min()
 }

@@ -63,9 +63,14 @@ impl<'a> Classes<'_, 'a> {
     pub fn in_parameters(&self, function: usize) -> Vec<Need<'a>> {
         let (tokens, it, mut needs) = (self.tokens, &self.declarations[function], Vec::new());
         let name = it.name(tokens);
-        // An operator's own syntax has neither braces nor template arguments.
+        // An operator's own syntax has no template arguments, and only an assignment's has braces.
         let in_call = |how| Vec::from_iter((name != OPERATOR).then_some(Fact::Word(name, how)));
-        for (class, binds_exactly) in self.of_parameters(function) {
+        let symbol = it.operator_symbol(tokens);
+        let takes_braces =
+            symbol.ends_with(b"=") && !matches!(symbol[..], [b'=' | b'!' | b'<' | b'>', b'=']);
+        for (class, binds_exactly) in
+            self.of_parameters(function).filter(|it| it.1 || !takes_braces)
+        {
             let sources = self.converting_to(&class);
             let mut need = match self.deduced_from(class.name, function, 0) {
                 _ if binds_exactly => Vec::new(),

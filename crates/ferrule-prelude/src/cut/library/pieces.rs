@@ -186,6 +186,10 @@ impl<'t, 'a> Pieces<'t, 'a> {
         let mut declarators = HashSet::default();
         it.visit(&mut |member, _| {
             declarators.extend(uses::declarators(member, tokens));
+            if uses::converts_to_any(member, tokens) {
+                let fact = Fact::Word(OPERATOR, Use::ConvertsToAny);
+                self.give_if_needed(self.owners[member.tokens.start], fact);
+            }
             // Any class may override it.
             if member.kind == Kind::Function && member.is_marked_virtual(tokens) {
                 for how in [Use::Method, Use::OwnMethod] {

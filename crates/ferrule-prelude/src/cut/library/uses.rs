@@ -187,6 +187,16 @@ fn converts_to_parameter(tokens: &Tokens, at: usize) -> bool {
     head.any(|at| tokens.get(at) == target && tokens.is_identifier(at))
 }
 
+/// Whether a library's member is a conversion to any type. One with a constraint converts only to
+/// numbers, or to classes that it names.
+pub(super) fn converts_to_any(member: &Declaration, tokens: &Tokens) -> bool {
+    let word = |offset: usize| tokens.get(member.tokens.start + offset);
+    member.name(tokens) == OPERATOR
+        && matches!([0, 2, 4].map(word), [b"template", b"class" | b"typename", b">"])
+        && word(5) != b"requires"
+        && converts_to_parameter(tokens, member.names[0].last)
+}
+
 /// Whether the name at `at` is called, as in `f(a)` and `(f)(a)`, or follows a qualifier or an `&`.
 fn is_invoked(tokens: &Tokens, at: usize) -> bool {
     matches!([tokens.get(at + 1), tokens.get(at + 2)], [b"(", _] | [b")", b"("])

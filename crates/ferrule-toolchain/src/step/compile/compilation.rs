@@ -260,11 +260,15 @@ impl Compilation {
 
     /// The end of the command, which names the source and the product.
     pub(crate) fn tail(&self, roots: &Roots, product: &Path) -> Vec<OsString> {
-        let source = match self.source.root {
+        self.compiler.driver().compile_tail(self.language, &self.source_as_named(roots), product)
+    }
+
+    /// The source's path as the command has it.
+    pub(crate) fn source_as_named(&self, roots: &Roots) -> PathBuf {
+        match self.source.root {
             Root::Workdir => self.source.path.clone(),
             _ => roots.path(&self.source),
-        };
-        self.compiler.driver().compile_tail(self.language, &source, product)
+        }
     }
 
     pub(crate) fn render_flags(&self, roots: &Roots) -> Vec<OsString> {

@@ -49,6 +49,16 @@ impl<'a> CompilerRun<'a> {
         self.invocation.roots.path(&self.invocation.compilation.source)
     }
 
+    /// The source's path as the command has it. A relative one starts at the working folder.
+    pub fn source_as_named(&self) -> PathBuf {
+        self.invocation.compilation.source_as_named(self.invocation.roots)
+    }
+
+    /// The folders in which the compiler seeks `<header>`.
+    pub fn search_path(&self) -> Result<Vec<PathBuf>, Error> {
+        Ok((self.probe)()?.map(|it| it.angle.clone()).unwrap_or_default())
+    }
+
     /// The file that the tools must make.
     pub fn product(&self) -> PathBuf {
         self.invocation.product()
