@@ -211,8 +211,10 @@ def test_no_caster_is_parted_from_its_bindings(compiler, headers, tmp_path):
     assert "may define casters" in fast_path(last_report("cast"), "separate_bindings")
 
 
-@pytest.mark.parametrize(("no_fast_paths", "status"), [("", "applied"), ("1", "skipped: ")])
-def test_behaviour_is_kept_with_the_headers_cut(no_fast_paths, status, monkeypatch):
+@pytest.mark.parametrize(
+    ("no_fast_paths", "status"), [("", "fell_back: the macro"), ("1", "skipped: ")]
+)
+def test_behaviour_is_kept_when_a_macro_changes_the_headers(no_fast_paths, status, monkeypatch):
     monkeypatch.setenv("FERRULE_NO_FAST_PATHS", no_fast_paths)
     assert output_of(NETWORK, USE_NETWORK) == "3\nFalse"
     assert fast_path(last_report("network"), "header_cut").startswith(status)

@@ -3,6 +3,7 @@
 A prelude for that library takes seconds to make. test_kernels.py has the real torch.
 """
 
+import itertools
 import os
 import re
 import signal
@@ -62,12 +63,15 @@ extern "C" int value(int a) {
 }
 """
 PACKAGE_SETUP = """
-import sys, setuptools
+import glob, sys, setuptools
 from ferrule.torch import BuildExtension, CUDAExtension
 sys.stderr = sys.stdout
 setuptools.setup(
     name="package",
-    ext_modules=[CUDAExtension(it, [f"{it}.cu"]) for it in ("one", "two")],
+    ext_modules=[
+        CUDAExtension("one", ["one.cu"]),
+        CUDAExtension("two", ["two.cu", *glob.glob("empty*.cu")]),
+    ],
     cmdclass={"build_ext": BuildExtension},
     script_args=["-vv", "build_ext"],
     script_name="setup.py",
@@ -117,6 +121,17 @@ def command(text, *more):
 
 def build(text=KERNEL, *more, **variables):
     return ask_ferrule(*command(text, *more), **variables)["path"]
+
+
+def build_until_split():
+    """Builds new texts until the background process has made the prelude."""
+    edits = itertools.count(1)
+
+    def attempt():
+        library = build(KERNEL + "\n" * next(edits))
+        return status() == "applied" and library
+
+    return wait_until(attempt)
 
 
 def errors_of(text, *more):
@@ -206,12 +221,15 @@ def test_a_package_makes_its_prelude_and_splits_behind_its_own_header(header, mo
     write(Path("own.h"), "#ifndef OWN_H\n#define OWN_H\n#include <torch/extension.h>\n#endif")
     for name in "one", "two":
         write(Path(f"{name}.cu"), KERNEL.replace("<torch/extension.h>", '"own.h"'))
+    # Seven sources repay a prelude.
+    for number in range(5):
+        write(Path(f"empty{number}.cu"), '#include "own.h"')
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "8.0;9.0")
     monkeypatch.setenv("FERRULE_VERIFY", "1")
     monkeypatch.setenv("MAX_JOBS", "1")
     printed = run_python(PACKAGE_SETUP)
-    assert printed.count("has the device code of a plain compile") == 2
-    assert printed.count("c++-cpp-output -DCUDA") == 2
+    assert printed.count("has the device code of a plain compile") == 7
+    assert printed.count("c++-cpp-output -DCUDA") == 7
     for name in "one", "two":
         (library,) = Path("build").glob(f"lib*/{name}.*")
         assert "cuda_split" in applied(last_report(name))[f"{name}.cu"]
@@ -221,7 +239,7 @@ def test_a_package_makes_its_prelude_and_splits_behind_its_own_header(header, mo
 def test_a_body_that_the_prelude_was_made_without_is_not_missed(header, monkeypatch):
     write(header, HEADER % 1 + "namespace torch::nn { inline int width() { return 5; } }")
     start = "#include <torch/extension.h>\n"
-    others = [write(Path(f"{n}.cpp").absolute(), start) for n in range(4)]
+    others = [write(Path(f"{n}.cpp").absolute(), start) for n in range(6)]
     monkeypatch.setenv("MAX_JOBS", "1")
 
     def status_with(call):
@@ -244,7 +262,7 @@ def test_the_launcher_splits_a_source_too(header, monkeypatch):
     monkeypatch.setenv("FERRULE_VERIFY", "1")
     nvcc, library = wheel_toolkit() / "bin/nvcc", str(Path("tiny.so").absolute())
     flags = "-arch=sm_90", "-Xcompiler=-fPIC", f"-I{header.parents[1]}", "-c", "src/kernel.cu"
-    for number in 1, 2:
+    for number in range(8, 1, -1):
         write(Path("src/kernel.cu"), KERNEL.replace("checked(a)", f"checked(a + {number})"))
         run(launcher(), nvcc, *flags)
     assert applied(last_report("kernel.cu")) == {"kernel.cu": {"cuda_split"}}
@@ -411,7 +429,7 @@ def test_an_edit_to_the_library_is_seen_and_the_prelude_is_made_anew(header):
     write(header, HEADER % 10)
     assert value(build(), 1) == [11]
     assert status().endswith("is not ready yet; it is being made for later compiles")
-    assert value(build(f"{KERNEL}\n"), 1) == [11] and status() == "applied"
+    assert value(build_until_split(), 1) == [11]
 
 
 def test_flags_that_are_used_once_get_no_prelude(header):
@@ -431,7 +449,7 @@ def test_a_harness_that_kills_each_sample_still_gets_the_prelude(header):
         assert any("in the background" in line for line in process.stderr)
         os.killpg(process.pid, signal.SIGKILL)
     wait_until(lambda: len(list((header.parents[4] / "cache").rglob("support.o"))) > 0)
-    assert value(build(), 1) == [2] and status() == "applied"
+    assert value(build_until_split(), 1) == [2]
 
 
 def test_a_prelude_that_cannot_be_made_is_not_ordered_again(header):
@@ -450,8 +468,7 @@ def test_one_failure_does_not_keep_it_from_being_ordered(header):
     assert value(build(), 1) == [2] and "is being made" in status()
 
 
-def test_a_prelude_that_the_cache_has_no_room_for_is_not_ordered_again(header, monkeypatch):
-    monkeypatch.setenv("FERRULE_CACHE_MAX_SIZE", "20MB")
-    warm()
-    build(KERNEL.replace("<torch/extension.h>", "<cstdio>").split("template")[0])
-    assert value(build(), 1) == [2] and "over half of the cache's limit" in status()
+def test_a_small_cache_gets_no_prelude(header, monkeypatch):
+    monkeypatch.setenv("FERRULE_CACHE_MAX_SIZE", "1GB")
+    assert value(build(), 1) == [2] and status().endswith("limit is at least 2048 MiB")
+    assert fast_path(last_report("tiny"), "header_cut") == "applied"

@@ -74,7 +74,10 @@ pub enum Skip {
     /// Too few of a wheel's or a launcher's sources have needed the prelude
     #[error("{0} has not been made, and too few sources have needed it to repay that")]
     NotWorthMaking(String),
-    /// Making the prelude has failed, or it is too large for the cache
+    /// The cache's limit leaves too little room for a prelude
+    #[error("a prelude is made only if the cache's limit is at least {0} MiB")]
+    NoRoom(u64),
+    /// Making the prelude has failed in the last day
     #[error("{prelude} could not be made: {error}")]
     CouldNotBeMade { prelude: String, error: String },
 
@@ -133,6 +136,7 @@ impl Skip {
             Self::NotMade(_) => {
                 "the next build makes it in the background, or run `ferrule warm` with the same options"
             }
+            Self::NoRoom(_) => "raise FERRULE_CACHE_MAX_SIZE",
             Self::CouldNotBeMade { .. } => "run `ferrule warm` with the same options to try again",
             _ => return None,
         })

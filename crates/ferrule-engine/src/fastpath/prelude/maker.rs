@@ -15,7 +15,7 @@ use crate::error::{self, Error};
 use crate::fastpath::prelude::notes::Notes;
 use crate::framework::{FRAMEWORK, LIBRARIES, Tier};
 use crate::observer::Event;
-use crate::plan::demand::{Demand, MIB};
+use crate::plan::demand::Demand;
 use crate::plan::revision::Revision;
 
 /// The disk quota for precompiled headers. It fits five of the framework's, as gcc makes them.
@@ -64,15 +64,8 @@ pub(crate) fn make(
     let made =
         schedule::run_all(&jobs, context.budget.jobs, |it| make_part(it, context, is_background));
     let made = error::all_or_first_error(made);
-    let notes = Notes(recipe, context.store);
-    let files = made.iter().flatten().filter_map(|it| it.metadata().ok());
-    let size: u64 = files.map(|it| it.len()).sum();
-    if context.policy.size_limit.is_some_and(|limit| size > limit / 2) {
-        // Later builds would remove it, and then order it again.
-        let problem = format!("it takes {} MiB, over half of the cache's limit", size / MIB);
-        notes.set_failure(Some(problem), true);
-    } else if !matches!(made, Err(Error::Interrupted)) {
-        notes.tried(made.as_ref().err().map(headline));
+    if !matches!(made, Err(Error::Interrupted)) {
+        Notes(recipe, context.store).tried(made.as_ref().err().map(headline));
     }
     made
 }

@@ -27,10 +27,6 @@ impl Notes<'_> {
     /// row, since a killed compiler or a changing header is gone by the next try.
     pub fn tried(&self, failure: Option<String>) {
         let is_lasting = failure == self.last_failure();
-        self.set_failure(failure, is_lasting);
-    }
-
-    pub fn set_failure(&self, failure: Option<String>, is_lasting: bool) {
         self.1.set_note(self.failure_key(), &failure.map(|it| (SystemTime::now(), it, is_lasting)));
         self.1.set_note(self.rounds_key(), &0_f32);
     }

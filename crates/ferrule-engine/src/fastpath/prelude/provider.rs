@@ -16,6 +16,10 @@ use crate::fastpath::prelude::notes::Notes;
 use crate::framework::{FRAMEWORK, LIBRARIES, Tier};
 use crate::request::Request;
 
+/// The least cache limits under which a build makes or orders a prelude, for the framework and for other
+/// libraries. A smaller cache would soon remove it, and then make it again.
+const ROOM_FOR_FRAMEWORK: u64 = 2 << 30;
+const ROOM_FOR_OTHERS: u64 = 400 << 20;
 /// How often a waiting compile looks whether the prelude's header is ready.
 const HEADER_POLL: Duration = Duration::from_millis(500);
 const ACTIVITY: &str = "precompiling headers for this build";
@@ -77,6 +81,10 @@ impl<'a> PreludeProvider<'a> {
         let has_failed = || notes.has_lasting_failure();
         if let Some(prelude) = look_up() {
             return Ok(prelude);
+        }
+        let room = if is_frameworks(recipe) { ROOM_FOR_FRAMEWORK } else { ROOM_FOR_OTHERS };
+        if context.policy.size_limit.is_some_and(|limit| limit < room) {
+            return Err(Skip::NoRoom(room >> 20));
         }
         if !missed().contains_key(&recipe.key) && !has_failed() {
             // With the prelude for nvcc's other stubs, only a header is missing. That is soon made.
@@ -147,7 +155,7 @@ impl<'a> PreludeProvider<'a> {
         if is_for_generated_code(recipe) {
             return Some(Tier::Whole);
         }
-        let cost: u8 = if FRAMEWORK.headers.has(recipe.header.as_ref()) { 6 } else { 3 };
+        let cost: u8 = if is_frameworks(recipe) { 6 } else { 3 };
         let folders = command.folders();
         let tier_of =
             |it: &PathBuf| Tier::needed_by_all(&own_sources(it, &folders, command.installed));
@@ -190,4 +198,8 @@ impl<'a> PreludeProvider<'a> {
 /// The framework's own builder precompiles this header before its first kernel, and so does Ferrule.
 fn is_for_generated_code(recipe: &Recipe) -> bool {
     recipe.header == FRAMEWORK.generated_code_header
+}
+
+fn is_frameworks(recipe: &Recipe) -> bool {
+    FRAMEWORK.headers.has(recipe.header.as_ref())
 }
