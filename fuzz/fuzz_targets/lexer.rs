@@ -55,7 +55,8 @@ fn scan_preprocessed(text: &[u8]) {
         library::Library::of(b"", &header, |_| true, callbacks::may_reach_device_code(&own, &[]))
             .map(|it| it.cut_for(&own));
     let both = [own, in_file("/lib/a.h")].concat();
-    let _ = (library::in_place::for_host(&both, &InLib), library::in_place::for_device(&both, &InLib));
+    let _ =
+        (library::in_place::for_host(&both, &InLib), library::in_place::for_device(&both, &InLib));
 }
 
 struct InLib;

@@ -69,11 +69,9 @@ pub(crate) fn compile_all(
     let threads = workers.as_ref().map_or(limit, |workers| workers.jobs);
     // nvcc's steps are the critical path, and run one job more than there are processors. So if
     // every thread is busy, the other compiles run at low priority.
-    let is_contended = tasks.len() == threads && tasks.iter().any(|it| it.preview.by_steps);
+    let is_contended = tasks.len() == threads && tasks.iter().any(Task::has_nvccs_steps);
     let made = schedule::run_all(&tasks, threads, |task| {
-        let run = || task.run(execution);
-        let is_low = is_contended && !task.preview.by_steps;
-        let object = if is_low { schedule::at_low_priority(run) } else { run() };
+        let object = task.run(execution, is_contended && !task.has_nvccs_steps());
         object.map(|it| (task.index, it)).map_err(|error| {
             context.budget.admit_no_more();
             error.in_source(task.index)
@@ -120,7 +118,12 @@ impl<'a> Task<'a> {
         Self { index, preview: runner.preview(), runner }
     }
 
-    fn run(&self, execution: &Execution) -> Result<Object, Error> {
+    fn has_nvccs_steps(&self) -> bool {
+        let is_cuda = self.runner.step.compile.compilation.language() == Language::Cuda;
+        self.preview.by_steps || self.preview.cuts_headers && is_cuda
+    }
+
+    fn run(&self, execution: &Execution, may_yield: bool) -> Result<Object, Error> {
         let step = &self.runner.step;
         let _lock = lock_kept_files(step)?;
         let mut job = Job::new(
@@ -134,7 +137,10 @@ impl<'a> Task<'a> {
         let object = self
             .runner
             .run(|attempt| {
-                let outcome = run_attempt(step, attempt, &mut job)?;
+                let mut run = || run_attempt(step, attempt, &mut job);
+                // With the header cut, C++ takes nearly as long as CUDA, and a prelude's maker may be running.
+                let is_low = may_yield && !attempt.cuts_headers;
+                let outcome = if is_low { schedule::at_low_priority(run) } else { run() }?;
                 let checked =
                     is_separate_code.then(|| check_headers(&outcome.ran, step.installed, workdir));
                 let unsplittable =
