@@ -130,7 +130,8 @@ def test_an_initialiser_that_nothing_names_still_runs(header, addition):
         "template <class> struct A { static inline int a = start(); };",
         "template <class> struct A { static inline Registrar a{1}; };",
         "struct R { R() { start(); } }; template <class> struct A { static inline R a; };",
-        "template <class> struct A { static Registrar a; }; template <class T> Registrar A<T>::a(one);",
+        "template <class> struct A { static Registrar a; };\n"
+        "template <class T> Registrar A<T>::a(one);",
     ],
 )
 def test_so_does_one_that_only_an_unused_function_instantiates(header, variable):
@@ -191,7 +192,8 @@ def test_what_breaks_a_part_that_is_not_reached_is_refused(header, first, option
         ("", f"{FIRST}#include <other/math.h>", {}),
         ("", f"{FIRST}struct {{ static_assert(true); void operator()() {{}} }};", {}),
         (
-            "namespace at { struct L { int a; }; void operator+=(Tensor, L); void operator+=(Tensor, Text); }",
+            "namespace at { struct L { int a; };\n"
+            "void operator+=(Tensor, L); void operator+=(Tensor, Text); }",
             f"{FIRST}void f(at::Tensor a) {{ a += {{1}}; }}",
             {},
         ),
@@ -271,7 +273,8 @@ def test_only_a_sure_mistake_is_reported_without_a_plain_compile(header, value, 
 
 
 def test_warnings_are_those_of_a_plain_compile(header, compiler, capsys):
-    text = f"{FIRST}#define SAME(a, b) (a == b)\nint f(int a) {{ if (SAME(a, 1)) return 1; return 0; }}"
+    text = f"{FIRST}#define SAME(a, b) (a == b)\n"
+    text += "int f(int a) { if (SAME(a, 1)) return 1; return 0; }"
     assert build("f(1)", text, verbose=True)[0] == 1
     assert "warning: " not in capsys.readouterr().err
     assert build("1", cflags="-Werror")[1].startswith("skipped: the flags turn warnings into")
@@ -301,7 +304,8 @@ def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(he
     monkeypatch.setenv("FERRULE_VERIFY", "1")
     kernel = "template <class T> __global__ void k(T) {}"
     launch = "template <class T> int launch(T a) { k<<<1, 1>>>(a); return 1; }"
-    text = f"{FIRST}{kernel}\n{launch}\nint f() {{ return at::call([](auto a) {{ return launch(a); }}); }}"
+    caller = "int f() { return at::call([](auto a) { return launch(a); }); }"
+    text = f"{FIRST}{kernel}\n{launch}\n{caller}"
     assert build("2", text, **CUDA) == (2, "applied")
     # The launch is two templates away from the source, and the device's pass lacks the first.
     add(header, f"{kernel}\n{launch}\ntemplate <class T> int outer(T a) {{ return launch(a); }}")
