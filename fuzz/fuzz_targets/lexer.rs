@@ -61,7 +61,7 @@ fn scan_preprocessed(text: &[u8]) {
 
 struct InLib;
 
-impl library::origins::Headers for InLib {
+impl library::in_place::origins::Headers for InLib {
     fn is_well_known(&self, file: &Path) -> bool {
         file.starts_with("/lib")
     }

@@ -1,6 +1,6 @@
 //! Compiles a source that has no prelude, with its headers cut down to what it reaches.
 //!
-//! The source is preprocessed, `cut/library/in_place.rs` edits the result, and the compiler goes on from
+//! The source is preprocessed, `cut/library/in_place/` edits the result, and the compiler goes on from
 //! there. For CUDA that is done in each chain of nvcc's steps.
 
 use std::ffi::OsString;
@@ -17,7 +17,7 @@ use crate::compile::blame;
 use crate::compile::outcome::{Ending, Halt};
 use crate::cut::generated;
 use crate::cut::library::in_place;
-use crate::cut::library::origins::Headers;
+use crate::cut::library::in_place::origins::Headers;
 use crate::header_library::HeaderLibrary;
 use crate::recipe::opening::is_independent;
 use crate::skip::Skip;

@@ -9,13 +9,11 @@
 //! `in_place` applies the same rules to a source that has no prelude.
 
 mod classes;
-mod effects;
 mod facts;
 mod fragments;
 mod host_bodies;
 pub mod in_place;
 mod member_rules;
-pub mod origins;
 mod parameters;
 mod pieces;
 mod rules;

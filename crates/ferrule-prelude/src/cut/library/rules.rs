@@ -8,9 +8,9 @@ use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
 use crate::cut::library::classes::Classes;
-use crate::cut::library::effects::Effects;
 use crate::cut::library::facts::{Fact, Need, OPERATOR, PROBED, Use};
 use crate::cut::library::host_bodies;
+use crate::cut::library::in_place::effects::Effects;
 
 /// Who gets the cut text.
 #[derive(Clone, Copy)]

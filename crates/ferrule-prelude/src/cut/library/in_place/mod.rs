@@ -4,6 +4,9 @@
 //! needs no merge. The rules are those for a prelude's text, less the ones that rely on gcc's own copy
 //! of the headers, and with those in `effects`.
 
+pub(super) mod effects;
+pub mod origins;
+
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -15,9 +18,9 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 
 use crate::cut::callbacks;
-use crate::cut::library::effects::registering_template;
 use crate::cut::library::facts::Fact;
-use crate::cut::library::origins::{Headers, Origin, Regions};
+use crate::cut::library::in_place::effects::registering_template;
+use crate::cut::library::in_place::origins::{Headers, Origin, Regions};
 use crate::cut::library::pieces::{self, Pieces};
 use crate::cut::library::rules::Reader;
 use crate::cut::library::{host_bodies, uses};

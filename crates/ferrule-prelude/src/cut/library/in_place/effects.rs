@@ -22,7 +22,7 @@ const EMITTED: &[&str] = &[
 ];
 const INLINE: &[&str] = &["inline", "__inline", "__inline__", "constexpr", "consteval"];
 
-pub(super) struct Effects<'t, 'a> {
+pub(in crate::cut::library) struct Effects<'t, 'a> {
     tokens: &'t Tokens<'a>,
     /// The names of the functions that have a body somewhere.
     defined: HashSet<&'a [u8]>,
