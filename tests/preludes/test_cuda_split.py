@@ -472,3 +472,9 @@ def test_a_small_cache_gets_no_prelude(header, monkeypatch):
     monkeypatch.setenv("FERRULE_CACHE_MAX_SIZE", "1GB")
     assert value(build(), 1) == [2] and status().endswith("limit is at least 2048 MiB")
     assert fast_path(last_report("tiny"), "header_cut") == "applied"
+
+
+def test_sources_that_miss_at_once_do_not_take_each_other_for_a_maker(header):
+    others = [write(Path(f"{n}.cu").absolute(), "#include <torch/extension.h>") for n in range(3)]
+    build, name, *rest = command(KERNEL, "--verbose")
+    assert "in the background" in run_ferrule(build, name, *others, *rest).stderr

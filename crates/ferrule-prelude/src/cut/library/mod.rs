@@ -3,7 +3,7 @@
 //! nvcc's front ends then read the result in place of the headers. They get the CUDA runtime's
 //! headers and the source whole, so they judge every line of the user's code themselves.
 //!
-//! Everything stays unless `host_bodies` or one of the `rules` or `member_rules` drops it. The
+//! Everything stays unless `host_bodies` or one of the `rules` drops it. The
 //! headers are divided into `pieces` once, and each source only chooses among those.
 //!
 //! `in_place` applies the same rules to a source that has no prelude.
@@ -13,7 +13,6 @@ mod facts;
 mod fragments;
 mod host_bodies;
 pub mod in_place;
-mod member_rules;
 mod parameters;
 mod pieces;
 mod rules;

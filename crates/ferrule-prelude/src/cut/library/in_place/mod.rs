@@ -4,7 +4,6 @@
 //! needs no merge. The rules are those for a prelude's text, less the ones that rely on gcc's own copy
 //! of the headers, and with those in `effects`.
 
-pub(super) mod effects;
 pub mod origins;
 
 use std::path::Path;
@@ -19,10 +18,10 @@ use ferrule_cxx::unit::tokens::Tokens;
 
 use crate::cut::callbacks;
 use crate::cut::library::facts::Fact;
-use crate::cut::library::in_place::effects::registering_template;
 use crate::cut::library::in_place::origins::{Headers, Origin, Regions};
 use crate::cut::library::pieces::{self, Pieces};
 use crate::cut::library::rules::Reader;
+use crate::cut::library::rules::effects::registering_template;
 use crate::cut::library::{host_bodies, uses};
 use crate::skip::Skip;
 

@@ -177,7 +177,7 @@ impl<'t, 'a> Effects<'t, 'a> {
 
 /// The name of a template's variable in this declaration whose initialiser may run at the start. Any body
 /// that is cut could have instantiated it.
-pub(super) fn registering_template<'a>(
+pub(in crate::cut::library) fn registering_template<'a>(
     outer: &Declaration,
     tokens: &Tokens<'a>,
 ) -> Option<&'a [u8]> {

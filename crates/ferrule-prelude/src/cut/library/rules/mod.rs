@@ -3,6 +3,9 @@
 //! A rule gives what the kept text must have for the declaration to matter. A declaration that no
 //! rule covers needs nothing, and so stays.
 
+pub(super) mod effects;
+mod members;
+
 use ferrule_cxx::unit::outline::{Declaration, Kind, Name};
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
@@ -10,7 +13,7 @@ use foldhash::HashSet;
 use crate::cut::library::classes::Classes;
 use crate::cut::library::facts::{Fact, Need, OPERATOR, PROBED, Use};
 use crate::cut::library::host_bodies;
-use crate::cut::library::in_place::effects::Effects;
+use crate::cut::library::rules::effects::Effects;
 
 /// Who gets the cut text.
 #[derive(Clone, Copy)]

@@ -3,8 +3,8 @@
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 
 use crate::cut::library::facts::{Fact, Need, OPERATOR, Use};
-use crate::cut::library::in_place::effects::Effects;
 use crate::cut::library::rules::Rules;
+use crate::cut::library::rules::effects::Effects;
 
 /// In each rule, `outer` is the index of the declaration at namespace scope that holds the member.
 impl<'a> Rules<'_, 'a> {
