@@ -20,9 +20,6 @@ use crate::request::Request;
 /// libraries. A smaller cache would soon remove it, and then make it again.
 const ROOM_FOR_FRAMEWORK: u64 = 2 << 30;
 const ROOM_FOR_OTHERS: u64 = 400 << 20;
-/// Any compile holds a prelude's lock for a moment, to learn whether a maker does. A shorter wait would
-/// take such a compile for a maker.
-const LEAST_WAIT: Duration = Duration::from_millis(200);
 /// How often a waiting compile looks whether the prelude's header is ready.
 const HEADER_POLL: Duration = Duration::from_millis(500);
 const ACTIVITY: &str = "precompiling headers for this build";
@@ -108,8 +105,10 @@ impl<'a> PreludeProvider<'a> {
                     header = find(recipe, None);
                     polled = Instant::now();
                 }
-                header.is_some() || started.elapsed() >= limit.max(LEAST_WAIT)
+                header.is_some() || started.elapsed() >= limit
             };
+            // Compiles that only test the lock take turns, or one would take another for a maker.
+            let turn = limit.is_zero().then(missed);
             let lock = context.lock_unless(recipe.key, gives_up, ACTIVITY).ok().flatten();
             if let Some(header) = header {
                 return Ok(header);
@@ -120,7 +119,7 @@ impl<'a> PreludeProvider<'a> {
                 // A failure is noted in the cache, and is reported below.
                 let _ = maker::make(recipe, tier, context, false);
             }
-            drop(lock);
+            drop((lock, turn));
             if let Some(prelude) = look_up() {
                 return Ok(prelude);
             }
