@@ -25,6 +25,22 @@ use crate::skip::Skip;
 /// Makes the preprocessor show each macro where it is defined.
 const LIST_MACROS: &str = "-dD";
 
+/// The starts of the warnings that clang withholds from a macro's text.
+const MACRO_WARNINGS: &[&str] = &[
+    "[-Wparentheses",
+    "[-Wself-",
+    "[-Wunused-",
+    "[-Wtautological-",
+    "[-Wconstant-logical",
+    "[-Wunreachable-",
+    "[-Wnull-",
+    "[-Wpointer-bool",
+    "[-Wempty-body",
+    "[-Wstring-",
+    "[-Wlogical-op",
+    "[-Wbitwise-",
+];
+
 /// What the cut knows of a compile's headers.
 struct HeaderCut<'a> {
     libraries: &'a [&'a HeaderLibrary],
@@ -66,8 +82,8 @@ impl HeaderCut<'_> {
         let is_users_error = blame::is_gccs_verdict(&outcome.output, self.installed, |name| {
             has_lost(name, &whole, &cut)
         });
-        if outcome.status.success() && !outcome.output.is_empty() && run.warns_of_expanded_macros()
-        {
+        let may_be_false = MACRO_WARNINGS.iter().any(|it| outcome.output.contains_str(it));
+        if outcome.status.success() && may_be_false && run.warns_of_expanded_macros() {
             return Halt::Declined(Skip::Warnings).end();
         }
         outcome.output.splice(..0, preprocessed.output);
