@@ -6,14 +6,14 @@ use std::collections::BTreeSet;
 use bstr::ByteSlice;
 use ferrule_inspect::gpu::{self, Functions, HostSide, Linkage};
 use ferrule_prelude::{Ending, Outcome};
-use ferrule_toolchain::Shortcuts;
+use ferrule_toolchain::{Language, Shortcuts};
 
 use crate::error::{Cause, Error, Failure};
 use crate::fastpath::steps::{CompileAttempt, CompileStep, first_error};
 use crate::observer::Event;
 use crate::request::policy::{NO_FAST_PATHS, VERIFY};
 
-/// Compiles the step's source with nvcc alone, if the policy asks for that and the `outcome` is to stand.
+/// Compiles a CUDA source with nvcc alone, if the policy asks for that and the `outcome` is to stand.
 /// Any difference from it is an error.
 pub(crate) fn if_asked(
     step: &CompileStep,
@@ -21,7 +21,8 @@ pub(crate) fn if_asked(
     Outcome { ran: split, ending }: &Outcome,
 ) -> Result<(), Error> {
     let is_final = split.succeeded() || matches!(ending, Ending::UsersError);
-    if !step.request.policy.verifies || !is_final {
+    let is_cuda = step.compile.compilation.language() == Language::Cuda;
+    if !step.request.policy.verifies || !is_cuda || !is_final {
         return Ok(());
     }
     let (context, file) = (step.context, step.compile.unit.file_name());

@@ -120,8 +120,8 @@ impl HeaderCut<'_> {
 
     /// The names under which an installed file may be included.
     fn names_of<'f>(&self, file: &'f Path) -> impl Iterator<Item = &'f Path> {
-        let folders = self.search_path.iter().filter(|_| self.is_installed(file));
-        folders.filter_map(|it| file.strip_prefix(it).ok())
+        let folders = if self.is_installed(file) { &self.search_path[..] } else { &[] };
+        folders.iter().filter_map(|it| file.strip_prefix(it).ok())
     }
 
     /// Writes the cut of the listing `whole`.

@@ -56,9 +56,6 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
         if let Ending::Declined(skip) = &outcome.ending {
             return Ok(Some(Objection::Refused(skip.to_string())));
         }
-        if step.compile.compilation.language() == Language::Cuda {
-            verify::if_asked(step, attempt, outcome)?;
-        }
-        Ok(None)
+        verify::if_asked(step, attempt, outcome).map(|()| None)
     }
 }

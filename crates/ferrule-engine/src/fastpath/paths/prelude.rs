@@ -59,10 +59,7 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
         if let Ending::Declined(skip) = &outcome.ending {
             return Ok(Some(Objection::Refused(step.decline(skip.clone()).reason)));
         }
-        if self.0 == Language::Cuda {
-            verify::if_asked(step, attempt, outcome)?;
-        }
-        Ok(None)
+        verify::if_asked(step, attempt, outcome).map(|()| None)
     }
 
     fn on_blame(&self, step: &CompileStep, _: &CompileAttempt, error: &str) {

@@ -54,8 +54,7 @@ fn cut(listing: &[u8], headers: &impl Headers, is_for_device: bool) -> Result<Ve
     let declarations = parser::declarations(tokens);
     regions.keep_changed_headers(tokens, &declarations)?;
     let file = |it: &Declaration| path(tokens.place(it.tokens.start).file);
-    let is_library =
-        |it: &Declaration| regions.origin(tokens.start(it.tokens.start)) == Origin::Library;
+    let is_library = |it: &Declaration| regions.origin(it, tokens) == Origin::Library;
     let is_own = is_for_device
         .then(|| Vec::from_iter(declarations.iter().map(|it| headers.is_librarys(&file(it)))));
     let reader = is_own.as_deref().map_or(Reader::Compiler, |is_own| Reader::FrontEnd { is_own });

@@ -113,12 +113,15 @@ impl Regions {
         }
         text.extend_from_slice(&listing[copied..]);
         starts.dedup_by_key(|it| it.1);
+        // With no macro to seek, no header need be read.
+        files.retain(|_| !macros.is_empty());
         let found =
             files.iter().filter_map(|it| first_mentioned(&headers.text(&path(it)), &macros));
         Ok((text, Self { starts, changing_macro: found.min() }))
     }
 
-    pub fn origin(&self, offset: usize) -> Origin {
+    pub fn origin(&self, it: &Declaration, tokens: &Tokens) -> Origin {
+        let offset = tokens.start(it.tokens.start);
         self.starts[self.starts.partition_point(|it| it.0 <= offset) - 1].1
     }
 
@@ -166,8 +169,7 @@ impl Regions {
         tokens: &Tokens,
         all: &'d [Declaration],
     ) -> Option<&'d Declaration> {
-        let own =
-            || all.iter().filter(|it| self.origin(tokens.start(it.tokens.start)) == Origin::Source);
+        let own = || all.iter().filter(|it| self.origin(it, tokens) == Origin::Source);
         let specialises = |it: &Declaration| {
             it.is_specialisation
                 || it.is_template
@@ -204,7 +206,7 @@ impl Regions {
         tokens: &Tokens,
         declarations: &'d [Declaration],
     ) -> Option<&'d Declaration> {
-        let origin = |it: &Declaration| self.origin(tokens.start(it.tokens.start));
+        let origin = |it: &Declaration| self.origin(it, tokens);
         let names = |it: &'d Declaration| it.names.iter().map(|name| tokens.get(name.last));
         let scope_of = Scopes::of(tokens, declarations).scope_of;
         let all = || declarations.iter().zip(scope_of.iter().copied());
