@@ -108,7 +108,8 @@ impl<'a> PreludeProvider<'a> {
                 header.is_some() || started.elapsed() >= limit
             };
             // Compiles that only test the lock take turns, or one would take another for a maker.
-            let turn = limit.is_zero().then(missed);
+            let turn = Key::builder("testing a prelude's lock").finish();
+            let turn = limit.is_zero().then(|| context.lock(turn));
             let lock = context.lock_unless(recipe.key, gives_up, ACTIVITY).ok().flatten();
             if let Some(header) = header {
                 return Ok(header);
