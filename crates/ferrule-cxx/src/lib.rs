@@ -1,5 +1,6 @@
 //! Knows C, C++ and CUDA text. It takes text and gives data, and touches no file.
 
+pub mod definitions;
 pub mod directives;
 pub mod includes;
 pub mod lexer;

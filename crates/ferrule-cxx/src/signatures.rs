@@ -3,8 +3,6 @@
 //! The reading is a guess, which the caller must have the compiler check. It goes into cache keys,
 //! so its spelling must not change.
 
-pub mod definitions;
-
 use bstr::ByteSlice;
 
 use crate::lexer::{self, Token};

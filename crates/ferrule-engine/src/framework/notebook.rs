@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use bstr::ByteSlice;
+use ferrule_cxx::definitions::public_functions;
 use ferrule_cxx::lexer;
-use ferrule_cxx::signatures::definitions::public_functions;
 
 use crate::error::Error;
 
