@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ferrule_cxx::lexer::{self, Kind, Lexer};
 use ferrule_cxx::unit::unpaired;
-use ferrule_cxx::{KnownTypes, includes, mentions, signatures};
+use ferrule_cxx::{definitions, includes, mentions};
 use ferrule_prelude::cut::{callbacks, generated, host_headers, inline_bodies, library};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
@@ -31,13 +31,10 @@ fn scan_source(text: &[u8]) {
     // No text may hide an `#include` on a later line.
     let scan = includes::scan(&[text, b"\n#include <last.h>"].concat());
     assert!(scan.lookups.iter().any(|lookup| lookup.name == Path::new("last.h")));
-    let _ = (includes::first_include(text), includes::uses_macro(text, b"N"));
+    let _ = includes::uses_macro(text, b"N");
     let _ = mentions::first_of(text, &["a::", "::a", "a/b"]);
     let _ = mentions::outside_first_argument(text, "N", "M");
-    let _ = mentions::may_name_own_function(&[text.into()], "N");
-    let text = String::from_utf8_lossy(text);
-    let known = KnownTypes { namespaces: &["std"], aliases: &[("T", "std::T")] };
-    let _ = (includes::angled_only(&text), signatures::of_function(&text, "f", known));
+    let _ = definitions::public_functions(text);
 }
 
 fn scan_preprocessed(text: &[u8]) {

@@ -8,14 +8,12 @@ from reports import applied, fast_path, last_report, outcomes, steps
 from support import module_text, need_package, run_ferrule, script, write
 
 FAST_PATHS = {
-    "separate_bindings",
     "remote_workers",
     "cuda_split",
     "prelude",
     "header_cut",
     "precompiled_header",
     "nvcc_steps",
-    "late_naming",
 }
 
 
@@ -111,7 +109,7 @@ def test_a_faster_linker_that_fails_is_given_up(tmp_path, monkeypatch):
     report = ferrule.build("tiny", write(tmp_path / "a.cpp", module_text(1)), deps="torch").report
     linker = report["links"][0]["fast_paths"]["fast_linker"]
     assert linker["status"] == "fell_back" and linker["reason"].endswith("mold: error: broken")
-    assert applied(report) == {"a.cpp": {"late_naming"}}
+    assert applied(report) == {}
 
 
 def test_the_commands_output(project, messages, monkeypatch):

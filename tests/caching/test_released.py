@@ -28,8 +28,9 @@ def released(request, tmp_path):
 def test_nothing_has_left_the_public_surface():
     need_package("torch")
     offered = {line for it in RELEASES for line in (it / "surface.txt").read_text().splitlines()}
-    # CHANGELOG.md has the upgrade step for this name.
-    removed = {it for it in offered if ".fast_paths.lean_headers" in it}
+    # CHANGELOG.md has the upgrade step for these names.
+    names = "lean_headers", "separate_bindings", "late_naming"
+    removed = {it for it in offered if any(name in it for name in names)}
     assert offered - surface.surface() == removed
 
 

@@ -138,11 +138,7 @@ def test_the_edit_loop_after_warm(compiler, headers, capsys):
         *compiles, _ = commands_in("".join(capsys.readouterr()))
         assert compiles and all(any(it in " ".join(line) for it in headers) for line in compiles)
         wanted = {"prelude"} if compiler == "gcc" else {"precompiled_header"}
-        assert applied(last_report(name))["main.cpp"] == {
-            *wanted,
-            "separate_bindings",
-            "late_naming",
-        }
+        assert applied(last_report(name))["main.cpp"] == wanted
         assert module.shift(torch.ones(1), 0.5).item() == 1.5
         with pytest.warns(UserWarning, match="no shift given"):
             assert module.shift(torch.ones(1), None).item() == 1 + default
@@ -160,17 +156,14 @@ def test_behaviour_is_that_of_a_plain_build(compiler, headers):
     need_program("ld.mold")
     assert output_of(TENSORS, USE_TENSORS) == TENSORS_PRINT
     assert applied(last_report("tensors")) == {
-        "main.cpp": {"separate_bindings", "prelude", "late_naming"},
-        "bindings.cpp": {"prelude", "late_naming"},
+        "main.cpp": {"prelude"},
         "tensors.so": {"fast_linker"},
     }
 
 
 def test_so_it_is_with_no_prelude(compiler):
     assert output_of(TENSORS, USE_TENSORS) == TENSORS_PRINT
-    assert all(
-        "header_cut" in applied(last_report("tensors"))[it] for it in ("main.cpp", "bindings.cpp")
-    )
+    assert "header_cut" in applied(last_report("tensors"))["main.cpp"]
 
 
 def test_a_plain_build_has_that_behaviour(monkeypatch):
@@ -180,16 +173,16 @@ def test_a_plain_build_has_that_behaviour(monkeypatch):
 
 
 @pytest.mark.parametrize("compiler", ["gcc"], indirect=True)
-def test_a_name_costs_a_link_and_an_edit_keeps_the_bindings(compiler, headers):
+def test_a_new_name_or_an_edit_is_compiled_behind_the_prelude(compiler, headers):
     def load(name, body):
         source = f"double size_of(torch::Tensor x) {{ return {body}; }}"
         module = ferrule.load_inline(name, source, functions="size_of", deps="torch")
-        assert module.__name__ == name
+        assert module.__name__ == name and "prelude" in applied(last_report(name))["main.cpp"]
         built = [file for file, it in outcomes(last_report(name)).items() if it == "built"]
         return module.size_of(need_package("torch").ones(2)), sorted(built)
 
-    assert load("short", "x.numel()") == (2, ["bindings.cpp", "main.cpp", "short.so"])
-    assert load("much_longer", "x.numel()") == (2, ["much_longer.so"])
+    assert load("short", "x.numel()") == (2, ["main.cpp", "short.so"])
+    assert load("much_longer", "x.numel()") == (2, ["main.cpp", "much_longer.so"])
     assert load("short", "x.numel() + 1") == (3, ["main.cpp", "short.so"])
 
 
@@ -203,12 +196,12 @@ def test_a_project_with_its_own_header_and_flags_shares_the_prelude(compiler, he
 
 
 @pytest.mark.parametrize("compiler", ["gcc"], indirect=True)
-def test_no_caster_is_parted_from_its_bindings(compiler, headers, tmp_path):
+def test_a_users_caster_serves_generated_bindings(compiler, headers, tmp_path):
     write(tmp_path / "include/casters", CASTER)
     source = "#include <casters>\nstd::vector<short> get() { return {}; }"
     options = {"functions": "get", "deps": "torch", "include_dirs": "include"}
     assert ferrule.load_inline("cast", source, **options).get() == 7
-    assert "may define casters" in fast_path(last_report("cast"), "separate_bindings")
+    assert "prelude" in applied(last_report("cast"))["main.cpp"]
 
 
 @pytest.mark.parametrize(
@@ -220,7 +213,7 @@ def test_behaviour_is_kept_when_a_macro_changes_the_headers(no_fast_paths, statu
     assert fast_path(last_report("network"), "header_cut").startswith(status)
 
 
-def test_clang_compiles_bindings_once_and_a_name_costs_a_link(cache, capsys, monkeypatch):
+def test_the_edit_loop_with_clang_and_no_prelude(cache, capsys, monkeypatch):
     drop_in, torch = need_package("ferrule.torch"), need_package("torch")
     monkeypatch.setenv("CXX", need_program("clang++-19"))
     need_program("ld.mold")
@@ -234,23 +227,15 @@ def test_clang_compiles_bindings_once_and_a_name_costs_a_link(cache, capsys, mon
         sources = [it[-3].rpartition("/")[2] for it in compiles if "-E" in it]
         return module.get(torch.ones(2)), sorted(sources)
 
-    assert load("one", "x.numel()") == (2, ["bindings.cpp", "main.cpp"])
-    assert load("a_much_longer_name", "x.numel()") == (2, [])
-    assert applied(last_report("a_much_longer_name")) == {
-        "main.cpp": {"separate_bindings", "late_naming"},
-        "bindings.cpp": {"late_naming"},
-        "a_much_longer_name.so": {"fast_linker"},
-    }
+    assert load("one", "x.numel()") == (2, ["main.cpp"])
     assert load("one", "x.numel() + 1") == (3, ["main.cpp"])
     report = last_report("one")
-    assert outcomes(report) == {"main.cpp": "built", "bindings.cpp": "hit", "one.so": "built"}
-    assert applied(report)["main.cpp"] >= {"separate_bindings", "header_cut", "late_naming"}
+    assert outcomes(report) == {"main.cpp": "built", "one.so": "built"}
+    assert applied(report)["main.cpp"] == {"header_cut"}
     assert steps(report)["main.cpp"]["reason"] == "`main.cpp` changed"
-    with pytest.raises(RuntimeError) as caught:
+    with pytest.raises(RuntimeError):
         load("one", "missing")
     assert re.search(r"cpp_sources:1:\d+: error: .*'missing'", capsys.readouterr().out)
-    assert "cut.ii" not in caught.value.log_path.read_text()
-    assert re.match("fell_back: .*'missing'", fast_path(last_report("one"), "separate_bindings"))
 
 
 def test_a_source_that_uses_its_name_is_compiled_with_it(tmp_path, monkeypatch):
@@ -261,12 +246,9 @@ def test_a_source_that_uses_its_name_is_compiled_with_it(tmp_path, monkeypatch):
         #include HEADER
         extern "C" int length() { return sizeof NAME - 1; }"""
     source = write(tmp_path / "named.cpp", text)
-    why = f"`{tmp_path}/named.h` uses TORCH_EXTENSION_NAME"
-    remembered = f"skipped: it fell back in an earlier build of the same text: {why}"
-    for name, status in ("abc", f"fell_back: {why}"), ("abcde", remembered):
+    for name in "abc", "abcde":
         library = drop_in.load(name, source, is_python_module=False)
         assert need_package("ctypes").CDLL(library).length() == len(name)
-        assert fast_path(last_report(name), "late_naming") == status
 
 
 def test_a_hit_imports_neither_torchs_loader_nor_setuptools(tmp_path, monkeypatch):

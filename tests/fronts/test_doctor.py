@@ -22,7 +22,7 @@ from support import (
 )
 
 # The snapshots leave out these checks, since a machine may or may not have what they look for.
-OPTIONAL = "CUDA driver", "MIOpen", "Speed"
+OPTIONAL = "CUDA driver", "MIOpen"
 # Of the tools that are passed over, the snapshots keep those that the tests install.
 INSTALLED = "`<(site-packages|tools)>"
 
@@ -50,7 +50,7 @@ def examine(messages, status):
 def test_a_sound_machine(monkeypatch, messages):
     need_package("torch"), need_program("hipcc"), need_program("clang++-19"), wheel_toolkit()
     monkeypatch.setenv("CONDA_PREFIX", str(need_tool("cuda-12")))
-    assert examine(messages, 0)["Speed"]["fix"] == f"set CXX={need_program('clang++-19')}"
+    examine(messages, 0)
 
 
 def test_a_machine_with_only_c_and_cpp(tmp_path, monkeypatch, messages):

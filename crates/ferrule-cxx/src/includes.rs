@@ -14,7 +14,6 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 
-use crate::directives::{Directive, Item, Items};
 use crate::lexer::{
     self, BYTE_ORDER_MARK, INCLUDE_DIRECTIVES, Kind, Lexer, skip_blanks, splices, words,
 };
@@ -167,30 +166,6 @@ pub fn definitions<'a>(
         .map(|(_, value)| header_name(skip_blanks(value), true))
 }
 
-/// The header in `#include <header>`, if only comments come before that line.
-pub fn first_include(text: &[u8]) -> Option<&str> {
-    match Items::new(text).next()? {
-        Item::Directive(directive) => angled_include(directive),
-        Item::Code(_) => None,
-    }
-}
-
-/// The headers of all the `#include` lines, or `None` if one is not written as `<header>`.
-pub fn angled_only(text: &str) -> Option<Vec<&str>> {
-    let is_include = |directive: &Directive| {
-        directive.tokens().next().is_some_and(|name| name.spelling().starts_with(b"include"))
-    };
-    Items::new(text.as_bytes()).directives().filter(is_include).map(angled_include).collect()
-}
-
-/// The header in `#include <header>`, unless a line splice divides it.
-fn angled_include(directive: Directive<'_>) -> Option<&str> {
-    let mut tokens = directive.tokens();
-    tokens.next().filter(|name| name.is("include"))?;
-    let header = tokens.next().filter(|header| header.spelling() == header.text)?;
-    header.text.strip_prefix(b"<")?.strip_suffix(b">")?.to_str().ok()
-}
-
 /// The paths in `folder` at which the text, if it were a file there, might seek quoted headers.
 /// `None` if it computes a header's name, and so might seek any.
 pub fn sought_beside(text: &[u8], folder: &Path) -> Option<Vec<PathBuf>> {
@@ -312,23 +287,5 @@ mod tests {
         }
         assert!(scan("#include\u{a0}<a>".as_bytes()).computes_include);
         assert!(!scan(b"#include \\\r\n  <a>\n#include /**/ \"b\\c\"").computes_include);
-    }
-
-    #[test]
-    fn only_real_includes_must_be_angled() {
-        let text = "/**/ #include <a>\n/*\n#include \"b\"\n*/ // #include C\n# include <d/e.h>";
-        assert_eq!(angled_only(text).unwrap(), ["a", "d/e.h"]);
-        for text in ["#include \"a\"", "/**/ #include A", "#include_next <a>", "#include\n<a>"] {
-            assert_eq!(angled_only(text), None, "{text}");
-        }
-    }
-
-    #[test]
-    fn only_comments_may_precede_the_first_include() {
-        let first = |text: &'static str| first_include(text.as_bytes());
-        assert_eq!(first("\u{feff}// a\r\n/* b\n*/\n\n #  include <x/y.h>\n"), Some("x/y.h"));
-        assert_eq!(first("#define A\n#include <x.h>"), None);
-        assert_eq!(first("// continued \\\n#include <x.h>\nint a;"), None);
-        assert_eq!(first("#include \"x.h\"\n#include <y.h>"), None);
     }
 }

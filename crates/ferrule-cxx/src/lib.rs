@@ -6,9 +6,7 @@ pub mod includes;
 pub mod lexer;
 pub mod mentions;
 pub mod names;
-pub mod signatures;
 pub mod unit;
 
-pub use includes::{Lookup, Scan, first_include, sought_beside};
+pub use includes::{Lookup, Scan, sought_beside};
 pub use names::is_identifier;
-pub use signatures::KnownTypes;

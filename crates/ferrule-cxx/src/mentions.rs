@@ -1,7 +1,7 @@
 //! Tells whether, and how, a source mentions a name.
 //!
-//! Comments and the literals in code do not count. Header names and the bodies of macros do. These
-//! checks run on every cache hit, so each searches the bytes first, and lexes only if it finds
+//! Comments and the literals in code do not count. Header names and the bodies of macros do. Each
+//! check searches the bytes first, and lexes only if it finds
 //! something.
 
 use std::cell::OnceCell;
@@ -10,14 +10,6 @@ use std::ops::Range;
 use memchr::memmem;
 
 use crate::lexer::{self, Kind, Lexer, words};
-
-/// These give code the name of the function that it is in. The code may keep only that name's
-/// length or hash, so a search of the compiled object would not find it.
-const FUNCTION_NAMES: &[&str] =
-    &["__func__", "__FUNCTION__", "__PRETTY_FUNCTION__", "__builtin_FUNCTION", "source_location"];
-
-/// These can define a local type, whose full name includes that of its function.
-const TYPE_KEYWORDS: &[&str] = &["struct", "class", "union", "enum"];
 
 /// The first of `marks` that the text has, such as `ops::` or `lib/ops`. One that starts with a
 /// letter must start a word.
@@ -48,21 +40,6 @@ pub fn outside_first_argument(text: &[u8], name: &str, wanted: &str) -> bool {
         .any(|at| !follows_directly(at) && source.counts(at) && !is_first_argument(at))
 }
 
-/// Whether the code after `name` might see the name of the function that it is in. `texts` are a
-/// source and its own headers.
-pub fn may_name_own_function(texts: &[Vec<u8>], name: &str) -> bool {
-    let sources: Vec<_> = texts.iter().map(|text| Source::new(text)).collect();
-    let defines_type_after_name = |source: &Source| {
-        let mut places = memmem::find_iter(source.text, name).map(|at| (at, at + name.len()));
-        places.any(|(at, end)| source.has_word_from(end, TYPE_KEYWORDS) && source.counts(at))
-    };
-    let has_name =
-        |source: &Source| memmem::find_iter(source.text, name).any(|at| source.counts(at));
-    sources.iter().any(defines_type_after_name)
-        || sources.iter().any(|source| source.has_word_from(0, FUNCTION_NAMES))
-            && sources.iter().any(has_name)
-}
-
 /// A text that is lexed only when the first match in it has to be judged.
 struct Source<'a> {
     text: &'a [u8],
@@ -79,12 +56,6 @@ impl<'a> Source<'a> {
         let ignored = self.ignored.get_or_init(|| ignored_ranges(self.text));
         let next = ignored.partition_point(|range| range.end <= at);
         !ignored.get(next).is_some_and(|range| range.contains(&at))
-    }
-
-    fn has_word_from(&self, start: usize, wanted: &[&str]) -> bool {
-        wanted.iter().any(|word| {
-            words::find(&self.text[start..], word.as_bytes()).any(|at| self.counts(start + at))
-        })
     }
 }
 
@@ -138,7 +109,6 @@ mod tests {
             b"// NAME nn::\nMODULE(/* a */ NAME, m) { f(\"NAME nn:: __func__\"); /* class */ }";
         assert_eq!(first_of(text, &["nn::"]), None);
         assert!(!outside_first_argument(text, "NAME", "MODULE"));
-        assert!(!may_name_own_function(&[text.into()], "NAME"));
         assert!(outside_first_argument(b"// MODULE(\nNAME", "NAME", "MODULE"));
     }
 
@@ -155,14 +125,5 @@ mod tests {
             assert_eq!(first_of(text.as_bytes(), &["ib/", "lib/nn"]), Some("lib/nn"), "{text}");
             assert!(outside_first_argument(text.as_bytes(), "nn", "MODULE"), "{text}");
         }
-    }
-
-    #[test]
-    fn local_types_and_function_names_may_show_the_name() {
-        let may = |texts: [&str; 2]| may_name_own_function(&texts.map(Vec::from), "NAME");
-        assert!(may(["M(NAME) {\n struct S {}; }", ""]));
-        assert!(may(["M(NAME) {\n LOG; }", "#define LOG f(__func__)\n"]));
-        assert!(!may(["struct S {};\nM(NAME) { py::class_<S>(m); }", "class T;"]));
-        assert!(!may(["// NAME\nstruct S {};", "f(__func__);"]));
     }
 }

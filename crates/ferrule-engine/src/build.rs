@@ -11,9 +11,6 @@ use crate::context::build_context::BuildContext;
 use crate::error::Error;
 use crate::exec::miss::Missed;
 use crate::fallback_store;
-use crate::fastpath::paths;
-use crate::fastpath::runner::{self, Runner};
-use crate::fastpath::steps::{BuiltLibrary, SourcesAttempt, SourcesStep};
 use crate::lookup::imported;
 use crate::lookup::local::{self, Stored};
 use crate::lookup::suspect::Suspect;
@@ -111,7 +108,7 @@ fn serve(
     Ok(Built { path, cached, report, digest, store, dll_folders })
 }
 
-/// Plans the build without running it. No fast path changes the list of sources.
+/// Plans the build without running it.
 pub(crate) fn plan_only(
     spec: &Spec,
     host: &Host,
@@ -120,7 +117,15 @@ pub(crate) fn plan_only(
     observer: &mut dyn Observer,
 ) -> Result<Plan, Error> {
     let request = Request { spec, host, env, policy: &Policy::read(env)? };
-    Ok(Plan::new(Discovery::run(request, &spec.sources, store, observer)?, request.policy))
+    Ok(Plan::new(Discovery::run(request, store, observer)?, request.policy))
+}
+
+/// What a build gives: a library in a store, with what its loader needs.
+struct BuiltLibrary {
+    stored: Stored,
+    /// Whether nothing had to be compiled or linked.
+    was_cached: bool,
+    dll_folders: Vec<PathBuf>,
 }
 
 struct Build<'a> {
@@ -143,7 +148,7 @@ impl Build<'_> {
             Err(error) => open_fallback_store(error.into(), env)?,
         };
         loop {
-            let result = self.with_fast_paths(&store);
+            let result = self.plan_and_get(&store);
             let report = self.reporter.finish(Some(&store));
             let error = match (result, &why_not_the_cache) {
                 (Ok(library), Some(cause)) if !library.was_cached => {
@@ -165,31 +170,12 @@ impl Build<'_> {
         }
     }
 
-    /// Builds the sources as the fast paths rearrange them. If that fails, builds them as given.
-    fn with_fast_paths(&mut self, store: &Store) -> Result<BuiltLibrary, Error> {
-        let Request { spec, env, policy, .. } = self.request;
+    fn plan_and_get(&mut self, store: &Store) -> Result<BuiltLibrary, Error> {
+        let (Request { spec, env, policy, .. }, started) = (self.request, SystemTime::now());
         if spec.build_folder.is_some() && spec.validate().is_ok() {
             build_folder::show_sources(spec, env);
         }
-        let runner = Runner::new(
-            SourcesStep(self.request),
-            paths::for_sources(),
-            runner::switch(policy),
-            store,
-        );
-        let finished = runner.run(|sources| Ok(self.plan_and_get(sources, store)))?;
-        self.reporter
-            .update_source(0, |report| drop(report.fast_paths.splice(..0, finished.fast_paths)));
-        finished.outcome
-    }
-
-    fn plan_and_get(
-        &mut self,
-        sources: &SourcesAttempt,
-        store: &Store,
-    ) -> Result<BuiltLibrary, Error> {
-        let (Request { spec, env, policy, .. }, started) = (self.request, SystemTime::now());
-        let plan = self.plan(sources, store)?;
+        let plan = self.plan(store)?;
         self.tell_of_kept_files(&plan);
         let may_hit = self.suspect.is_none() && plan.reason_to_rerun(policy).is_none();
         let mut replayed = Vec::new();
@@ -201,9 +187,9 @@ impl Build<'_> {
                 Ok((stored, true))
             }
             None if plan.is_outdated(env, store)? && self.retries.allow(Fault::CompilerChanged) => {
-                return self.plan_and_get(sources, store);
+                return self.plan_and_get(store);
             }
-            None => self.run(sources, &plan, store, started),
+            None => self.run(&plan, store, started),
         };
         store.save_stamps();
         let (stored, was_cached) = result?;
@@ -232,13 +218,10 @@ impl Build<'_> {
         }
     }
 
-    fn plan(&mut self, sources: &SourcesAttempt, store: &Store) -> Result<Plan, Error> {
-        let Request { spec, env, policy, .. } = self.request;
+    fn plan(&mut self, store: &Store) -> Result<Plan, Error> {
+        let Request { env, policy, .. } = self.request;
         let _span = env.span("plan");
-        let plan = Plan::new(
-            Discovery::run(self.request, sources.sources(spec), store, self.observer)?,
-            policy,
-        );
+        let plan = Plan::new(Discovery::run(self.request, store, self.observer)?, policy);
         self.reporter.list_sources(
             plan.compiles.iter().map(|it| it.unit.shown_path().display().to_string()),
         );
@@ -249,7 +232,6 @@ impl Build<'_> {
     /// Ctrl-C.
     fn run(
         &mut self,
-        sources: &SourcesAttempt,
         plan: &Plan,
         store: &Store,
         started: SystemTime,
@@ -260,7 +242,7 @@ impl Build<'_> {
         local::warn_of_missing_layers(policy, *observer);
         let (artifact, was_cached) = supervise(*observer, |emit, cancel| {
             BuildContext::open(&spec.name, store, (env, policy), emit, cancel, |context| {
-                let result = Missed { request, sources, plan, suspect, reporter }.build(context);
+                let result = Missed { request, plan, suspect, reporter }.build(context);
                 *lost_files = !context.workspace.is_whole();
                 policy.size_limit.into_iter().for_each(|limit| store.keep_within(limit, started));
                 result

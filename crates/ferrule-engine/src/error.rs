@@ -62,8 +62,6 @@ pub(crate) enum Cause {
     /// The tool rejected its input or its flags, or was killed.
     Tool,
     DiskFull,
-    /// The source was not compiled, because its bindings cannot be split from it.
-    Unsplittable,
 }
 
 /// What the tools of a whole build printed.
@@ -77,11 +75,11 @@ pub(crate) struct Transcript {
 
 impl Failure {
     /// A failure for which no tool was run.
-    pub(crate) fn of(cause: Cause, problem: String) -> Self {
+    pub(crate) fn of(problem: String) -> Self {
         let (hint, command, output, transcript, log, source, inputs) = Default::default();
         Self {
             diagnostic: Diagnostic::plain(problem),
-            cause,
+            cause: Cause::Tool,
             hint,
             command,
             output,

@@ -170,7 +170,8 @@ mod tests {
         let of_tool = |cause| {
             let failure = Failure {
                 hint: Some(DISK_FULL.into()),
-                ..Failure::of(cause, "No space left".into())
+                cause,
+                ..Failure::of("No space left".into())
             };
             Fault::of_build(&Error::Failed(failure.into()), false, &named)
         };

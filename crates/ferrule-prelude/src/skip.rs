@@ -61,9 +61,6 @@ pub enum Skip {
     /// nvcc's steps, or the files that they make, are not the usual ones
     #[error("{0}")]
     UnusualSteps(String),
-    /// The source is compiled on another machine
-    #[error("the source is compiled on another machine")]
-    OnWorkers,
 
     /// The prelude has not been made
     #[error("{0} has not been made")]

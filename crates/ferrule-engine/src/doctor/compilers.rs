@@ -2,7 +2,6 @@
 
 use ferrule_cache::os;
 use ferrule_sys::argv;
-use ferrule_toolchain::compilers::versions_on_path;
 use ferrule_toolchain::{Compiler, Language, Role};
 
 use crate::doctor::checks::{Doctor, Status};
@@ -28,13 +27,6 @@ impl Doctor<'_> {
                 }
                 None => drop(self.try_build(subject, Language::Cpp, &[Dependency::Framework])?),
             }
-        }
-        let clang = versions_on_path(&self.env, "clang++").into_iter().next();
-        if let Some((_, clang)) = clang.filter(|_| compiler.features().has_slow_precompiled_headers)
-        {
-            let detail = "clang is installed, and gains more from precompiled headers, so edits to C++ would build faster";
-            self.add("Speed", Status::Note, detail).fix =
-                Some(format!("set CXX={}", clang.display()));
         }
         Ok(())
     }

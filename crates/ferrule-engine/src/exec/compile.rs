@@ -9,9 +9,8 @@ use ferrule_sys::{argv, schedule};
 use ferrule_toolchain::{Compilation, Language, Mode, Ran, Shortcuts};
 
 use crate::context::job::Job;
-use crate::error::{self, Cause, Error, Failure};
+use crate::error::{self, Error};
 use crate::exec::execution::{self, Execution, Object};
-use crate::fastpath::paths::separate_bindings::check_headers;
 use crate::fastpath::paths::{self, prelude};
 use crate::fastpath::prelude::provider::PreludeProvider;
 use crate::fastpath::runner::Runner;
@@ -22,14 +21,11 @@ use crate::observer::Event;
 use crate::report::counts::Counted;
 use crate::report::data::Reason;
 use crate::report::replay::Replay;
-use crate::request::Request;
 
 /// A source that has to be compiled.
 struct Task<'a> {
     index: usize,
     runner: Runner<'a, CompileStep<'a>>,
-    /// What the runner is expected to try first.
-    preview: CompileAttempt,
 }
 
 /// Compiles the sources whose indices in the plan are in `missing`. Returns each object with its
@@ -69,9 +65,9 @@ pub(crate) fn compile_all(
     let threads = workers.as_ref().map_or(limit, |workers| workers.jobs);
     // nvcc's steps are the critical path, and run one job more than there are processors. So if
     // every thread is busy, the other compiles run at low priority.
-    let is_contended = tasks.len() == threads && tasks.iter().any(Task::has_nvccs_steps);
+    let is_contended = tasks.len() == threads && has_cuda;
     let made = schedule::run_all(&tasks, threads, |task| {
-        let object = task.run(execution, is_contended && !task.has_nvccs_steps());
+        let object = task.run(execution, is_contended && !task.is_cuda());
         object.map(|it| (task.index, it)).map_err(|error| {
             context.budget.admit_no_more();
             error.in_source(task.index)
@@ -88,7 +84,7 @@ impl<'a> Task<'a> {
         provider: &'a PreludeProvider,
         workers: Option<&'a Workers>,
     ) -> Self {
-        let Execution { request, sources, compiles, installed, context, .. } = *execution;
+        let Execution { request, compiles, installed, context, .. } = *execution;
         let step = CompileStep {
             request,
             installed,
@@ -96,15 +92,11 @@ impl<'a> Task<'a> {
             context,
             provider,
             declined: OnceLock::new(),
-            pch: OnceLock::new(),
             workers,
-            is_half: sources.is_half(index),
             own_texts: OnceLock::new(),
             opening: OnceLock::new(),
-            prelude: OnceLock::new(),
+            recipe: OnceLock::new(),
         };
-        let has_failed = (index == 0 && sources.has_failed)
-            .then(|| Reason::because("the source has just failed with its fast paths"));
         let keeps_files = compiles[index].output_flag.as_ref().map(|flag| {
             Reason::because(format!("`{flag}` asks for the files of a plain compile"))
                 .advise("remove that flag")
@@ -112,15 +104,14 @@ impl<'a> Task<'a> {
         let runner = Runner::new(
             step,
             paths::for_compiles(),
-            execution.switch().or(has_failed).or(keeps_files),
+            execution.switch().or(keeps_files),
             context.store,
         );
-        Self { index, preview: runner.preview(), runner }
+        Self { index, runner }
     }
 
-    fn has_nvccs_steps(&self) -> bool {
-        let is_cuda = self.runner.step.compile.compilation.language() == Language::Cuda;
-        self.preview.by_steps || self.preview.cuts_headers && is_cuda
+    fn is_cuda(&self) -> bool {
+        self.runner.step.compile.compilation.language() == Language::Cuda
     }
 
     fn run(&self, execution: &Execution, may_yield: bool) -> Result<Object, Error> {
@@ -131,28 +122,21 @@ impl<'a> Task<'a> {
             format!("compiling {}", step.compile.unit.file_name()),
             step.compile.demand,
         );
-        let is_separate_code = step.is_half && self.index == 0 && execution.may_reuse;
-        let (workdir, mut fast_paths) = (&step.compile.compilation.roots().workdir, Vec::new());
-        let mut had_prelude = false;
+        let (mut fast_paths, mut had_prelude) = (Vec::new(), false);
         let object = self
             .runner
             .run(|attempt| {
                 let mut run = || run_attempt(step, attempt, &mut job);
                 // With the header cut, C++ takes nearly as long as CUDA, and a prelude's maker may be running.
-                let is_low = may_yield && !attempt.cuts_headers;
-                let outcome = if is_low { schedule::at_low_priority(run) } else { run() }?;
-                let checked =
-                    is_separate_code.then(|| check_headers(&outcome.ran, step.installed, workdir));
-                let unsplittable =
-                    |why| Error::Failed(Failure::of(Cause::Unsplittable, why).into());
-                checked.transpose().map(|_| outcome).map_err(unsplittable)
+                let is_low = may_yield && !matches!(attempt, CompileAttempt::HeaderCut);
+                if is_low { schedule::at_low_priority(run) } else { run() }
             })
             .and_then(|finished| {
                 (fast_paths, had_prelude) =
-                    (finished.fast_paths, finished.attempt.prelude.is_some());
-                keep(step, &finished.attempt, finished.outcome.ran, job.seconds())
+                    (finished.fast_paths, matches!(finished.attempt, CompileAttempt::Prelude(_)));
+                keep(step, finished.outcome.ran, job.seconds())
             });
-        let recipe = step.prelude.get().and_then(|it| it.recipe.as_ref());
+        let recipe = step.recipe.get();
         if let Some(recipe) = recipe.filter(|_| !had_prelude && object.is_ok()) {
             step.provider.note_time_without(recipe, job.seconds());
         }
@@ -183,26 +167,29 @@ fn run_attempt(
     job: &mut Job,
 ) -> Result<Outcome, Error> {
     let CompileStep { context, compile, .. } = *step;
-    let compilation = attempt.unnamed.as_ref().unwrap_or(&compile.compilation);
-    let shortcuts = Shortcuts {
-        mode: attempt.pch.as_ref().map_or(Mode::Plain, |it| Mode::Using(&it.header)),
-        by_steps: attempt.by_steps,
-        launcher: step.workers.filter(|_| attempt.is_on_workers).map(|it| &it.launcher),
-        is_trial: !attempt.is_plain(),
-        job_tokens: None,
-    };
-    let tools = &context.tools;
-    if attempt.is_on_workers {
-        let ran =
-            job.run_elsewhere(|scratch| Ok(compilation.run(tools, scratch, shortcuts, &[])?));
-        return ran.map(Outcome::from);
-    }
+    let (compilation, tools) = (&compile.compilation, &context.tools);
     let installed = &[step.installed, compilation.roots().compiler.as_slice()].concat();
-    let cut = attempt.cuts_headers.then_some(Headers::Cut { libraries: LIBRARIES, installed });
-    let headers = attempt.prelude.as_deref().map(Headers::Prelude).or(cut);
-    let is_split = attempt.prelude.is_some() && compilation.language() == Language::Cuda;
+    let mut shortcuts =
+        Shortcuts { is_trial: !matches!(attempt, CompileAttempt::Plain), ..Shortcuts::default() };
+    let headers = match attempt {
+        CompileAttempt::Plain => None,
+        CompileAttempt::OnWorkers => {
+            shortcuts.launcher = step.workers.map(|it| &it.launcher);
+            let ran =
+                job.run_elsewhere(|scratch| Ok(compilation.run(tools, scratch, shortcuts, &[])?));
+            return ran.map(Outcome::from);
+        }
+        CompileAttempt::Precompiled(it) => {
+            shortcuts.mode = Mode::Using(&it.header);
+            None
+        }
+        CompileAttempt::Prelude(it) => Some(Headers::Prelude(it)),
+        CompileAttempt::HeaderCut => Some(Headers::Cut { libraries: LIBRARIES, installed }),
+        CompileAttempt::NvccSteps => Some(Headers::Whole),
+    };
+    let has_steps = matches!(attempt, CompileAttempt::HeaderCut)
+        || headers.is_some() && compilation.language() == Language::Cuda;
     let mut outcome = job.run(|scratch, earlier| {
-        let has_steps = attempt.by_steps || attempt.cuts_headers || is_split;
         if has_steps && step.request.spec.conventions.prints_commands {
             (context.emit)(Event::Output(argv::quote(&compile.compilation.plain_command())));
         }
@@ -217,29 +204,22 @@ fn run_attempt(
             None => compilation.run(tools, scratch, shortcuts, earlier)?.into(),
         })
     })?;
-    if outcome.ran.succeeded() && attempt.prelude.as_ref().is_some_and(|it| it.lacks_support) {
+    if outcome.ran.succeeded() && matches!(attempt, CompileAttempt::Prelude(it) if it.lacks_support)
+    {
         job.release();
         outcome.ending = prelude::complete_late(step, &outcome.ran.product)?;
     }
     Ok(outcome)
 }
 
-fn keep(
-    step: &CompileStep,
-    attempt: &CompileAttempt,
-    mut ran: Ran,
-    seconds: f64,
-) -> Result<Object, Error> {
-    let (Request { env, policy, .. }, compile) = (step.request, step.compile);
+fn keep(step: &CompileStep, mut ran: Ran, seconds: f64) -> Result<Object, Error> {
+    let compile = step.compile;
     let unit = &compile.unit;
     if unit.is_inline {
         ran.outcome.output =
             ran.outcome.output.replace(unit.path.as_os_str().as_encoded_bytes(), unit.file_name());
     }
-    let key = attempt
-        .unnamed
-        .as_ref()
-        .map_or_else(|| compile.key.finish(), |it| compile.key_of(it, env, policy).finish());
+    let key = compile.key.finish();
     if let Ok(facts) = &mut ran.facts
         && unit.digest_of_code.is_some()
     {
@@ -254,9 +234,5 @@ fn keep(
         if ran.facts.is_ok() { Vec::new() } else { std::mem::take(&mut ran.files_read) };
     let (command, has_other_files) = (compile.compilation.plain_command(), ran.has_other_files);
     let made = step.context.keep_with(ran, (Index::Objects, key), &command, replay.encode())?;
-    Ok(Object {
-        untracked_inputs,
-        has_other_files,
-        ..Object::new(made, key, attempt.unnamed.is_some())
-    })
+    Ok(Object { untracked_inputs, has_other_files, made })
 }

@@ -2,13 +2,10 @@
 
 use std::path::PathBuf;
 
-use ferrule_cache::Key;
-
 use crate::context::build_context::{BuildContext, Made};
 use crate::error::Error;
 use crate::exec::sharing::Sharing;
 use crate::fastpath::runner;
-use crate::fastpath::steps::SourcesAttempt;
 use crate::plan::steps::Compile;
 use crate::report::data::{Reason, StepOutcome};
 use crate::report::history::LastBuild;
@@ -17,7 +14,6 @@ use crate::request::Request;
 
 pub(crate) struct Execution<'a> {
     pub request: Request<'a>,
-    pub sources: &'a SourcesAttempt,
     pub compiles: &'a [Compile],
     /// The folders of headers that only a package manager changes.
     pub installed: &'a [PathBuf],
@@ -56,19 +52,15 @@ impl Execution<'_> {
 /// A source's object, in the store.
 pub(crate) struct Object {
     pub made: Made,
-    /// The object's key in the cache.
-    pub key: Key,
-    /// Whether the object has a placeholder for the extension's name.
-    pub is_named_late: bool,
     /// The files that its compile read, if that has just run and cannot be cached.
     pub untracked_inputs: Vec<PathBuf>,
     /// Whether that compile also wrote files that Ferrule did not expect.
     pub has_other_files: bool,
 }
 
-impl Object {
-    pub fn new(made: Made, key: Key, is_named_late: bool) -> Self {
-        Self { made, key, is_named_late, untracked_inputs: Vec::new(), has_other_files: false }
+impl From<Made> for Object {
+    fn from(made: Made) -> Self {
+        Self { made, untracked_inputs: Vec::new(), has_other_files: false }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::context::build_context::Made;
 use crate::context::job::Job;
 use crate::error::Error;
 use crate::exec::execution::{self, Execution, Object};
-use crate::fastpath::paths::{self, late_naming};
+use crate::fastpath::paths;
 use crate::fastpath::runner::Runner;
 use crate::fastpath::steps::LinkStep;
 use crate::plan::demand::Demand;
@@ -40,7 +40,7 @@ pub(crate) fn link(
     objects: &[Object],
     were_cached: bool,
 ) -> Result<(Made, bool), Error> {
-    let (context, LinkStep { request, plan }) = (execution.context, &runner.step);
+    let (context, LinkStep { plan, .. }) = (execution.context, &runner.step);
     let key = plan
         .link_key
         .clone()
@@ -51,16 +51,8 @@ pub(crate) fn link(
     // that run does not count as a change during it.
     let prepared = Cell::new(prepared);
     let run_once = |link: &Linking, scratch: &Path, earlier: &[Symptom]| {
-        let mut named = paths.clone();
-        for (index, _) in objects.iter().enumerate().filter(|(_, it)| it.is_named_late) {
-            named[index] = late_naming::with_name(
-                &paths[index],
-                &request.spec.name,
-                scratch.join(format!("{index}.o")),
-            )?;
-        }
         let prepared = prepared.take().map_or_else(|| prepare(execution, link), Ok)?;
-        Ok(link.run(&context.tools, &prepared, scratch, &named, earlier)?)
+        Ok(link.run(&context.tools, &prepared, scratch, &paths, earlier)?)
     };
     let file = plan.link.product_name();
     hit_or_run(execution, plan, (file, key, plan.link.roots()), were_cached, |report| {
@@ -104,7 +96,7 @@ pub(crate) fn link_device_code(
             report.seconds = job.seconds();
             context.keep(ran, Index::Links, key, &link.plain_command(&paths))
         })?;
-    Ok((Object::new(made, key, false), is_hit))
+    Ok((made.into(), is_hit))
 }
 
 /// Looks a link up in the cache, and calls `run` on a miss. Either way, adds the link to the

@@ -12,7 +12,6 @@ use crate::exec::execution::Execution;
 use crate::exec::sharing::Sharing;
 use crate::exec::single_flight::SingleFlight;
 use crate::exec::{hint, link, objects};
-use crate::fastpath::steps::SourcesAttempt;
 use crate::lookup::portable::Portable;
 use crate::lookup::suspect::{self, Suspect};
 use crate::observer::Event;
@@ -27,7 +26,6 @@ use crate::request::spec::Source;
 /// One try at a request that missed.
 pub(crate) struct Missed<'a> {
     pub request: Request<'a>,
-    pub sources: &'a SourcesAttempt,
     pub plan: &'a Plan,
     pub suspect: Option<&'a Suspect>,
     pub reporter: &'a Reporter,
@@ -42,11 +40,11 @@ struct Linked {
 impl Missed<'_> {
     /// Returns the library, and whether no step had to run for it.
     pub fn build(&self, context: &BuildContext) -> Result<(Artifact, bool), Error> {
-        let Self { request, sources, plan, suspect, reporter } = *self;
+        let Self { request, plan, suspect, reporter } = *self;
         let (store, emit, sharing) = (context.store, context.emit, &Sharing::open(context)?);
         let flight = SingleFlight::join(plan, store);
         let _lock = context.lock(plan.key)?;
-        for source in sources.sources(request.spec) {
+        for source in &request.spec.sources {
             if let Source::Text { name, text } = source {
                 context.workspace.pin(&Artifact::of_text(name, text));
                 store.add_text(name, text)?;
@@ -86,7 +84,6 @@ impl Missed<'_> {
             plan,
             &Execution {
                 request,
-                sources,
                 compiles: &plan.compiles,
                 installed: &plan.installed,
                 links: plan.device_link.iter().len() + 1,

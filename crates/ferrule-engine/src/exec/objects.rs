@@ -5,15 +5,14 @@ use std::time::Instant;
 use ferrule_cache::{Checker, Index, Key, Manifest, Miss};
 use ferrule_sys::schedule;
 
+use crate::context::build_context::Made;
 use crate::error::{self, Error};
 use crate::exec::compile;
 use crate::exec::execution::{Execution, Object};
 use crate::exec::sharing::TRANSFERS_AT_ONCE;
-use crate::fastpath::paths::late_naming;
-use crate::report::data::{FastPathReport, FastPathStatus, StepOutcome};
+use crate::report::data::StepOutcome;
 use crate::report::reasons;
 use crate::report::replay::Replay;
-use crate::request::Request;
 
 /// The objects in the order of their sources, and whether none had to be compiled.
 pub(crate) fn get_all(execution: &Execution) -> Result<(Vec<Object>, bool), Error> {
@@ -35,9 +34,13 @@ pub(crate) fn get_all(execution: &Execution) -> Result<(Vec<Object>, bool), Erro
     }
     let compiled = compile::compile_all(execution, &missing(&objects))?;
     if execution.sharing.can_share() {
-        let shared = schedule::run_all(&compiled, TRANSFERS_AT_ONCE, |(_, object)| {
+        let shared = schedule::run_all(&compiled, TRANSFERS_AT_ONCE, |(index, object)| {
             if let Some(manifest) = object.made.manifest() {
-                execution.sharing.share(Index::Objects, object.key, &manifest);
+                execution.sharing.share(
+                    Index::Objects,
+                    execution.compiles[*index].key.finish(),
+                    &manifest,
+                );
             }
             Ok(execution.context.tools.cancel.check()?)
         });
@@ -69,37 +72,19 @@ fn look_up_all(execution: &Execution) -> Result<Vec<Option<Object>>, Error> {
     Ok(objects)
 }
 
-/// Looks for a late-named object, which lacks the extension's name, and then for one that has the
-/// name. A hit is reported as `outcome`.
+/// Looks for a source's object. A hit is reported as `outcome`.
 fn find(
     execution: &Execution,
     index: usize,
     outcome: StepOutcome,
-    mut look_up: impl FnMut(Key) -> Result<Manifest, Miss>,
+    look_up: impl FnOnce(Key) -> Result<Manifest, Miss>,
 ) -> Result<Object, Miss> {
-    let (Request { spec, env, policy, .. }, compile) =
-        (execution.request, &execution.compiles[index]);
-    let unnamed = late_naming::unnamed(compile, spec).ok().filter(|_| policy.has_fast_paths);
-    let unnamed = unnamed.map(|it| (compile.key_of(&it, env, policy).finish(), true));
-    let (started, mut miss) = (Instant::now(), Miss::Unknown);
-    for (key, is_named_late) in unnamed.into_iter().chain([(compile.key.finish(), false)]) {
-        match look_up(key) {
-            Ok(manifest) => {
-                execution.reporter.update_source(index, |report| {
-                    (report.outcome, report.seconds) = (outcome, started.elapsed().as_secs_f64());
-                    report.fast_paths.extend(is_named_late.then(|| FastPathReport {
-                        name: late_naming::NAME.into(),
-                        status: FastPathStatus::Applied,
-                    }));
-                });
-                let printed =
-                    Replay::decode(&manifest.attachment).into_event(compile.compilation.roots());
-                printed.into_iter().for_each(execution.context.emit);
-                return Ok(Object::new(manifest.into(), key, is_named_late));
-            }
-            Err(other) if miss == Miss::Unknown => miss = other,
-            Err(_) => {}
-        }
-    }
-    Err(miss)
+    let (compile, started) = (&execution.compiles[index], Instant::now());
+    let manifest = look_up(compile.key.finish())?;
+    execution.reporter.update_source(index, |report| {
+        (report.outcome, report.seconds) = (outcome, started.elapsed().as_secs_f64());
+    });
+    let printed = Replay::decode(&manifest.attachment).into_event(compile.compilation.roots());
+    printed.into_iter().for_each(execution.context.emit);
+    Ok(Made::from(manifest).into())
 }

@@ -7,13 +7,9 @@ use crate::report::data::Reason;
 
 /// A piece of a build that can be run in more than one way.
 pub(crate) trait Step {
-    /// One way of running the step.
-    type Attempt: Clone;
+    /// One way of running the step. The default uses no fast path.
+    type Attempt: Default;
     type Outcome;
-
-    /// The attempt that uses no fast path. `has_failed` says that one with fast paths has just
-    /// failed.
-    fn plain(&self, has_failed: bool) -> Self::Attempt;
 
     fn judge(&self, outcome: &Self::Outcome) -> Verdict;
 
@@ -32,8 +28,6 @@ pub(crate) enum Verdict {
 
 /// A fast path's objection to an outcome. Each variant holds the reason.
 pub(crate) enum Objection {
-    /// The outcome stands, but the step had to do without the fast path.
-    Bypassed(String),
     /// The fast path does not suit this content. The step runs again without it.
     Refused(String),
     /// The step runs again without the fast path. If that works, the fast path is to blame.
@@ -44,21 +38,10 @@ pub(crate) trait FastPath<S: Step>: Sync {
     /// The name in reports. Programs match on it, so it must never change.
     fn name(&self) -> &'static str;
 
-    /// Changes `attempt` to use this fast path, or says why not. It must have no side effects,
-    /// since it is also called to preview an attempt.
-    fn select(&self, step: &S, attempt: &mut S::Attempt) -> Result<(), Reason>;
+    /// The attempt that uses this fast path, or why there is none.
+    fn attempt(&self, step: &S) -> Result<S::Attempt, Reason>;
 
-    /// Gets what the attempt needs, just before it runs.
-    fn prepare(&self, _step: &S, _attempt: &mut S::Attempt) -> Result<(), Reason> {
-        Ok(())
-    }
-
-    fn check(
-        &self,
-        _step: &S,
-        _attempt: &S::Attempt,
-        _outcome: &S::Outcome,
-    ) -> Result<Option<Objection>, Error> {
+    fn check(&self, _step: &S, _outcome: &S::Outcome) -> Result<Option<Objection>, Error> {
         Ok(None)
     }
 

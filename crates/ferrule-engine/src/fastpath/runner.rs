@@ -1,4 +1,4 @@
-//! Runs a step with its fast paths, and falls back until it has the result that a plain run would
+//! Runs a step with the first fast path that suits it, and falls back until it has the result that a plain run would
 //! give.
 
 use ferrule_cache::{Key, Store};
@@ -44,9 +44,9 @@ impl<'a, S: Step> Runner<'a, S> {
         Self { step, paths, switch, store }
     }
 
-    /// Predicts the first attempt, without preparing or running it.
+    /// The attempt that [`Self::run`] would make first.
     pub fn preview(&self) -> S::Attempt {
-        self.select(&mut vec![FastPathStatus::Applied; self.paths.len()], |_, _| Ok(()))
+        self.choose(0, &mut vec![FastPathStatus::Applied; self.paths.len()]).1
     }
 
     /// Runs the step until an outcome stands. The `run` callback makes one attempt.
@@ -56,35 +56,30 @@ impl<'a, S: Step> Runner<'a, S> {
     ) -> Result<Finished<S>, Error> {
         let mut statuses = vec![FastPathStatus::Applied; self.paths.len()];
         let mut suspicion = None::<Suspicion<S>>;
-        let mut attempt = self.select_and_prepare(&mut statuses);
+        let (mut chosen, mut attempt) = self.choose(0, &mut statuses);
         loop {
             let outcome = run(&attempt)?;
-            if let Some((index, objection)) =
-                self.first_objection(&attempt, &outcome, &mut statuses)?
-            {
-                suspicion = match objection {
-                    Objection::Suspected(reason) => Some((index, attempt, reason)),
-                    Objection::Refused(reason) | Objection::Bypassed(reason) => {
-                        self.remember(index, &reason);
-                        None
-                    }
-                };
-                attempt = self.select_and_prepare(&mut statuses);
-                continue;
-            }
-            match (self.step.judge(&outcome), self.applied(&statuses).as_slice()) {
-                (Verdict::Failed(error), applied @ &[first, ..]) => {
-                    // A fast path may have caused the error, so run again without any, and give the
-                    // user that result.
+            let objection = chosen.map(|it| self.paths[it].check(&self.step, &outcome));
+            match (chosen, objection.transpose()?.flatten(), self.step.judge(&outcome)) {
+                (Some(index), Some(Objection::Refused(reason)), _) => {
+                    self.remember(index, &reason);
+                    (statuses[index], suspicion) = (FastPathStatus::FellBack(reason), None);
+                    (chosen, attempt) = self.choose(index + 1, &mut statuses);
+                }
+                (Some(index), Some(Objection::Suspected(reason)), _) => {
+                    statuses[index] = FastPathStatus::FellBack(reason.clone());
+                    suspicion = Some((index, attempt, reason));
+                    (chosen, attempt) = self.choose(index + 1, &mut statuses);
+                }
+                // The fast path may have caused the error, so the user gets that of a plain run.
+                (Some(index), None, Verdict::Failed(error)) => {
                     let reason =
                         format!("the step failed with it, and was run again plainly: {error}");
-                    applied.iter().for_each(|&index| {
-                        statuses[index] = FastPathStatus::FellBack(reason.clone())
-                    });
-                    suspicion = Some((first, attempt, error));
-                    attempt = self.step.plain(true);
+                    statuses[index] = FastPathStatus::FellBack(reason);
+                    suspicion = Some((index, attempt, error));
+                    (chosen, attempt) = Default::default();
                 }
-                (verdict, _) => {
+                (.., verdict) => {
                     if let (Verdict::Succeeded, Some((index, failed, reason))) =
                         (verdict, suspicion)
                     {
@@ -97,70 +92,35 @@ impl<'a, S: Step> Runner<'a, S> {
         }
     }
 
-    /// Tries each fast path that has not fallen back, and sets its status. `prepare` runs for each one that is selected, before the next is asked.
-    fn select(
-        &self,
-        statuses: &mut [FastPathStatus],
-        prepare: impl Fn(usize, &mut S::Attempt) -> Result<(), Reason>,
-    ) -> S::Attempt {
-        let mut attempt = self.step.plain(false);
-        for (index, status) in statuses.iter_mut().enumerate() {
-            if !matches!(status, FastPathStatus::FellBack(_)) {
-                *status = self
-                    .add(index, &mut attempt)
-                    .and_then(|()| prepare(index, &mut attempt))
-                    .map_or_else(FastPathStatus::Skipped, |()| FastPathStatus::Applied);
-            }
+    /// The index of the next fast path from `first` on that suits the step, and its attempt.
+    fn choose(&self, first: usize, statuses: &mut [FastPathStatus]) -> (Option<usize>, S::Attempt) {
+        let (mut chosen, mut attempt) = (None::<usize>, S::Attempt::default());
+        for (index, status) in statuses.iter_mut().enumerate().skip(first) {
+            let replaced = |it: usize| {
+                Reason::irrelevant(format!("`{}` takes its place", self.paths[it].name()))
+            };
+            *status = match chosen {
+                Some(other) => FastPathStatus::Skipped(replaced(other)),
+                None => self.attempt(index).map_or_else(FastPathStatus::Skipped, |it| {
+                    (chosen, attempt) = (Some(index), it);
+                    FastPathStatus::Applied
+                }),
+            };
         }
-        attempt
+        (chosen, attempt)
     }
 
-    fn add(&self, index: usize, attempt: &mut S::Attempt) -> Result<(), Reason> {
+    fn attempt(&self, index: usize) -> Result<S::Attempt, Reason> {
         let path = self.paths[index];
         if let Some(switch) = self.switch.as_ref().filter(|_| !path.is_opt_in()) {
             return Err(switch.clone());
         }
-        let mut changed = attempt.clone();
-        path.select(&self.step, &mut changed)?;
-        if let Some(reason) = self.note_key(index).and_then(|key| self.store.note::<String>(key)) {
-            let skip = Reason::because(format!(
-                "it fell back in an earlier build of the same text: {reason}"
-            ));
-            return Err(skip.advise("it is tried again after any edit"));
-        }
-        *attempt = changed;
-        Ok(())
-    }
-
-    fn select_and_prepare(&self, statuses: &mut [FastPathStatus]) -> S::Attempt {
-        self.select(statuses, |index, attempt| self.paths[index].prepare(&self.step, attempt))
-    }
-
-    /// The first objection that calls for another attempt. Each fast path that objects is marked as
-    /// fallen back.
-    fn first_objection(
-        &self,
-        attempt: &S::Attempt,
-        outcome: &S::Outcome,
-        statuses: &mut [FastPathStatus],
-    ) -> Result<Option<(usize, Objection)>, Error> {
-        for index in self.applied(statuses) {
-            let Some(objection) = self.paths[index].check(&self.step, attempt, outcome)? else {
-                continue;
-            };
-            let (Objection::Bypassed(reason)
-            | Objection::Refused(reason)
-            | Objection::Suspected(reason)) = &objection;
-            statuses[index] = FastPathStatus::FellBack(reason.clone());
-            if !matches!(objection, Objection::Bypassed(_)) {
-                return Ok(Some((index, objection)));
-            }
-        }
-        Ok(None)
-    }
-
-    fn applied(&self, statuses: &[FastPathStatus]) -> Vec<usize> {
-        (0..statuses.len()).filter(|&index| statuses[index] == FastPathStatus::Applied).collect()
+        let Some(reason) = self.note_key(index).and_then(|key| self.store.note::<String>(key))
+        else {
+            return path.attempt(&self.step);
+        };
+        let reason = format!("it fell back in an earlier build of the same text: {reason}");
+        Err(Reason::because(reason).advise("it is tried again after any edit"))
     }
 
     fn reports(&self, statuses: &[FastPathStatus]) -> Vec<FastPathReport> {
@@ -199,7 +159,7 @@ mod tests {
 
     use super::*;
 
-    /// A fake step. Its attempt is the names of the fast paths in use, and words in its text say
+    /// A fake step. Its attempt is the name of the fast path in use, and words in its text say
     /// what goes wrong.
     struct Text {
         text: &'static str,
@@ -209,10 +169,6 @@ mod tests {
     impl Step for Text {
         type Attempt = String;
         type Outcome = bool;
-
-        fn plain(&self, _: bool) -> String {
-            String::new()
-        }
 
         fn judge(&self, has_worked: &bool) -> Verdict {
             match has_worked {
@@ -240,17 +196,18 @@ mod tests {
             self.0
         }
 
-        fn select(&self, step: &Text, attempt: &mut String) -> Result<(), Reason> {
-            attempt.push_str(self.0);
-            if self.is(step, "skips") { Err(Reason::because("it is unfit")) } else { Ok(()) }
+        fn attempt(&self, step: &Text) -> Result<String, Reason> {
+            if self.is(step, "skips") {
+                Err(Reason::because("it is unfit"))
+            } else {
+                Ok(self.0.into())
+            }
         }
 
-        fn check(&self, step: &Text, _: &String, _: &bool) -> Result<Option<Objection>, Error> {
+        fn check(&self, step: &Text, _: &bool) -> Result<Option<Objection>, Error> {
             let refusal = self.is(step, "refuses").then(|| Objection::Refused("no".into()));
             let suspicion = self.is(step, "doubts").then(|| Objection::Suspected("maybe".into()));
-            Ok(refusal
-                .or(suspicion)
-                .or(self.is(step, "is bypassed").then(|| Objection::Bypassed("unused".into()))))
+            Ok(refusal.or(suspicion))
         }
 
         fn on_blame(&self, step: &Text, _: &String, _: &str) {
@@ -307,22 +264,22 @@ mod tests {
     }
 
     #[test]
-    fn a_skipped_fast_path_leaves_no_trace_in_the_attempt() {
+    fn a_skipped_fast_path_leaves_its_place_to_the_next() {
         assert_eq!(Bench::new(&["A", "B"]).run("A skips"), "[B]; skipped, applied; ");
     }
 
     #[test]
     fn a_refusal_costs_only_that_fast_path_and_only_for_that_text() {
         let bench = Bench::new(&["A", "B"]);
-        assert_eq!(bench.run("A refuses"), "[AB][B]; fell back, applied; ");
+        assert_eq!(bench.run("A refuses"), "[A][B]; fell back, applied; ");
         assert_eq!(bench.run("A refuses"), "[B]; skipped, applied; ");
-        assert_eq!(bench.run("edited"), "[AB]; applied, applied; ");
+        assert_eq!(bench.run("edited"), "[A]; applied, skipped; ");
     }
 
     #[test]
-    fn a_failure_that_the_plain_way_lacks_is_blamed_on_the_first_fast_path() {
+    fn a_failure_that_the_plain_way_lacks_is_blamed_on_the_fast_path() {
         let bench = Bench::new(&["A", "B"]);
-        assert_eq!(bench.run("A breaks"), "[AB][]; fell back, fell back; A");
+        assert_eq!(bench.run("A breaks"), "[A][]; fell back, skipped; A");
         assert_eq!(bench.run("A breaks"), "[B]; skipped, applied; ");
     }
 
@@ -330,25 +287,24 @@ mod tests {
     fn the_users_own_mistake_is_blamed_on_nothing() {
         let bench = Bench::new(&["A", "B"]);
         for _ in 0..2 {
-            assert_eq!(bench.run("typo"), "[AB][]; fell back, fell back; ");
+            assert_eq!(bench.run("typo"), "[A][]; fell back, skipped; ");
         }
         assert_eq!(bench.run("A skips, B skips, typo"), "[]; skipped, skipped; ");
     }
 
     #[test]
-    fn a_final_failure_and_a_bypass_cost_no_second_attempt() {
+    fn a_final_failure_costs_no_second_attempt() {
         let bench = Bench::new(&["A"]);
         assert_eq!(bench.run("killed"), "[A]; applied; ");
-        assert_eq!(bench.run("A is bypassed"), "[A]; fell back; ");
     }
 
     #[test]
     fn a_suspected_fast_path_is_blamed_only_if_the_next_attempt_works() {
         let bench = Bench::new(&["W", "A"]);
         for _ in 0..2 {
-            assert_eq!(bench.run("W doubts"), "[WA][A]; fell back, applied; W");
+            assert_eq!(bench.run("W doubts"), "[W][A]; fell back, applied; W");
         }
-        assert_eq!(bench.run("W doubts, A breaks"), "[WA][A][]; fell back, fell back; A");
+        assert_eq!(bench.run("W doubts, A breaks"), "[W][A][]; fell back, fell back; A");
     }
 
     #[test]

@@ -8,8 +8,8 @@ use ferrule_inspect::gpu::{self, Functions, HostSide, Linkage};
 use ferrule_prelude::{Ending, Outcome};
 use ferrule_toolchain::{Language, Shortcuts};
 
-use crate::error::{Cause, Error, Failure};
-use crate::fastpath::steps::{CompileAttempt, CompileStep, first_error};
+use crate::error::{Error, Failure};
+use crate::fastpath::steps::{CompileStep, first_error};
 use crate::observer::Event;
 use crate::request::policy::{NO_FAST_PATHS, VERIFY};
 
@@ -17,7 +17,6 @@ use crate::request::policy::{NO_FAST_PATHS, VERIFY};
 /// Any difference from it is an error.
 pub(crate) fn if_asked(
     step: &CompileStep,
-    attempt: &CompileAttempt,
     Outcome { ran: split, ending }: &Outcome,
 ) -> Result<(), Error> {
     let is_final = split.succeeded() || matches!(ending, Ending::UsersError);
@@ -27,8 +26,7 @@ pub(crate) fn if_asked(
     }
     let (context, file) = (step.context, step.compile.unit.file_name());
     let scratch = context.workspace.scratch()?;
-    // An object that gets its extension's name only in the link has other symbols.
-    let compilation = attempt.unnamed.as_ref().unwrap_or(&step.compile.compilation);
+    let compilation = &step.compile.compilation;
     let plain = compilation.run(&context.tools, scratch.path(), Shortcuts::default(), &[])?;
     let (differences, agreement) = match (split.succeeded(), plain.succeeded()) {
         (true, true) => {
@@ -64,7 +62,7 @@ pub(crate) fn if_asked(
     let hint = Some(format!(
         "this is a fault in Ferrule; set {NO_FAST_PATHS}=1 to build without its fast paths"
     ));
-    Err(Error::Failed(Failure { hint, ..Failure::of(Cause::Tool, problem) }.into()))
+    Err(Error::Failed(Failure { hint, ..Failure::of(problem) }.into()))
 }
 
 /// Whether a kernel or a variable is a library's. The user's own files have every part of the names

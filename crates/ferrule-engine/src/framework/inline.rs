@@ -6,7 +6,7 @@ use ferrule_sys::text;
 
 use crate::error::Error;
 use crate::request::dependency::Dependency;
-use crate::request::spec::{Bindings, InlineString, Source, Spec};
+use crate::request::spec::{InlineString, Source, Spec};
 
 #[derive(Clone, Debug, Default)]
 pub struct Inline {
@@ -43,14 +43,9 @@ impl Inline {
         }
         if let Some(functions) = self.functions.take() {
             let is_in_cuda = self.is_cell && !self.cuda.is_empty();
-            let bindings = self.add_bindings(is_in_cuda, spec, &functions)?;
+            self.add_bindings(is_in_cuda, spec, &functions)?;
             // The bindings are a part for each function, and one to open and to close them.
             generated[if is_in_cuda { 2 } else { 0 }] = functions.len() + 2;
-            // Record the bindings, which allows splitting them off, only if torch's header comes
-            // first. Otherwise the source may set things up that its bindings depend on.
-            let has_header = self.torch_headers || spec.conventions.adds_binding_headers;
-            spec.bindings = Some(bindings)
-                .filter(|_| spec.uses(Dependency::Framework) && has_header && !is_in_cuda);
         }
         let files = [("main.cpp", self.cpp), ("main.c", self.c), ("cuda.cu", self.cuda)];
         for (index, language) in ["cpp", "c", "cuda"].into_iter().enumerate() {
@@ -74,7 +69,7 @@ impl Inline {
         is_in_cuda: bool,
         spec: &Spec,
         functions: &[Function],
-    ) -> Result<Bindings, Error> {
+    ) -> Result<(), Error> {
         if !is_identifier(&spec.name) {
             return Err(Error::Invalid(format!(
                 "{:?} cannot name a module with generated bindings: use a C identifier",
@@ -102,8 +97,7 @@ impl Inline {
         if spec.conventions.adds_binding_headers {
             prepend(parts, headers);
         }
-        let mut bindings = Bindings { length: join(parts).len(), opening, functions: Vec::new() };
-        parts.push(format!("{} {{", bindings.opening).into());
+        parts.push(format!("{opening} {{").into());
         for Function { name, doc } in functions {
             if !names::is_function_name(name) {
                 return Err(Error::Invalid(format!(
@@ -118,15 +112,11 @@ impl Inline {
             let is_wrapped = with_torch && self.torch_error_handling;
             let (open, close) =
                 if is_wrapped { ("torch::wrap_pybind_function(", ")") } else { ("", "") };
-            let [before, after] = [
-                format!("m.def({}, {open}", names::string_literal(name)),
-                format!("{close}, {});", names::string_literal(doc)),
-            ];
-            parts.push(format!("{before}{name}{after}").into());
-            bindings.functions.push((name.clone(), [before, after]));
+            let [label, doc] = [name, doc].map(|it| names::string_literal(it));
+            parts.push(format!("m.def({label}, {open}{name}{close}, {doc});").into());
         }
         parts.push("}".into());
-        Ok(bindings)
+        Ok(())
     }
 }
 

@@ -1,6 +1,5 @@
 //! What holds for every release of a framework, as data.
 
-use ferrule_cxx::KnownTypes;
 use ferrule_prelude::HeaderLibrary;
 
 /// The strings that an error message must all contain, and the advice to give if it does.
@@ -20,17 +19,10 @@ pub(crate) struct Profile {
     /// The flags that the framework gives Microsoft's compiler.
     pub msvc_flags: &'static [&'static str],
 
-    /// The header that extensions include.
-    pub main_header: &'static str,
     pub headers: HeaderLibrary,
     /// The header that the framework's generated kernels start with. Its own builder precompiles that
     /// before the first of them, and Ferrule does so in its place.
     pub generated_code_header: &'static str,
-    /// The framework's headers and folders that can neither define a pybind11 caster nor include
-    /// the user's files.
-    pub headers_without_casters: &'static [&'static str],
-    /// The framework's type names, which mean the same in every source.
-    pub known_types: KnownTypes,
 
     pub compile_hints: &'static [Hint],
     pub load_hints: &'static [Hint],

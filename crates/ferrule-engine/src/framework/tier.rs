@@ -6,11 +6,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Tier {
     Tensors,
-    /// Adds pybind11.
-    Bindings,
     Whole,
 }
 
 impl Tier {
-    pub const ALL: [Self; 3] = [Self::Tensors, Self::Bindings, Self::Whole];
+    pub const ALL: [Self; 2] = [Self::Tensors, Self::Whole];
 }

@@ -13,7 +13,6 @@ use crate::error::{Cause, Error};
 use crate::exec::execution::{Execution, Object};
 use crate::exec::objects;
 use crate::exec::sharing::Sharing;
-use crate::fastpath::steps::SourcesAttempt;
 use crate::launcher::call::Call;
 use crate::launcher::outputs;
 use crate::observer::{Event, Observer, supervise};
@@ -108,7 +107,7 @@ impl Launch<'_> {
         let mut checker =
             Checker::with_snapshots(store, &call.installed).with_folders(&compilation.folders());
         let found = checker.look_up(Index::Objects, key, &[compilation.roots()]).and_then(|hit| {
-            let object = Object::new(hit.into(), key, false);
+            let object = Object::from(Made::from(hit));
             let library = call
                 .link
                 .as_ref()
@@ -164,7 +163,6 @@ impl Launch<'_> {
                 reporter.begin(LastBuild::of_compile(compile, reason), store);
                 let (mut objects, was_cached) = objects::get_all(&Execution {
                     request: Request { spec, host, env, policy },
-                    sources: &SourcesAttempt::default(),
                     compiles: std::slice::from_ref(compile),
                     installed,
                     links: 0,

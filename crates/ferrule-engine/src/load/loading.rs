@@ -8,7 +8,7 @@ use ferrule_sys::Env;
 
 use crate::build::{self, Built};
 use crate::error::Error;
-use crate::fastpath::paths::late_naming;
+use crate::framework::FRAMEWORK;
 use crate::framework::default_build_folder;
 use crate::load::process::Process;
 use crate::load::{diagnosis, shown_product};
@@ -107,7 +107,9 @@ impl Loading {
 /// Whether a new name would stop this version from colliding with the earlier one. The framework's
 /// own builder renames every later version, and code that uses the name macro relies on that.
 fn rename_avoids_collision(spec: &Spec, env: &Env) -> bool {
-    let uses_name = late_naming::uses_name;
+    let uses_name = |text: &[u8]| {
+        ferrule_cxx::mentions::outside_first_argument(text, FRAMEWORK.name_macro, "PYBIND11_MODULE")
+    };
     spec.conventions.renames_on_collision
         && spec.sources.iter().any(|source| match source {
             Source::Text { text, .. } => uses_name(text),

@@ -36,16 +36,14 @@ pub(crate) struct Discovery<'a> {
 type Tools = Vec<(Language, Arc<Tool>)>;
 
 impl<'a> Discovery<'a> {
-    /// `sources` are the spec's own, or what a fast path has made of them.
-    pub fn run<'s>(
+    pub fn run(
         Request { spec, host, env, .. }: Request<'a>,
-        sources: impl IntoIterator<Item = &'s Source>,
         store: &Store,
         observer: &mut dyn Observer,
     ) -> Result<Self, Error> {
         spec.validate()?;
         let read = |source: &Source| Unit::read(source, spec, host, env, store);
-        let mut units = sources.into_iter().map(read).collect::<Result<Vec<_>, _>>()?;
+        let mut units = spec.sources.iter().map(read).collect::<Result<Vec<_>, _>>()?;
         // Drop duplicates. Overlapping globs can name a file twice, and it would then fail to link.
         let mut named = HashSet::new();
         units.retain(|unit| named.insert(unit.path.clone()));

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use bstr::ByteSlice;
 use ferrule_cache::{Digest, LARGEST_SOURCE, Store};
-use ferrule_cxx::{first_include, sought_beside};
+use ferrule_cxx::sought_beside;
 use ferrule_sys::{Env, text};
 use ferrule_toolchain::Language;
 
@@ -23,8 +23,7 @@ pub(crate) struct Unit {
     pub digest: Digest,
     /// A digest that stands for the source in its key and in its facts, and ignores a comment.
     pub digest_of_code: Option<Digest>,
-    /// The header that the source includes first, if it is a heavy one. It bears on the memory that
-    /// the compile needs.
+    /// The heaviest header that the source names. It bears on the memory that the compile needs.
     pub heavy_header: Option<&'static str>,
     pub is_inline: bool,
     pub names_own_path: bool,
@@ -108,6 +107,9 @@ impl Unit {
 }
 
 fn heavy_header(text: &[u8]) -> Option<&'static str> {
-    let first = first_include(text)?;
-    LIBRARIES.iter().flat_map(|it| it.heavy_headers).copied().find(|header| *header == first)
+    LIBRARIES
+        .iter()
+        .flat_map(|it| it.heavy_headers)
+        .copied()
+        .find(|header| bstr::ByteSlice::contains_str(text, header))
 }

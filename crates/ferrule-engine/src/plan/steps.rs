@@ -55,7 +55,6 @@ pub(crate) struct Compile {
     pub tool: Arc<Tool>,
     pub unit: Unit,
     pub output_flag: Option<OutputFlag>,
-    revision: Revision,
 }
 
 impl Compile {
@@ -108,11 +107,14 @@ impl Compile {
             .finish();
         let has_framework = spec.uses(Dependency::Framework);
         let demand = Demand::of_compile(subject, unit.language, has_framework);
-        let (key, output_flag) = (Key::builder(""), compilation.output_flag());
-        let mut this =
-            Self { compilation, key, subject, demand, tool, unit, output_flag, revision };
-        this.key = this.key_of(&this.compilation, env, policy);
-        this
+        // A result that was never verified must not serve someone who asks for that.
+        let is_verified = policy.verifies && compilation.language() == Language::Cuda;
+        let key = revised(compilation.key(env), revision, policy)
+            .digest("source", unit.digest_of_code.unwrap_or(unit.digest))
+            .text("gpus", &tool.native_gpus)
+            .texts("variable", is_verified.then_some(VERIFY));
+        let output_flag = compilation.output_flag();
+        Self { compilation, key, subject, demand, tool, unit, output_flag }
     }
 
     /// Why the source must be compiled even if its object is cached.
@@ -120,18 +122,6 @@ impl Compile {
         let flag = self.output_flag.as_ref().filter(|_| policy.may_build);
         let keeping = || flag.map(|it| format!("`{it}` asks for files that only a compile makes"));
         policy.is_forced.then(|| "`force` is set".into()).or_else(keeping)
-    }
-
-    /// The key of this source's object under `compilation`, which a fast path may have changed.
-    pub fn key_of(&self, compilation: &Compilation, env: &Env, policy: &Policy) -> KeyBuilder {
-        revised(compilation.key(env), self.revision, policy)
-            .digest("source", self.unit.digest_of_code.unwrap_or(self.unit.digest))
-            .text("gpus", &self.tool.native_gpus)
-            // A result that was never verified must not serve someone who asks for that.
-            .texts(
-                "variable",
-                (policy.verifies && compilation.language() == Language::Cuda).then_some(VERIFY),
-            )
     }
 }
 

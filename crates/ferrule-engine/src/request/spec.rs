@@ -13,7 +13,7 @@ use crate::request::dependency::Dependency;
 use crate::request::library::Library;
 
 /// The longest name of an extension. It leaves room for a suffix in a file name of 255 bytes.
-pub(crate) const LONGEST_NAME: usize = 200;
+const LONGEST_NAME: usize = 200;
 /// The number of sources is limited because all their objects must fit on the linker's command
 /// line.
 const MOST_SOURCES: usize = 10_000;
@@ -43,8 +43,6 @@ pub struct Spec {
     pub wants_pch: bool,
     pub package: Option<PackageCall>,
     pub assigned: Assigned,
-    /// The bindings that were generated for the framework. They are at the end of the first source.
-    pub bindings: Option<Bindings>,
     /// Where the caller's strings are in the inline sources.
     pub strings: Vec<InlineString>,
     /// Whether to build everything, whatever the cache holds.
@@ -112,16 +110,6 @@ pub struct PackageCall {
     pub bundle: Vec<PathBuf>,
     /// The sources of all the package's extensions, which may share a prelude.
     pub all_sources: Vec<PathBuf>,
-}
-
-/// The generated bindings that follow the user's text in an inline source.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Bindings {
-    /// The length in bytes of the user's text, which comes before the bindings.
-    pub(crate) length: usize,
-    pub(crate) opening: String,
-    /// Each function's name, and the text before and after that name in its binding.
-    pub(crate) functions: Vec<(String, [String; 2])>,
 }
 
 impl Spec {

@@ -19,13 +19,15 @@ use ferrule_toolchain::{
     Compilation, Compiled, CompilerRun, Language, Mode, Shortcuts, Symptom, Toolbox,
 };
 
-use crate::compile::outcome::{Ending, Outcome};
+use crate::compile::outcome::{Ending, Halt, Outcome};
 use crate::header_library::HeaderLibrary;
 use crate::make::Prelude;
 
 /// The form in which a compile gets a library's headers.
 #[derive(Clone, Copy)]
 pub enum Headers<'a> {
+    /// All of them, as text. Only CUDA gains by that, since nvcc's steps run side by side and are cached.
+    Whole,
     Prelude(&'a Prelude),
     /// `installed` are the folders of headers that only a package manager changes.
     Cut {
@@ -48,12 +50,13 @@ pub fn compile(
         Headers::Prelude(Prelude { header, .. }) => {
             Shortcuts { mode: Mode::Using(header), by_steps: is_cuda, ..shortcuts }
         }
-        Headers::Cut { .. } => Shortcuts { by_steps: true, ..shortcuts },
+        Headers::Whole | Headers::Cut { .. } => Shortcuts { by_steps: true, ..shortcuts },
     };
     // The toolchain records what the tools read. The ending is this crate's, and leaves the closure here.
     let kept = OnceLock::new();
     let ran = compilation.run_with(tools, scratch, shortcuts, earlier, |run| {
         let (compiled, ending) = match headers {
+            Headers::Whole => Halt::run_steps(run, |it| Ok(it.run()?))?,
             Headers::Cut { libraries, installed } => {
                 header_cut::run(run, is_cuda, libraries, installed)?
             }

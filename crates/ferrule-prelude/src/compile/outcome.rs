@@ -23,6 +23,13 @@ pub enum Ending {
     Declined(Skip),
 }
 
+impl Outcome {
+    /// Why the compile was declined, if it was.
+    pub fn skip(&self) -> Option<&Skip> {
+        if let Ending::Declined(skip) = &self.ending { Some(skip) } else { None }
+    }
+}
+
 impl From<Ran> for Outcome {
     fn from(ran: Ran) -> Self {
         Self { ran, ending: Ending::Ordinary }
@@ -64,10 +71,13 @@ impl Halt {
     pub fn end(self) -> Result<(Compiled, Ending), Error> {
         let declined = |skip| (Compiled::abandoned(), Ending::Declined(skip));
         Ok(match self {
-            Self::Step(stop) => match stop.end()? {
-                Ok(compiled) => (compiled, Ending::Ordinary),
-                Err(why) => declined(Skip::UnusualSteps(why)),
-            },
+            Self::Step(Stop::Error(error)) => return Err(error),
+            Self::Step(Stop::Failed(outcome)) => {
+                (Compiled::new(outcome, Some(Vec::new())), Ending::Ordinary)
+            }
+            Self::Step(Stop::NotUnderstood) => declined(Skip::UnusualSteps(
+                "the files that nvcc's steps make are not as expected".into(),
+            )),
             Self::UsersError(outcome) => {
                 (Compiled::new(outcome, Some(Vec::new())), Ending::UsersError)
             }

@@ -90,13 +90,6 @@ impl Anchored {
         (is_plain_folder(value) && !is_list).then(|| Word::Folder(flag, self.add_folder(&path)))
     }
 
-    /// Replaces the first argument that equals `old`, and returns whether there was one.
-    pub fn replace(&mut self, old: &OsStr, new: OsString) -> bool {
-        let found =
-            self.words.iter_mut().find(|word| matches!(word, Word::Text(text) if text == old));
-        found.map(|word| *word = Word::Text(new)).is_some()
-    }
-
     pub fn push(&mut self, word: OsString) {
         self.words.push(Word::Text(word));
     }

@@ -156,7 +156,7 @@ impl Search<'_> {
 }
 
 /// The programs on `PATH` named `stem`, or `stem-VERSION`, the newest first.
-pub fn versions_on_path(env: &Env, stem: &str) -> Vec<(u32, PathBuf)> {
+pub(crate) fn versions_on_path(env: &Env, stem: &str) -> Vec<(u32, PathBuf)> {
     let numbered = (5..40).rev().map(|major| (major, format!("{stem}-{major}")));
     let names = numbered.chain([(0, stem.into())]);
     names.filter_map(|(major, name)| Some((major, locate(env, name.as_ref())?))).collect()

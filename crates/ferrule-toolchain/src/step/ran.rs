@@ -21,8 +21,6 @@ pub struct Ran {
     /// The source and the headers, if it was a compile that listed them. A relative path starts at the
     /// working folder.
     pub files_read: Vec<PathBuf>,
-    /// Why nvcc ran its steps itself, although they were to be run one by one.
-    pub steps_refusal: Option<String>,
     /// Whether the compiler wrote files beside the object, although no known flag asks for that.
     pub has_other_files: bool,
     /// The symptom that the step itself found in its output, which counts only if it failed.
@@ -38,12 +36,11 @@ pub struct Compiled {
     pub outcome: Outcome,
     /// The files that the tools say they read.
     pub(crate) listed: Option<Vec<PathBuf>>,
-    pub(crate) steps_refusal: Option<String>,
 }
 
 impl Compiled {
     pub fn new(outcome: Outcome, listed: Option<Vec<PathBuf>>) -> Self {
-        Self { outcome, listed, steps_refusal: None }
+        Self { outcome, listed }
     }
 
     /// For tools that were given up, and have made no product.
@@ -83,7 +80,7 @@ impl Ran {
         product: PathBuf,
         facts: Result<BTreeSet<Fact>, Uncacheable>,
     ) -> Self {
-        let (files_read, steps_refusal, own_symptom) = Default::default();
+        let (files_read, own_symptom) = Default::default();
         let lacks_space = !outcome.status.success()
             && product.parent().is_some_and(|it| full_disk::has_caused(&outcome.output, it));
         Self {
@@ -95,7 +92,6 @@ impl Ran {
             product,
             facts,
             files_read,
-            steps_refusal,
             own_symptom,
         }
     }

@@ -20,11 +20,7 @@ impl FastPath<LinkStep<'_>> for FastLinker {
         "fast_linker"
     }
 
-    fn select(
-        &self,
-        LinkStep { request, plan }: &LinkStep,
-        attempt: &mut Option<Linking>,
-    ) -> Result<(), Reason> {
+    fn attempt(&self, LinkStep { request, plan }: &LinkStep) -> Result<Option<Linking>, Reason> {
         if !request.spec.uses(Dependency::Framework) {
             return Err(Reason::irrelevant(format!(
                 "only {}'s libraries are large enough for the linker to matter",
@@ -53,17 +49,10 @@ impl FastPath<LinkStep<'_>> for FastLinker {
         let missing = || {
             Reason::because("no faster linker is installed").advise(format!("install {fastest}"))
         };
-        *attempt =
-            Some(names.iter().find_map(|name| plan.link.with_linker(name)).ok_or_else(missing)?);
-        Ok(())
+        names.iter().find_map(|name| plan.link.with_linker(name)).map(Some).ok_or_else(missing)
     }
 
-    fn check(
-        &self,
-        _: &LinkStep,
-        _: &Option<Linking>,
-        ran: &Ran,
-    ) -> Result<Option<Objection>, Error> {
+    fn check(&self, _: &LinkStep, ran: &Ran) -> Result<Option<Objection>, Error> {
         if !ran.succeeded() {
             return Ok(None);
         }

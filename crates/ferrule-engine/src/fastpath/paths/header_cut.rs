@@ -1,7 +1,7 @@
 //! Compiles a source that has no precompiled header with only the declarations that it reaches.
 
 use bstr::ByteSlice;
-use ferrule_prelude::{Ending, Outcome, check_takes_header_cut};
+use ferrule_prelude::{Outcome, check_takes_header_cut};
 use ferrule_toolchain::Language;
 
 use crate::error::Error;
@@ -18,7 +18,7 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
         "header_cut"
     }
 
-    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
+    fn attempt(&self, step: &CompileStep) -> Result<CompileAttempt, Reason> {
         let compilation = &step.compile.compilation;
         let is_named = |header| step.own_texts().iter().any(|it| it.contains_str(header));
         if !matches!(compilation.input_language(), "c++" | "cuda")
@@ -29,10 +29,6 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
                 "it is for C++ and CUDA with {name}'s headers"
             )));
         }
-        attempt.check_has_no_prelude()?;
-        if attempt.pch.is_some() {
-            return Err(Reason::irrelevant("the source is compiled behind a precompiled header"));
-        }
         // The preprocessor moves code a little. nvcc compiles its output in any case.
         let is_cpp = compilation.language() == Language::Cpp;
         if is_cpp && ["__builtin_COLUMN", "__builtin_LINE", "source_location"].iter().any(is_named)
@@ -41,21 +37,15 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
                 "the code may ask the compiler for its own lines or columns",
             ));
         }
-        let checked = attempt.check_is_local().and_then(|()| check_takes_header_cut(compilation));
-        checked.map_err(|it| Reason::from(&it))?;
-        attempt.cuts_headers = true;
-        Ok(())
+        check_takes_header_cut(compilation)
+            .map(|()| CompileAttempt::HeaderCut)
+            .map_err(|it| Reason::from(&it))
     }
 
-    fn check(
-        &self,
-        step: &CompileStep,
-        attempt: &CompileAttempt,
-        outcome: &Outcome,
-    ) -> Result<Option<Objection>, Error> {
-        if let Ending::Declined(skip) = &outcome.ending {
+    fn check(&self, step: &CompileStep, outcome: &Outcome) -> Result<Option<Objection>, Error> {
+        if let Some(skip) = outcome.skip() {
             return Ok(Some(Objection::Refused(skip.to_string())));
         }
-        verify::if_asked(step, attempt, outcome).map(|()| None)
+        verify::if_asked(step, outcome).map(|()| None)
     }
 }

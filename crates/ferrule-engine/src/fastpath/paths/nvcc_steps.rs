@@ -16,30 +16,16 @@ impl FastPath<CompileStep<'_>> for NvccSteps {
         "nvcc_steps"
     }
 
-    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
+    fn attempt(&self, step: &CompileStep) -> Result<CompileAttempt, Reason> {
         let compilation = &step.compile.compilation;
 
         if compilation.language() != Language::Cuda {
             return Err(Reason::irrelevant("it is for CUDA sources"));
         }
-        attempt.check_has_no_prelude()?;
-        if attempt.cuts_headers {
-            return Err(Reason::irrelevant("the header cut runs them"));
-        }
-        attempt
-            .check_is_local()
-            .and_then(|()| check_nvcc(compilation))
-            .map_err(|it| Reason::from(&it))?;
-        attempt.by_steps = true;
-        Ok(())
+        check_nvcc(compilation).map(|()| CompileAttempt::NvccSteps).map_err(|it| Reason::from(&it))
     }
 
-    fn check(
-        &self,
-        _: &CompileStep,
-        _: &CompileAttempt,
-        Outcome { ran, .. }: &Outcome,
-    ) -> Result<Option<Objection>, Error> {
-        Ok(ran.steps_refusal.clone().map(Objection::Bypassed))
+    fn check(&self, _: &CompileStep, outcome: &Outcome) -> Result<Option<Objection>, Error> {
+        Ok(outcome.skip().map(|it| Objection::Refused(it.to_string())))
     }
 }

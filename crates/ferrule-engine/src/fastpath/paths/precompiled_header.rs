@@ -18,21 +18,15 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
         "precompiled_header"
     }
 
-    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
+    fn attempt(&self, step: &CompileStep) -> Result<CompileAttempt, Reason> {
         let compilation = &step.compile.compilation;
         if compilation.input_language() != "c++" {
             return Err(Reason::irrelevant("it is for C++ sources"));
         }
-        attempt.check_has_no_prelude()?;
         if candidate(step)?.is_some() && check_takes_cut(compilation).is_ok() {
-            return Err(Reason::irrelevant("the prelude takes its place"));
+            return Err(Reason::irrelevant("the compiler and the flags take a prelude"));
         }
-        check_takes_header(compilation)
-            .and_then(|()| attempt.check_is_local())
-            .map_err(|it| step.decline(it))
-    }
-
-    fn prepare(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
+        check_takes_header(compilation).map_err(|it| step.decline(it))?;
         let (candidate, mut command) = (candidate(step)?, step.command());
         let header = candidate.map_or(FRAMEWORK.generated_code_header, |it| it.header);
         command.is_for_wheel &= candidate.is_none();
@@ -43,13 +37,11 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
             }
             prelude::get(step, &recipe, Need::Whole).map(Arc::new)
         };
-        // Search only before the first attempt. A later one holds a job, which a search may wait for.
-        attempt.pch = Some(step.pch.get_or_init(find).clone().map_err(|it| step.decline(it))?);
-        Ok(())
+        find().map(CompileAttempt::Precompiled).map_err(|it| step.decline(it))
     }
 
     fn on_blame(&self, step: &CompileStep, attempt: &CompileAttempt, _: &str) {
-        if let Some(pch) = &attempt.pch {
+        if let CompileAttempt::Precompiled(pch) = attempt {
             step.context.store.discard(&pch.artifact);
         }
     }

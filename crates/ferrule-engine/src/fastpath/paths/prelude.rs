@@ -1,7 +1,6 @@
 //! Compiles a source behind a prelude, with `ferrule-prelude`. For CUDA that is the split.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use ferrule_prelude::{Candidate, Ending, Outcome, Prelude, Recipe, Skip, check_takes_cut};
 use ferrule_toolchain::Language;
@@ -9,7 +8,7 @@ use ferrule_toolchain::Language;
 use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::prelude::provider::Need;
-use crate::fastpath::steps::{CompileAttempt, CompileStep, PreludeSearch};
+use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::fastpath::verify;
 use crate::framework::Tier;
 use crate::report::data::Reason;
@@ -22,7 +21,7 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
         if self.0 == Language::Cuda { "cuda_split" } else { "prelude" }
     }
 
-    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
+    fn attempt(&self, step: &CompileStep) -> Result<CompileAttempt, Reason> {
         let compilation = &step.compile.compilation;
         if compilation.input_language() != self.0.name() {
             return Err(Reason::irrelevant(match self.0 {
@@ -30,36 +29,22 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
                 _ => "it is for C++ sources",
             }));
         }
-        step.heaviest_header()?;
+        let heaviest = step.heaviest_header()?;
         if self.0 == Language::Cpp && !compilation.compiler().features().takes_prelude {
             return Err(Reason::irrelevant("it is for gcc on Linux"));
         }
-        attempt
-            .check_is_local()
-            .and_then(|()| check_takes_cut(compilation))
-            .map_err(|it| step.decline(it))?;
-        Ok(())
-    }
-
-    fn prepare(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
+        check_takes_cut(compilation).map_err(|it| step.decline(it))?;
         let need = if self.0 == Language::Cuda { Need::Whole } else { Need::Header };
-        // Search only before the first attempt. A later one holds a job, which a search may wait for.
-        let heaviest = step.heaviest_header()?;
-        let PreludeSearch { found, .. } = step.prelude.get_or_init(|| search(step, heaviest, need));
-        attempt.prelude = Some(found.clone().map_err(|it| step.decline(it))?);
-        Ok(())
+        search(step, heaviest, need)
+            .map(|it| CompileAttempt::Prelude(it.into()))
+            .map_err(|it| step.decline(it))
     }
 
-    fn check(
-        &self,
-        step: &CompileStep,
-        attempt: &CompileAttempt,
-        outcome: &Outcome,
-    ) -> Result<Option<Objection>, Error> {
-        if let Ending::Declined(skip) = &outcome.ending {
+    fn check(&self, step: &CompileStep, outcome: &Outcome) -> Result<Option<Objection>, Error> {
+        if let Some(skip) = outcome.skip() {
             return Ok(Some(Objection::Refused(step.decline(skip.clone()).reason)));
         }
-        verify::if_asked(step, attempt, outcome).map(|()| None)
+        verify::if_asked(step, outcome).map(|()| None)
     }
 
     fn on_blame(&self, step: &CompileStep, _: &CompileAttempt, error: &str) {
@@ -70,7 +55,7 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
 /// Waits for the support object, and completes an `object` that was compiled before it was ready. The
 /// caller must hold no job.
 pub(crate) fn complete_late(step: &CompileStep, object: &Path) -> Result<Ending, Error> {
-    let recipe = step.prelude.get().and_then(|it| it.recipe.as_ref());
+    let recipe = step.recipe.get();
     let found =
         recipe.map_or(Err(Skip::NotMade("the prelude".into())), |it| get(step, it, Need::Whole));
     step.context.tools.cancel.check()?;
@@ -78,17 +63,18 @@ pub(crate) fn complete_late(step: &CompileStep, object: &Path) -> Result<Ending,
 }
 
 /// Tries the source's heavy headers, from the `heaviest` on, until one may be read first.
-fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> PreludeSearch {
+fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> Result<Prelude, Skip> {
     let of = |candidate| {
         let recipe = Recipe::for_source(candidate, step.command(), step.context)?;
         match get(step, &recipe, need) {
             Err(skip @ Skip::OrderMatters { .. }) => Err(skip),
-            found => Ok(PreludeSearch { found: found.map(Arc::new), recipe: Some(recipe) }),
+            found => Ok((found, recipe)),
         }
     };
     let lighter = || step.opening().candidates().skip(1).find_map(|it| of(it).ok());
-    let unsuited = |skip| PreludeSearch { found: Err(skip), recipe: None };
-    of(heaviest).unwrap_or_else(|skip| lighter().unwrap_or_else(|| unsuited(skip)))
+    let (found, recipe) = of(heaviest).or_else(|skip| lighter().ok_or(skip))?;
+    step.recipe.get_or_init(|| recipe);
+    found
 }
 
 /// The prelude, if it may be read before the source's earlier headers. That takes seconds to learn, so

@@ -19,7 +19,7 @@ impl FastPath<CompileStep<'_>> for RemoteWorkers {
         true
     }
 
-    fn select(&self, step: &CompileStep, attempt: &mut CompileAttempt) -> Result<(), Reason> {
+    fn attempt(&self, step: &CompileStep) -> Result<CompileAttempt, Reason> {
         let workers =
             step.workers.ok_or_else(|| Reason::irrelevant(format!("{LAUNCHER} is not set")))?;
         if !workers.launcher.takes(&step.compile.compilation) {
@@ -30,14 +30,12 @@ impl FastPath<CompileStep<'_>> for RemoteWorkers {
         if let Some(problem) = workers.problem() {
             return Err(Reason::because(format!("this build has given them up: {problem}")));
         }
-        attempt.is_on_workers = true;
-        Ok(())
+        Ok(CompileAttempt::OnWorkers)
     }
 
     fn check(
         &self,
         step: &CompileStep,
-        _: &CompileAttempt,
         Outcome { ran, .. }: &Outcome,
     ) -> Result<Option<Objection>, Error> {
         let Some(workers) = step.workers else {

@@ -1,6 +1,5 @@
 //! torch's [`Profile`].
 
-use ferrule_cxx::KnownTypes;
 use ferrule_prelude::HeaderLibrary;
 
 use crate::framework::profile::Profile;
@@ -59,21 +58,8 @@ pub(crate) const FRAMEWORK: Profile = Profile {
     nvcc_variable: "PYTORCH_NVCC",
     msvc_flags: MSVC_FLAGS,
 
-    main_header: HEADERS.main_header(),
     headers: HEADERS,
     generated_code_header: "torch/csrc/inductor/cpp_prefix.h",
-    headers_without_casters: &[
-        "torch/extension.h",
-        "torch/torch.h",
-        "torch/types.h",
-        "torch/library.h",
-        "ATen/",
-        "c10/",
-    ],
-    known_types: KnownTypes {
-        namespaces: &["torch", "at", "c10", "std"],
-        aliases: &[("Tensor", "torch::Tensor")],
-    },
 
     compile_hints: &[(
         &["C++", "or later compatible compiler is required"],

@@ -27,9 +27,6 @@ const MARKS_OF_THE_REST: &[&str] = &[
     "TORCH_ARG",
     "TORCH_MODULE",
 ];
-/// Word prefixes which show that a source uses the Python bindings.
-const MARKS_OF_BINDINGS: &[&str] =
-    &["py::", "pybind", "PYBIND", "THP", "HANDLE_TH", "python_", "wrap_pybind"];
 
 impl Tier {
     pub fn needed_by_all(texts: &[Vec<u8>]) -> Self {
@@ -40,8 +37,6 @@ impl Tier {
         if [MARKS_OF_THE_REST, RARELY_USED].iter().any(|it| mentions::first_of(text, it).is_some())
         {
             Self::Whole
-        } else if mentions::first_of(text, MARKS_OF_BINDINGS).is_some() {
-            Self::Bindings
         } else {
             Self::Tensors
         }
@@ -64,7 +59,6 @@ mod tests {
     fn only_whole_words_raise_the_tier() {
         let tier = |text: &str| Tier::needed_by(text.as_bytes());
         assert_eq!(tier("cudnn::a(); copy::b(); x.data_ptr<int>(); PyObject *p;"), Tier::Tensors);
-        assert_eq!(tier("py::dict d; PYBIND11_MODULE(a, m) {}"), Tier::Bindings);
         assert_eq!(tier("namespace F = torch::nn::functional;"), Tier::Whole);
         assert_eq!(tier("using namespace torch; nn::Linear l;"), Tier::Whole);
     }

@@ -52,7 +52,6 @@ impl Driver for Clang {
             precompiles_headers: true,
             takes_header_cut: kind.platform == Platform::Linux,
             warns_of_expanded_macros: true,
-            has_patchable_objects: !self.is_apples,
             has_cacheable_probes: !self.is_apples,
             can_be_distributed: !self.is_apples,
             ..Features::default()

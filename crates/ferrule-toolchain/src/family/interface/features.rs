@@ -29,14 +29,10 @@ pub struct Features {
     pub precompiles_headers: bool,
     /// It can make and use a prelude, which takes gcc's precompiled headers and ELF objects.
     pub takes_prelude: bool,
-    /// It gains less from a precompiled header than clang would.
-    pub has_slow_precompiled_headers: bool,
     /// It can compile its preprocessor's output, once the headers in that are cut.
     pub takes_header_cut: bool,
     /// It has warnings for that output which it withholds from a macro's text.
     pub warns_of_expanded_macros: bool,
-    /// The extension's name can be overwritten in its object files.
-    pub has_patchable_objects: bool,
     /// Ferrule understands the steps that it lists, and can run them directly.
     pub runs_by_steps: bool,
     /// `-pipe` saves it time.

@@ -67,11 +67,9 @@ impl Driver for Nvcc {
     }
 
     fn features(&self, kind: Kind) -> Features {
-        let is_known = kind.family == self.id();
         Features {
-            is_tracked: is_known,
+            is_tracked: kind.family == self.id(),
             has_host_compiler: true,
-            has_patchable_objects: is_known,
             runs_by_steps: cfg!(target_os = "linux") && matches!(kind.version.0, 12 | 13),
             ..Features::default()
         }

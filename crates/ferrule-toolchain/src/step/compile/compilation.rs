@@ -214,12 +214,6 @@ impl Compilation {
         flags::optimises(&self.literal_flags())
     }
 
-    /// A copy with the flag `old` replaced by `new`, or `None` if there is no such flag.
-    pub fn with_flag_replaced(&self, old: &OsString, new: OsString) -> Option<Self> {
-        let mut changed = self.clone();
-        changed.flags.replace(old, new).then_some(changed)
-    }
-
     /// The command as a person would type it, without the flags that serve the cache.
     pub fn plain_command(&self) -> Vec<OsString> {
         let tail = self.tail(self.roots(), &self.object_name());

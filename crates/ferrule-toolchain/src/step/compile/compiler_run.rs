@@ -11,7 +11,7 @@ use ferrule_sys::{Error, Outcome, Runner};
 use crate::deps::dep_format::DepFormat;
 use crate::probe::search_path::Probe;
 use crate::step::compile::invocation::Invocation;
-use crate::step::compile::nvcc_steps::pipeline::{Pipeline, Stop};
+use crate::step::compile::nvcc_steps::pipeline::Pipeline;
 use crate::step::compile::{nvcc_steps, other_files};
 use crate::step::ran::Compiled;
 
@@ -68,20 +68,10 @@ impl<'a> CompilerRun<'a> {
         [&self.program[..], &self.dep_flags, &self.arguments].concat()
     }
 
-    /// The ordinary compile, or nvcc's steps if the shortcuts ask for them.
+    /// The ordinary compile.
     pub fn compile(&self) -> Result<Compiled, Error> {
         let Self { invocation, runner, dep_format, .. } = *self;
         let Invocation { compilation, toolbox, scratch, shortcuts, .. } = invocation;
-        let mut steps_refusal = None;
-        if shortcuts.by_steps {
-            let compiled = self
-                .pipeline()?
-                .map(|it| it.run().map_or_else(Stop::end, |()| Ok(Ok(it.finish()))));
-            match compiled.unwrap_or_else(|refusal| Ok(Err(refusal)))? {
-                Ok(compiled) => return Ok(compiled),
-                Err(refusal) => steps_refusal = Some(refusal),
-            }
-        }
         let mut variables = dep_format.map(|it| it.variables(scratch)).unwrap_or_default();
         variables.extend(shortcuts.launcher.iter().flat_map(|it| it.variables(toolbox.env)));
         let command = (&self.argv()[..], self.program.len());
@@ -92,7 +82,7 @@ impl<'a> CompilerRun<'a> {
         let mut outcome = outcome?;
         let listed =
             dep_format.and_then(|it| it.take(scratch, runner.workdir, &mut outcome.output));
-        Ok(Compiled { steps_refusal, ..Compiled::new(outcome, listed) })
+        Ok(Compiled::new(outcome, listed))
     }
 
     /// nvcc's steps for this compile. The inner error says why only nvcc can run them.

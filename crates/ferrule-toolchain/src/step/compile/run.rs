@@ -71,11 +71,10 @@ impl Compilation {
         }
         let before = other_files::beside(&invocation.product());
         let mut ran = run_invocation(invocation, runner, started, work)?;
-        let is_one_command = !shortcuts.by_steps || ran.steps_refusal.is_some();
         let makes_object = !matches!(shortcuts.mode, Mode::Precompile | Mode::Making(_));
         // A known flag makes every call compile, and so needs nothing more.
         ran.has_other_files = has_other_files
-            || is_one_command
+            || !shortcuts.by_steps
                 && makes_object
                 && kind.features().has_known_flags
                 && matches!(self.output_flag(), None | Some(OutputFlag::Unknown(_)))
@@ -177,7 +176,7 @@ fn run_invocation(
     };
     let (compiled, probe) =
         schedule::beside(|| (work(&run), has_ended.store(true, Relaxed)).0, read_ahead);
-    let Compiled { outcome, listed, steps_refusal } = compiled?;
+    let Compiled { outcome, listed } = compiled?;
     let read = invocation.files_read(listed);
     let facts = match (probe?, &read) {
         (Some(probe), Ok(read)) => {
@@ -190,5 +189,5 @@ fn run_invocation(
         ))),
     };
     let files_read = read.unwrap_or_default();
-    Ok(Ran { files_read, steps_refusal, ..Ran::new(argv, outcome, product, facts) })
+    Ok(Ran { files_read, ..Ran::new(argv, outcome, product, facts) })
 }

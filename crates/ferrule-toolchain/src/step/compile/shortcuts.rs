@@ -29,7 +29,7 @@ impl<'a> Mode<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Shortcuts<'a> {
     pub mode: Mode<'a>,
-    /// Run the compiler's steps one by one. Only for nvcc does the toolchain itself know how.
+    /// Whether the caller runs the compiler's steps one by one, which leaves their files beside the object.
     pub by_steps: bool,
     /// Extra jobs for nvcc's steps.
     pub job_tokens: Option<JobTokens<'a>>,

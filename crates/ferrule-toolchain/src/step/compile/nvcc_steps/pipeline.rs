@@ -51,19 +51,6 @@ impl<T: Into<Error>> From<T> for Stop {
     }
 }
 
-impl Stop {
-    /// The failed compile. The inner error says why nvcc must run its steps itself.
-    pub fn end(self) -> Result<Result<Compiled, String>, Error> {
-        match self {
-            Self::Failed(outcome) => Ok(Ok(Compiled::new(outcome, Some(Vec::new())))),
-            Self::NotUnderstood => {
-                Ok(Err("the files that nvcc's steps make are not as expected".into()))
-            }
-            Self::Error(error) => Err(error),
-        }
-    }
-}
-
 impl Pipeline<'_> {
     /// What the steps gave, once they have all succeeded.
     pub fn finish(&self) -> Compiled {
@@ -72,7 +59,7 @@ impl Pipeline<'_> {
     }
 
     /// Runs all the steps on the whole source.
-    pub(crate) fn run(&self) -> Result<(), Stop> {
+    pub fn run(&self) -> Result<(), Stop> {
         self.make_fat_binary(|index, chain| {
             self.preprocess(&chain.preprocess, index)?;
             self.rename_source(chain)
