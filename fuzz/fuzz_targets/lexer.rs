@@ -42,7 +42,8 @@ fn scan_preprocessed(text: &[u8]) {
     let (own, header) = (in_file("a.cpp"), in_file("/lib/a.h"));
 
     let lines = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
-    let rewritten = [inline_bodies::remove(&header, |_| true), generated::with_guards(&own)];
+    let bodies = inline_bodies::list(&header, |_| true).unwrap_or_default();
+let rewritten = [inline_bodies::remove(&header, &bodies), generated::with_guards(&own)];
     assert!(
         unpaired::error_in(&own).is_none()
             || host_headers::of(&own, host_headers::Stubs::Private).is_none()
@@ -52,8 +53,8 @@ fn scan_preprocessed(text: &[u8]) {
         library::Library::of(b"", &header, |_| true, callbacks::may_reach_device_code(&own, &[]))
             .map(|it| it.cut_for(&own));
     let both = [own, in_file("/lib/a.h")].concat();
-    let _ =
-        (library::in_place::for_host(&both, &InLib), library::in_place::for_device(&both, &InLib));
+    let _ = library::in_place::for_compiler(&both, &InLib, Some((&bodies, &[])));
+let _ = library::in_place::for_front_end(&both, &InLib);
 }
 
 struct InLib;

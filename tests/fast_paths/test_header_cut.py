@@ -310,7 +310,7 @@ def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(he
     # The launch is two templates away from the source, and the device's pass lacks the first.
     add(header, f"{kernel}\n{launch}\ntemplate <class T> int outer(T a) {{ return launch(a); }}")
     value, status = build("3", f"{FIRST}int f() {{ return outer(1); }}", **CUDA)
-    assert value == 3 and "a kernel has no device code" in status
+    assert value == 3 and "a kernel that has no device code" in status
 
 
 def test_relocatable_device_code_keeps_a_public_function_of_the_headers(header):

@@ -52,8 +52,9 @@ def set_up(folder, cuda="13.2"):
     }
     runtime = f"-Wl,--disable-new-dtags,-rpath,{os.environ.get('CUDA_HOME', wheel_toolkit())}/lib"
     run("cc", "-rdynamic", HERE / "runner.c", "-o", folder / "runner", "-ldl", runtime)
-    done = run_ferrule("warm", "--dep", "cuda", f"--cuda-flags={' '.join(FLAGS)}", **variables)
-    assert done.returncode == 0, done.stderr
+    for flags in FLAGS, [*FLAGS, SHARED_STUBS] if cuda >= "12.8" else FLAGS:
+        done = run_ferrule("warm", "--dep", "cuda", f"--cuda-flags={' '.join(flags)}", **variables)
+        assert done.returncode == 0, done.stderr
     return variables
 
 

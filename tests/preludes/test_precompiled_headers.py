@@ -84,12 +84,14 @@ def test_many_sources_count_as_one_build(light_header, tmp_path, capsys):
     assert "precompiling" not in capsys.readouterr().err
 
 
-def test_with_one_job_the_order_waits_for_the_compile(light_header, cache, capsys, monkeypatch):
+def test_with_one_job_the_maker_waits_for_the_compile(light_header, cache, capsys, monkeypatch):
+    log = cache.with_name("log")
+    slow = f'case "$*" in *" -c "*main.cpp*) sleep 2;; esac\ng++ "$@" && echo "$*" >>{log}'
+    monkeypatch.setenv("CXX", f"{script(cache.with_name('cxx'), slow)} {UNKNOWN_FLAG}")
     monkeypatch.setenv("MAX_JOBS", "1")
-    build_light(capsys)
-    printed = build_light(capsys)[1]
-    assert printed.index("main.cpp") < printed.index("precompiling")
+    build_light(capsys), build_light(capsys)
     wait_until(lambda: list(cache.glob("pch-v1/*/*/[!.]*")))
+    assert log.read_text().rindex("main.cpp") < log.read_text().index("c++-header")
 
 
 @pytest.mark.parametrize("folder", ["include", "first"], ids=["edited", "shadowed"])

@@ -34,7 +34,7 @@ pub use store::bucket::{Index, Shelf};
 pub use store::jobs::Job;
 pub use store::lock::{Attempt, Lock};
 pub use store::manifest::Manifest;
-pub use store::transfer::{Blob, PortableManifest};
+pub use store::transfer::{Blob, PortableManifest, SUPPORT_OBJECT};
 pub use store::workspace::Workspace;
 pub use upkeep::counts::Counts;
 pub use upkeep::gc::Removal;

@@ -62,6 +62,7 @@ impl Progress {
                 self.running.remove(index);
                 self.finished += 1;
             }
+            Event::Delay(text) => return Some(Event::Notice(format!("'{}' {text}", self.name))),
             Event::Notice(text) if !self.is_watched() => return Some(Event::Detail(text)),
             Event::Output(_) | Event::Detail(_) | Event::Notice(_) | Event::Warning(_) => {
                 return Some(event);

@@ -25,6 +25,7 @@ mod plan;
 mod report;
 mod request;
 mod retry;
+mod sharing;
 mod warm;
 
 pub use build::{Built, build};

@@ -32,6 +32,8 @@ pub enum Event {
     Detail(String),
     /// For verbose output, and for someone at a terminal or a notebook.
     Notice(String),
+    /// For everyone: what the build is about to spend long on, and about how long.
+    Delay(String),
     Warning(String),
 }
 

@@ -2,17 +2,16 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
-use ferrule_cache::Store;
+use ferrule_cache::{Moment, Store};
 use ferrule_prelude::Recipe;
 use ferrule_sys::Env;
 use ferrule_toolchain::Language;
 
 use crate::context::build_context::BuildContext;
 use crate::error::Error;
-use crate::fastpath::prelude::background::BackgroundJob;
-use crate::fastpath::prelude::maker;
+use crate::fastpath::prelude::background::Order;
+use crate::fastpath::prelude::maker::{self, Wanted};
 use crate::framework::{FRAMEWORK, Tier, library_among};
 use crate::observer::{Event, Observer, supervise};
 use crate::plan::gpu::toolkit::Gpu;
@@ -48,9 +47,12 @@ pub fn warm(
         BuildContext::open(&spec.name, &store, (env, &policy), emit, cancel, |context| {
             let make = |prelude: &Recipe| {
                 let _lock = context.lock(prelude.key)?;
-                maker::make(prelude, Tier::Whole, context, false)
+                let wanted = Wanted { tier: Tier::Whole, optimises: true };
+                let made = maker::make(prelude, wanted, context, false)?;
+                let found = made.look_up(&[&[]], &installed, Moment::mark(), context);
+                Ok::<_, Error>(found.map(|it| it.files()).unwrap_or_default())
             };
-            let cut = |command| Recipe::for_library(library, command, context);
+            let cut = |command| Recipe::for_header(library, header, command, context);
             let mut paths = Vec::new();
             match nvcc
                 .as_ref()
@@ -73,22 +75,14 @@ pub fn warm(
 
 /// Makes a precompiled header, in the process that [`Host::background_command`] started.
 pub fn run_background_job(job: &[u8], env: &Env) -> Result<(), Error> {
-    let (root, recipe, tier): BackgroundJob =
-        postcard::from_bytes(job).map_err(io::Error::other)?;
-    let mut observer = Background(root.clone().into());
+    let order: Order = postcard::from_bytes(job).map_err(io::Error::other)?;
+    let mut observer = Background(order.cache.clone().into());
     if observer.is_interrupted() {
         return Err(Error::Interrupted);
     }
-    let (store, policy) = (Store::open(root.into()), Policy::read(env)?);
+    let (store, policy) = (Store::open(observer.0.clone()), Policy::read(env)?);
     supervise(&mut observer, |emit, cancel| {
-        BuildContext::open("prelude", &store, (env, &policy), emit, cancel, |context| {
-            // A build holds the lock for a moment, to learn whether anyone else does.
-            let end = Instant::now() + Duration::from_secs(1);
-            let Some(_lock) = context.lock_unless(recipe.key, || Instant::now() > end, "")? else {
-                return Ok(());
-            };
-            maker::make(&recipe, tier, context, true).map(drop)
-        })
+        BuildContext::open("prelude", &store, (env, &policy), emit, cancel, |it| order.fill(it))
     })
 }
 

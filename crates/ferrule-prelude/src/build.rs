@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ferrule_cache::Workspace;
+use ferrule_cache::{Store, Workspace};
 use ferrule_toolchain::Toolbox;
 
 use crate::header_library::HeaderLibrary;
@@ -13,6 +13,9 @@ pub trait Build: Sync {
 
     /// Keeps the files that the build uses from being pruned.
     fn workspace(&self) -> &Workspace<'_>;
+
+    /// The read-only caches that may have parts too.
+    fn layers(&self) -> &[Store];
 
     /// How many tools may run at once.
     fn jobs(&self) -> usize;

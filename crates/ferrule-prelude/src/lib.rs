@@ -25,7 +25,7 @@
 //! # With no prelude
 //!
 //! `compile/header_cut.rs` preprocesses the whole source, and removes the declarations that it cannot
-//! reach. The rest keep their bodies, so nothing need be made first or merged afterwards.
+//! reach. Nothing need be made first. If there is a support object, the rest lose the bodies that it has.
 //!
 //! # When it does not work
 //!
@@ -48,6 +48,7 @@ pub use compile::outcome::{Ending, Outcome};
 pub use compile::{Headers, compile};
 pub use header_library::HeaderLibrary;
 pub use make::Prelude;
+pub use make::support::{Omitted, Support};
 pub use part::job::PartJob;
 pub use recipe::Recipe;
 pub use recipe::command::Command;

@@ -22,19 +22,31 @@ const LARGEST_CONTENTS: u64 = 256 << 20;
 /// A bundle's manifests, the oldest first.
 type Contents = Vec<(Key, Manifest)>;
 
-/// Writes the store's extensions to `file`, and gives their number. If there are none, `file` is
+pub struct Counts {
+    pub extensions: usize,
+    pub support_objects: usize,
+}
+
+impl Counts {
+    fn of(contents: &Contents) -> Self {
+        let support_objects = contents.iter().filter(|it| it.1.is_support_object()).count();
+        Self { extensions: contents.len() - support_objects, support_objects }
+    }
+}
+
+/// Writes the store's extensions and support objects to `file`, and gives the number of each. If there are none, `file` is
 /// left as it was.
 pub fn export(
     store: &Store,
     file: &Path,
     keys: &Keys,
     check_stop: &mut dyn FnMut() -> io::Result<()>,
-) -> io::Result<usize> {
+) -> io::Result<Counts> {
     let folder = file.parent().unwrap_or(file);
     fs_err::create_dir_all(folder)?;
     let mut archive = ZipWriter::new(os::temporary_file_in(folder)?);
     let (mut contents, mut written) = (Contents::new(), HashSet::new());
-    for (key, manifest) in store.manifests(Index::Extensions) {
+    for (key, manifest) in [store.manifests(Index::Extensions), store.support_objects()].concat() {
         let blobs = manifest.blobs().into_iter().filter(|blob| !written.contains(&blob.name()));
         let found = blobs.map(|blob| Some((blob.name(), store.find_blob(&blob)?)));
         // Skip an extension if trimming has removed one of its blobs.
@@ -60,10 +72,10 @@ pub fn export(
     if !contents.is_empty() {
         fs_err::rename(draft.into_temp_path().as_ref() as &Path, file)?;
     }
-    Ok(contents.len())
+    Ok(Counts::of(&contents))
 }
 
-/// Adds a bundle's extensions to the store, and gives their number. If any is damaged, none is
+/// Adds a bundle's extensions and support objects to the store, and gives the number of each. If any is damaged, none is
 /// published.
 pub fn import(
     store: &Store,
@@ -71,7 +83,7 @@ pub fn import(
     keys: &Keys,
     limit: u64,
     check_stop: &mut dyn FnMut() -> io::Result<()>,
-) -> io::Result<usize> {
+) -> io::Result<Counts> {
     let invalid = |problem: &str| io::Error::new(io::ErrorKind::InvalidData, problem);
     let mut archive = ZipArchive::new(BufReader::new(open_regular(file)?))
         .map_err(|_| invalid("it is not a bundle, or not a whole one"))?;
@@ -116,5 +128,5 @@ pub fn import(
         workspace.receive(&blob, archive.by_name(&blob.name())?, size)?;
     }
     contents.iter().try_for_each(|(key, manifest)| store.import(*key, manifest))?;
-    Ok(contents.len())
+    Ok(Counts::of(&contents))
 }

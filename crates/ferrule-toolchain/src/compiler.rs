@@ -265,7 +265,7 @@ impl Compiler {
         !self.is_disguised && self.driver().is_bare(self.program())
     }
 
-    pub(crate) fn key(&self, purpose: &str, env: &Env) -> KeyBuilder {
+    pub fn key(&self, purpose: &str, env: &Env) -> KeyBuilder {
         let identity = self.installation.as_ref().map_or(self.identity, |it| it.identity);
         let key = Key::builder(purpose).digest("compiler", identity);
         let key = if self.kind.has_msvc_abi { role::key_shaping_msvc(key, env) } else { key };

@@ -39,7 +39,7 @@ struct RootedGroup<'a> {
 pub struct Checker<'a> {
     pub(crate) store: &'a Store,
     /// The local store, which keeps stamps and snapshots even when `store` is a read-only layer.
-    own: &'a Store,
+    pub(crate) own: &'a Store,
     repairs: bool,
     installed: &'a [PathBuf],
     verdicts: HashMap<(Digest, PathBuf), Result<(), Miss>>,

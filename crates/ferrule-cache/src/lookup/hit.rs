@@ -50,7 +50,9 @@ impl Checker<'_> {
         }
         self.check_all(&manifest.inputs, roots)?;
         let path = self.store.path(&manifest.artifact);
-        self.store.check(&manifest.artifact).map_err(|error| self.miss_for(&path, error))?;
+        self.store
+            .check_with(self.own.files(), &manifest.artifact)
+            .map_err(|error| self.miss_for(&path, error))?;
         self.store.mark_used(file);
         Ok(Hit { manifest, path })
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::record::ReadError;
 use crate::store::bucket::Bucket;
-use crate::{Digest, Shelf, Store, open_regular, os};
+use crate::{Digest, Files, Shelf, Store, open_regular, os};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Artifact {
@@ -36,8 +36,13 @@ impl Store {
     /// Checks that the artifact exists and matches its digest. Loading a truncated library would
     /// kill the process.
     pub(crate) fn check(&self, artifact: &Artifact) -> Result<(), ReadError> {
+        self.check_with(self.files(), artifact)
+    }
+
+    /// The same, with the digests that `files` remembers. A layer cannot remember any itself.
+    pub(crate) fn check_with(&self, files: &Files, artifact: &Artifact) -> Result<(), ReadError> {
         let path = self.path(artifact);
-        if self.files().verify(&path)? != artifact.digest {
+        if files.verify(&path)? != artifact.digest {
             return Err(ReadError::Damaged);
         }
         self.mark_used(path.parent().unwrap_or(&path));

@@ -28,16 +28,6 @@ impl Store {
             .and_then(|(_, bytes)| self.write(&path, &bytes));
     }
 
-    /// Removes the note under `key` if there is one, and otherwise sets it. Gives whether it was
-    /// there, which is true on every second call.
-    pub fn toggle_note(&self, key: Key) -> bool {
-        let was_set = fs_err::remove_file(self.entry(Bucket::Notes, key.digest())).is_ok();
-        if !was_set {
-            self.set_note(key, &());
-        }
-        was_set
-    }
-
     /// Saves the digests of the files that this request hashed, so that later ones need not hash them.
     pub fn save_stamps(&self) {
         if self.root().exists() {

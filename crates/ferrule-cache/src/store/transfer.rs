@@ -13,6 +13,8 @@ use crate::{
     Artifact, Digest, Index, Inputs, Key, KeyBuilder, Manifest, Shelf, Store, Workspace, record,
 };
 
+/// The name of the one part of a prelude that leaves the machine.
+pub const SUPPORT_OBJECT: &str = "support.o";
 /// Stands in for a missing portable manifest. No reader takes it for one, as it is no valid length.
 const NO_PORTABLE: &[u8] = &[0xFF; 10];
 
@@ -52,6 +54,10 @@ impl Manifest {
         });
         let lists = BTreeSet::from_iter(shared).into_iter().map(Blob::List);
         lists.chain([Blob::File(self.artifact.clone())]).collect()
+    }
+
+    pub fn is_support_object(&self) -> bool {
+        self.artifact.shelf == Shelf::Main && self.artifact.name == SUPPORT_OBJECT
     }
 
     pub fn portable(&self) -> Option<PortableManifest> {
@@ -106,9 +112,19 @@ impl Store {
         }
     }
 
+    /// The keys and the manifests of the preludes' support objects.
+    pub fn support_objects(&self) -> Vec<(Key, Manifest)> {
+        let mut all = self.manifests(Index::Precompiled);
+        all.retain(|(_, it)| it.is_support_object());
+        all
+    }
+
     /// Publishes an extension whose blobs have been received: under `key` for machines with its
     /// toolchain, and under its portable manifest for those without.
     pub fn import(&self, key: Key, manifest: &Manifest) -> io::Result<()> {
+        if manifest.is_support_object() {
+            return self.publish(Index::Precompiled, key, manifest);
+        }
         self.publish(Index::Extensions, key, manifest)?;
         let Some(PortableManifest { request, inputs, .. }) = manifest.portable() else {
             return Ok(());

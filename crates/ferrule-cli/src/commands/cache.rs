@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use ferrule_cache::{Index, Removal, Store};
 use ferrule_engine::{Env, Error, parse_size};
+use ferrule_remote::bundle::Counts;
 use ferrule_remote::{Keys, REMOTE_CACHE, SharedCache, bundle};
 use ferrule_sys::Cancel;
 use serde_json::{Value, json};
@@ -185,9 +186,9 @@ fn push(store: &Store, env: &Env, terminal: &mut Terminal) -> Result<Summary, Er
     let unset = || Error::Invalid(format!("set {REMOTE_CACHE} to the shared cache to upload to"));
     let cache = SharedCache::from_env(env, &cancel)?.ok_or_else(unset)?.patient();
     let workspace = store.workspace()?;
-    let mut upload = |index| {
+    let mut upload = |index, manifests: Vec<_>| {
         let mut uploaded = 0;
-        for (key, manifest) in store.manifests(index) {
+        for (key, manifest) in manifests {
             if terminal.interpreter.is_interrupted() {
                 return Err(Error::Interrupted);
             }
@@ -199,7 +200,9 @@ fn push(store: &Store, env: &Env, terminal: &mut Terminal) -> Result<Summary, Er
         }
         Ok(uploaded)
     };
-    let (extensions, objects) = (upload(Index::Extensions)?, upload(Index::Objects)?);
+    let extensions = upload(Index::Extensions, store.manifests(Index::Extensions))?;
+    let objects = upload(Index::Objects, store.manifests(Index::Objects))?
+        + upload(Index::Precompiled, store.support_objects())?;
     let text = format!(
         "Uploaded {} and {} to `{cache}`.",
         count(extensions, "extension", "extensions"),
@@ -213,7 +216,7 @@ fn carry(
     verb: &str,
     file: &Path,
     terminal: &mut Terminal,
-    work: impl FnOnce(&mut dyn FnMut() -> io::Result<()>) -> io::Result<usize>,
+    work: impl FnOnce(&mut dyn FnMut() -> io::Result<()>) -> io::Result<Counts>,
 ) -> Result<Summary, Error> {
     let mut is_interrupted = false;
     let result = work(&mut || {
@@ -226,10 +229,17 @@ fn carry(
     match result {
         _ if is_interrupted => Err(Error::Interrupted),
         Err(error) => Err(refusal(&error)),
-        Ok(0) => Err(refusal(&"there are no extensions")),
-        Ok(number) => {
-            let text = format!("{} {verb}ed.", count(number, "extension", "extensions"));
-            Ok((text, json!({"extensions": number, "file": file.to_string_lossy()}), true))
+        Ok(Counts { extensions: 0, support_objects: 0 }) => {
+            Err(refusal(&"there are no extensions"))
+        }
+        Ok(Counts { extensions, support_objects }) => {
+            let mut parts = vec![count(extensions, "extension", "extensions")];
+            parts.extend(
+                (support_objects > 0)
+                    .then(|| count(support_objects, "support object", "support objects")),
+            );
+            let value = json!({"extensions": extensions, "file": file.to_string_lossy()});
+            Ok((format!("{} {verb}ed.", parts.join(" and ")), value, true))
         }
     }
 }

@@ -40,12 +40,14 @@ impl<'t, 'a> Edits<'t, 'a> {
         }
     }
 
-    /// Appends these bytes of the text to `result`, with the edits, which are then used up.
+    /// Appends these bytes of the text to `result`, with the edits up to their end, which are then used up.
     pub fn apply(&mut self, bytes: Range<usize>, result: &mut Vec<u8>) {
         let (text, mut copied) = (self.tokens.text, bytes.start);
         // At one offset, insertions come first and in their order, and then the longest edit.
         self.list.sort_by_key(|(it, _)| (it.start, !it.is_empty(), std::cmp::Reverse(it.end)));
-        for (range, replacement) in self.list.drain(..) {
+        let is_last = bytes.end == text.len();
+        let count = self.list.partition_point(|(it, _)| is_last || it.start < bytes.end);
+        for (range, replacement) in self.list.drain(..count) {
             if range.start < copied {
                 continue;
             }

@@ -7,8 +7,8 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use ferrule_cache::{
-    Artifact, Attempt, Checker, Hit, Index, Inputs, Key, Lock, Manifest, Miss, Roots, Shelf, Store,
-    Uncacheable, Workspace,
+    Artifact, Attempt, Checker, Hit, Index, Inputs, Key, Lock, Manifest, Miss, Roots,
+    SUPPORT_OBJECT, Shelf, Store, Uncacheable, Workspace,
 };
 use ferrule_sys::{Cancel, Env, argv};
 use ferrule_toolchain::{Diagnostic, Ran, Symptom, Toolbox};
@@ -26,6 +26,8 @@ const LOCK_RETRY: Duration = Duration::from_millis(20);
 pub(crate) struct BuildContext<'a> {
     pub name: &'a str,
     pub store: &'a Store,
+    /// The read-only caches behind it.
+    pub layers: Vec<Store>,
     pub workspace: Workspace<'a>,
     pub budget: MemoryBudget<'a>,
     pub tools: Toolbox<'a>,
@@ -78,6 +80,7 @@ impl BuildContext<'_> {
         work(&BuildContext {
             name,
             store,
+            layers: policy.layers_behind(store, env).collect(),
             workspace: store.workspace()?,
             budget: MemoryBudget::new(store, env, policy, cancel, emit),
             tools,
@@ -161,8 +164,8 @@ impl BuildContext<'_> {
         if !output.is_empty() {
             (self.emit)(Event::Output(output.trim_end().into()));
         }
-        let shelf =
-            if matches!(index, Index::Precompiled) { Shelf::Precompiled } else { Shelf::Main };
+        let is_local = index == Index::Precompiled && !ran.product.ends_with(SUPPORT_OBJECT);
+        let shelf = if is_local { Shelf::Precompiled } else { Shelf::Main };
         let artifact = self.workspace.add_file(shelf, &ran.product)?;
         let inputs = match ran.facts {
             Ok(facts) => Ok(self.store.save_inputs(facts)?),

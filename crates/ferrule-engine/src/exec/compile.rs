@@ -57,7 +57,7 @@ pub(crate) fn compile_all(
     };
     let has_cuda = compilations().any(|it| it.language() == Language::Cuda);
     let provider =
-        &PreludeProvider::new(context, request, missing.len() < limit, (sources, has_cuda));
+        &PreludeProvider::new(context, request, sources, &Vec::from_iter(compilations()));
     let tasks: Vec<_> = missing
         .iter()
         .map(|&index| Task::new(execution, index, provider, workers.as_ref()))
@@ -73,7 +73,6 @@ pub(crate) fn compile_all(
             error.in_source(task.index)
         })
     });
-    provider.background.iter().for_each(|it| it.start_deferred());
     error::all_or_first_error(made)
 }
 
@@ -128,7 +127,7 @@ impl<'a> Task<'a> {
             .run(|attempt| {
                 let mut run = || run_attempt(step, attempt, &mut job);
                 // With the header cut, C++ takes nearly as long as CUDA, and a prelude's maker may be running.
-                let is_low = may_yield && !matches!(attempt, CompileAttempt::HeaderCut);
+                let is_low = may_yield && !matches!(attempt, CompileAttempt::HeaderCut(_));
                 if is_low { schedule::at_low_priority(run) } else { run() }
             })
             .and_then(|finished| {
@@ -136,10 +135,6 @@ impl<'a> Task<'a> {
                     (finished.fast_paths, matches!(finished.attempt, CompileAttempt::Prelude(_)));
                 keep(step, finished.outcome.ran, job.seconds())
             });
-        let recipe = step.recipe.get();
-        if let Some(recipe) = recipe.filter(|_| !had_prelude && object.is_ok()) {
-            step.provider.note_time_without(recipe, job.seconds());
-        }
         if let Some(skip) = step.declined.get().filter(|_| !had_prelude) {
             Counted::WithoutPrelude(skip.summary()).record(step.context.store, step.request.env);
         }
@@ -184,10 +179,12 @@ fn run_attempt(
             None
         }
         CompileAttempt::Prelude(it) => Some(Headers::Prelude(it)),
-        CompileAttempt::HeaderCut => Some(Headers::Cut { libraries: LIBRARIES, installed }),
+        CompileAttempt::HeaderCut(support) => {
+            Some(Headers::Cut { libraries: LIBRARIES, installed, support: support.as_ref() })
+        }
         CompileAttempt::NvccSteps => Some(Headers::Whole),
     };
-    let has_steps = matches!(attempt, CompileAttempt::HeaderCut)
+    let has_steps = matches!(attempt, CompileAttempt::HeaderCut(_))
         || headers.is_some() && compilation.language() == Language::Cuda;
     let mut outcome = job.run(|scratch, earlier| {
         if has_steps && step.request.spec.conventions.prints_commands {
@@ -208,6 +205,10 @@ fn run_attempt(
     {
         job.release();
         outcome.ending = prelude::complete_late(step, &outcome.ran.product)?;
+    }
+    // The next fast path may need a job to find what it needs.
+    if outcome.skip().is_some() {
+        job.release();
     }
     Ok(outcome)
 }

@@ -9,7 +9,6 @@ use ferrule_toolchain::{Language, Prepared, SYSTEM_FOLDERS};
 use crate::context::build_context::{BuildContext, Made};
 use crate::error::Error;
 use crate::exec::execution::Execution;
-use crate::exec::sharing::Sharing;
 use crate::exec::single_flight::SingleFlight;
 use crate::exec::{hint, link, objects};
 use crate::lookup::portable::Portable;
@@ -22,6 +21,7 @@ use crate::report::reporter::Reporter;
 use crate::report::{kernels, reasons};
 use crate::request::Request;
 use crate::request::spec::Source;
+use crate::sharing::Sharing;
 
 /// One try at a request that missed.
 pub(crate) struct Missed<'a> {

@@ -6,5 +6,4 @@ mod hint;
 mod link;
 pub mod miss;
 pub mod objects;
-pub mod sharing;
 mod single_flight;

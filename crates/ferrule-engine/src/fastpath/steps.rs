@@ -1,12 +1,12 @@
 //! The two steps that fast paths speed up, and the ways in which each can be run.
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use bstr::ByteSlice;
 use ferrule_cache::{Digest, Key};
 use ferrule_prelude::{
-    Candidate, Command, Ending, HeaderLibrary, Opening, Outcome, Prelude, Recipe, Skip,
+    Candidate, Command, Ending, HeaderLibrary, Opening, Outcome, Prelude, Recipe, Skip, Support,
 };
 use ferrule_toolchain::{Diagnostic, Linking, Ran, Symptom, own_sources};
 
@@ -42,10 +42,10 @@ pub(crate) enum CompileAttempt {
     #[default]
     Plain,
     OnWorkers,
-    Prelude(Arc<Prelude>),
+    Prelude(Box<Prelude>),
     /// A prelude with no cut.
-    Precompiled(Arc<Prelude>),
-    HeaderCut,
+    Precompiled(Box<Prelude>),
+    HeaderCut(Option<Support>),
     NvccSteps,
 }
 

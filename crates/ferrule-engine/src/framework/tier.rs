@@ -8,7 +8,3 @@ pub(crate) enum Tier {
     Tensors,
     Whole,
 }
-
-impl Tier {
-    pub const ALL: [Self; 2] = [Self::Tensors, Self::Whole];
-}

@@ -12,7 +12,6 @@ use crate::context::build_context::{BuildContext, Made, NOT_CACHED};
 use crate::error::{Cause, Error};
 use crate::exec::execution::{Execution, Object};
 use crate::exec::objects;
-use crate::exec::sharing::Sharing;
 use crate::launcher::call::Call;
 use crate::launcher::outputs;
 use crate::observer::{Event, Observer, supervise};
@@ -23,6 +22,7 @@ use crate::report::replay::Replay;
 use crate::report::reporter::Reporter;
 use crate::request::Request;
 use crate::request::policy::Policy;
+use crate::sharing::Sharing;
 
 /// A compile that fails sooner than this is run again as it was given. Such failures are those that
 /// Ferrule's added flags could cause, and those by which configure scripts learn of a compiler.

@@ -40,7 +40,7 @@ pub(crate) fn stand_in(
     let portable = Portable::of(spec, host, env)?;
     let name = spec.product_name(host.platform);
     let mut difference = None;
-    for layer in local::layers(request).filter(|layer| layer.has_index(Index::Imported)) {
+    for layer in policy.all_layers(env).filter(|layer| layer.has_index(Index::Imported)) {
         let gpus = Gpus::wanted(request, observer)?;
         let found = Checker::new(&layer).look_up_where(
             Index::Imported,

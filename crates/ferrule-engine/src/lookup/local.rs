@@ -28,14 +28,8 @@ pub(crate) fn look_up(request: Request, plan: &Plan, store: &Store) -> Option<(S
         let (path, digest) = (hit.path, hit.manifest.artifact.digest);
         Some((Stored { path, digest, store: store.root().into() }, hit.manifest))
     };
-    let mut layers = layers(request).filter(|layer| layer.root() != store.root());
+    let mut layers = request.policy.layers_behind(store, request.env);
     look_in(store).or_else(|| layers.find_map(|layer| look_in(&layer)))
-}
-
-/// The read-only stores to search. The cache comes first, since it can serve as a layer even if it
-/// cannot be written.
-pub(crate) fn layers(request: Request) -> impl Iterator<Item = Store> {
-    request.env.cache_dir().into_iter().chain(request.policy.layers.clone()).map(Store::read_only)
 }
 
 pub(crate) fn warn_of_missing_layers(policy: &Policy, observer: &mut dyn Observer) {

@@ -42,7 +42,11 @@ impl Demand {
     /// The step's expected time in milliseconds. For a step that has never run, it is estimated
     /// from the memory guess.
     pub fn expected_time(&self, store: &Store) -> u64 {
-        store.note::<LastUsage>(self.key).map_or(self.guess / MIB * 10, |(_, time)| time)
+        self.last_time(store).unwrap_or(self.guess / MIB * 10)
+    }
+
+    pub fn last_time(&self, store: &Store) -> Option<u64> {
+        store.note::<LastUsage>(self.key).map(|(_, time)| time)
     }
 
     fn new(subject: Key, guess: u64) -> Self {

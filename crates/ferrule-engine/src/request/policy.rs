@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::num::NonZero;
 use std::path::PathBuf;
 
+use ferrule_cache::Store;
 use ferrule_sys::Env;
 use ferrule_toolchain::LAUNCHER;
 
@@ -50,6 +51,17 @@ impl Policy {
             launcher: env.get(LAUNCHER).map(Into::into),
             max_jobs: env.get("MAX_JOBS").map(Into::into),
         })
+    }
+
+    /// The read-only stores to search. The cache comes first, since it can serve as a layer even if it
+    /// cannot be written.
+    pub fn all_layers(&self, env: &Env) -> impl Iterator<Item = Store> {
+        env.cache_dir().into_iter().chain(self.layers.clone()).map(Store::read_only)
+    }
+
+    /// Those of them that are not `store` itself.
+    pub fn layers_behind(&self, store: &Store, env: &Env) -> impl Iterator<Item = Store> {
+        self.all_layers(env).filter(|it| it.root() != store.root())
     }
 
     /// `MAX_JOBS`, or else the number of processors that this process may use.

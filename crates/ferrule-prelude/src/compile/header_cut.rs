@@ -1,10 +1,12 @@
 //! Compiles a source that has no prelude, with its headers cut down to what it reaches.
 //!
 //! The source is preprocessed, `cut/library/in_place/` edits the result, and the compiler goes on from
-//! there. For CUDA that is done in each chain of nvcc's steps.
+//! there. For CUDA that is done in each chain of nvcc's steps. As in the split, `cudafe++` gets a smaller cut
+//! than gcc, which has its own copy of the headers. Where that cannot be, it gets gcc's.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use bstr::ByteSlice;
 use ferrule_cxx::lexer::words;
@@ -13,13 +15,16 @@ use ferrule_sys::{Error, Outcome, argv, streaming_io};
 use ferrule_toolchain::nvcc_plan::{Chain, has};
 use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Stop, depfile};
 
-use crate::compile::blame;
 use crate::compile::outcome::{Ending, Halt};
+use crate::compile::{blame, host_code};
 use crate::cut::generated;
-use crate::cut::library::in_place;
+use crate::cut::host_headers::Stubs;
 use crate::cut::library::in_place::origins::Headers;
+use crate::cut::library::in_place::{self, Cut};
 use crate::header_library::HeaderLibrary;
+use crate::make::support::Support;
 use crate::recipe::opening::is_independent;
+use crate::recipe::requirements::check_splittable;
 use crate::skip::Skip;
 
 /// Makes the preprocessor show each macro where it is defined.
@@ -48,17 +53,32 @@ struct HeaderCut<'a> {
     search_path: Vec<PathBuf>,
     workdir: &'a Path,
     is_cuda: bool,
+    support: Option<&'a Support>,
+    /// The cut for gcc, once it is made.
+    for_compiler: OnceLock<Cut>,
 }
 
 pub(super) fn run(
     run: &CompilerRun,
     is_cuda: bool,
-    libraries: &[&HeaderLibrary],
-    installed: &[PathBuf],
+    (libraries, installed): (&[&HeaderLibrary], &[PathBuf]),
+    support: Option<&Support>,
 ) -> Result<(Compiled, Ending), Error> {
     let (search_path, workdir) = (run.search_path()?, run.runner.workdir);
-    let cut = HeaderCut { libraries, installed, search_path, workdir, is_cuda };
-    if is_cuda { Halt::run_steps(run, |it| cut.run_nvcc(it)) } else { cut.run_cpp(run) }
+    let for_compiler = OnceLock::new();
+    let this =
+        HeaderCut { libraries, installed, search_path, workdir, is_cuda, support, for_compiler };
+    let (compiled, ending) =
+        if is_cuda { Halt::run_steps(run, |it| this.run_nvcc(it)) } else { this.run_cpp(run) }?;
+    let has_object = matches!(ending, Ending::Ordinary)
+        && compiled.outcome.status.success()
+        && run.product().is_file();
+    let Some(cut) = this.for_compiler.get().filter(|_| has_object) else {
+        return Ok((compiled, ending));
+    };
+    let support = support.filter(|_| cut.lacks_bodies).map(|it| (it.object.as_path(), &[][..]));
+    let needs_merge = support.is_some() || cut.headers.is_some();
+    Ok((compiled, if needs_merge { Ending::of_merge(&run.product(), support)? } else { ending }))
 }
 
 impl HeaderCut<'_> {
@@ -74,8 +94,9 @@ impl HeaderCut<'_> {
         if !preprocessed.status.success() {
             return blame_preprocessor(preprocessed).end();
         }
-        if let Err(halt) = self.write(&whole, &cut, false) {
-            return halt.end();
+        match self.cut_for_compiler(&streaming_io::read(&whole)?, false) {
+            Ok(it) => fs_err::write(&cut, &it.text)?,
+            Err(halt) => return halt.end(),
         }
         let flags = [run.flags_for_one_step(), &["-c", "-x", "c++-cpp-output"]].concat();
         let mut outcome = run.with_ending(&ending(&flags, &cut, &run.product()))?;
@@ -96,6 +117,8 @@ impl HeaderCut<'_> {
         if chains.iter().any(Chain::is_strict) {
             return Err(Halt::Declined(Skip::WarningsAreErrors));
         }
+        let may_part =
+            pipeline.host.features().takes_prelude && check_splittable(&pipeline.plan).is_ok();
         let whole_of = |input: &Path| input.with_added_extension("whole");
         let made = pipeline.make_fat_binary(|index, chain| {
             let input = chain.input().ok_or(Stop::NotUnderstood)?;
@@ -105,17 +128,46 @@ impl HeaderCut<'_> {
                 stop => stop.into(),
             })?;
             fs_err::rename(input, whole_of(input))?;
-            // Other sources may call relocatable device code, so it loses no more than host code does.
-            let is_for_device = !chain.is_for_host() && !has(&chain.front_end, "--device-c");
-            self.write(&whole_of(input), input, is_for_device)?;
+            let _span = pipeline.toolbox.env.span("cut");
+            fs_err::write(
+                input,
+                self.input_of(chain, &streaming_io::read(&whole_of(input))?, may_part)?,
+            )?;
             Ok(pipeline.rename_source(chain)?)
         });
         let is_cut = |name: &str| {
             chains.iter().filter_map(Chain::input).any(|it| has_lost(name, &whole_of(it), it))
         };
         made.map_err(|it: Halt| it.blamed(self.installed, is_cut))?;
-        streaming_io::change_lines(pipeline.plan.host_source(), generated::with_guarded_stubs)?;
-        Ok(pipeline.compile_host()?)
+        let Some(Cut { text, headers: Some(runs), .. }) = self.for_compiler.get() else {
+            streaming_io::change_lines(pipeline.plan.host_source(), generated::with_guarded_stubs)?;
+            return Ok(pipeline.compile_host()?);
+        };
+        let stubs =
+            if chains.iter().any(Chain::shares_stubs) { Stubs::Shared } else { Stubs::Private };
+        let start = text.lines().next().unwrap_or_default();
+        Ok(host_code::compile(pipeline, start, |code| {
+            generated::with_runs(code, text, runs, stubs)
+        })?)
+    }
+
+    /// What the chain's front end gets in place of the `listing`.
+    fn input_of(&self, chain: &Chain, listing: &[u8], may_part: bool) -> Result<Vec<u8>, Halt> {
+        let for_front_end = || blamed(in_place::for_front_end(listing, self), listing);
+        // Other sources may call relocatable device code, so it loses no more than host code does.
+        let is_relocatable = has(&chain.front_end, "--device-c");
+        if !chain.is_for_host() {
+            return Ok(match is_relocatable {
+                true => blamed(in_place::for_compiler(listing, self, None), listing)?.text,
+                false => for_front_end()?.text,
+            });
+        }
+        let for_compiler = self.cut_for_compiler(listing, may_part)?;
+        if for_compiler.headers.is_none() {
+            return Ok(for_compiler.text.clone());
+        }
+        let Cut { text, headers, .. } = for_front_end()?;
+        Ok(generated::input_with_runs(&text, &headers.ok_or(Stop::NotUnderstood)?))
     }
 
     /// The names under which an installed file may be included.
@@ -124,18 +176,23 @@ impl HeaderCut<'_> {
         folders.iter().filter_map(|it| file.strip_prefix(it).ok())
     }
 
-    /// Writes the cut of the listing `whole`.
-    fn write(&self, whole: &Path, cut: &Path, is_for_device: bool) -> Result<(), Halt> {
-        let listing = streaming_io::read(whole)?;
-        let edit = if is_for_device { in_place::for_device } else { in_place::for_host };
-        match edit(&listing, self) {
-            Ok(text) => Ok(fs_err::write(cut, text)?),
-            Err(skip) => Err(match unpaired::error_in(&listing) {
-                Some(error) => Halt::UsersError(Outcome::failure(error.into())),
-                None => Halt::Declined(skip),
-            }),
-        }
+    /// `may_part` lets gcc have its own copy of the headers, if they allow that.
+    fn cut_for_compiler(&self, listing: &[u8], may_part: bool) -> Result<&Cut, Halt> {
+        let bodies =
+            self.support.map(|it| it.bodies().map(|bodies| (bodies, it.omitted))).transpose()?;
+        let support = bodies.as_ref().map(|(bodies, omitted)| (bodies, *omitted));
+        let mut cut = blamed(in_place::for_compiler(listing, self, support), listing)?;
+        cut.headers.take_if(|_| !may_part);
+        Ok(self.for_compiler.get_or_init(|| cut))
     }
+}
+
+/// A bracket with no partner is the user's error. Any other obstacle to the cut declines it.
+fn blamed(cut: Result<Cut, Skip>, listing: &[u8]) -> Result<Cut, Halt> {
+    cut.map_err(|skip| match unpaired::error_in(listing) {
+        Some(error) => Halt::UsersError(Outcome::failure(error.into())),
+        None => Halt::Declined(skip),
+    })
 }
 
 impl Headers for HeaderCut<'_> {

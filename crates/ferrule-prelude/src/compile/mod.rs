@@ -7,6 +7,7 @@
 
 mod blame;
 mod header_cut;
+mod host_code;
 pub mod outcome;
 mod split;
 
@@ -22,6 +23,7 @@ use ferrule_toolchain::{
 use crate::compile::outcome::{Ending, Halt, Outcome};
 use crate::header_library::HeaderLibrary;
 use crate::make::Prelude;
+use crate::make::support::Support;
 
 /// The form in which a compile gets a library's headers.
 #[derive(Clone, Copy)]
@@ -33,6 +35,7 @@ pub enum Headers<'a> {
     Cut {
         libraries: &'a [&'a HeaderLibrary],
         installed: &'a [PathBuf],
+        support: Option<&'a Support>,
     },
 }
 
@@ -57,8 +60,8 @@ pub fn compile(
     let ran = compilation.run_with(tools, scratch, shortcuts, earlier, |run| {
         let (compiled, ending) = match headers {
             Headers::Whole => Halt::run_steps(run, |it| Ok(it.run()?))?,
-            Headers::Cut { libraries, installed } => {
-                header_cut::run(run, is_cuda, libraries, installed)?
+            Headers::Cut { libraries, installed, support } => {
+                header_cut::run(run, is_cuda, (libraries, installed), support)?
             }
             Headers::Prelude(it) if is_cuda => split::run(run, it)?,
             Headers::Prelude(it) => run_gcc(run, it)?,
@@ -87,9 +90,9 @@ impl Prelude {
     /// Adds the bodies that `object` lacks. If it was compiled while the prelude lacked its support
     /// object, the caller does this later, with the whole prelude.
     pub fn complete(&self, object: &Path) -> io::Result<Ending> {
-        let Some(Err(skip)) = self.support.as_ref().map(|it| it.add_to(object)).transpose()? else {
+        let Some(Support { object: support, omitted, .. }) = &self.support else {
             return Ok(Ending::Ordinary);
         };
-        fs_err::remove_file(object).map(|()| Ending::Declined(skip))
+        Ending::of_merge(object, Some((support, omitted)))
     }
 }

@@ -1,11 +1,13 @@
 //! How a compile of cut headers ended.
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use ferrule_sys::Error;
 use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Ran, Stop};
 
 use crate::compile::blame;
+use crate::merge;
 use crate::skip::Skip;
 
 pub struct Outcome {
@@ -21,6 +23,14 @@ pub enum Ending {
     UsersError,
     /// There is no object, and the source needs a plain compile.
     Declined(Skip),
+}
+
+impl Ending {
+    /// Has the merge complete `object`. One that it refuses is removed.
+    pub(super) fn of_merge(object: &Path, support: Option<(&Path, &[&str])>) -> io::Result<Self> {
+        let Err(skip) = merge::complete(object, support)? else { return Ok(Self::Ordinary) };
+        fs_err::remove_file(object).map(|()| Self::Declined(skip))
+    }
 }
 
 impl Outcome {

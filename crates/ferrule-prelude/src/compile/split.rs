@@ -17,9 +17,10 @@ use ferrule_cache::Digest;
 use ferrule_cxx::directives::{Item, Items};
 use ferrule_cxx::unit::unpaired;
 use ferrule_sys::{Error, Outcome, argv, streaming_io};
-use ferrule_toolchain::nvcc_plan::{Chain, Plan, RUNTIME_HEADER, with_value};
+use ferrule_toolchain::nvcc_plan::{Chain, Plan, RUNTIME_HEADER};
 use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Stop};
 
+use crate::compile::host_code;
 use crate::compile::outcome::{Ending, Halt};
 use crate::cut::library::Library;
 use crate::cut::{callbacks, generated};
@@ -58,7 +59,8 @@ impl Split<'_> {
         }
         self.pipeline.set_module_id(module_id(&for_host));
         self.run_front_ends(&for_host)?;
-        Ok(self.compile_host(&for_host)?)
+        let behind_prelude = |code: &[u8]| Some([&for_host.pragma[..], b"\n", code].concat());
+        Ok(host_code::compile(self.pipeline, &for_host.start, behind_prelude)?)
     }
 
     /// The prelude's files for this chain.
@@ -116,30 +118,6 @@ impl Split<'_> {
         };
         let made = pipeline.make_fat_binary(write_input);
         made.map_err(|it: Halt| it.blamed(&prelude.installed, is_in_headers))
-    }
-
-    /// Runs nvcc's last step in two, with the precompiled headers put in after the preprocessor.
-    fn compile_host(&self, for_host: &Preprocessed) -> Result<(), Stop> {
-        let Self { pipeline, plan, .. } = *self;
-        let _span = pipeline.toolbox.env.span("host code");
-        // Tell the precompiled header which of the source's lambdas are for the device.
-        let code = generated::with_lambda_traits(&streaming_io::read(plan.host_source())?);
-        fs_err::write(plan.host_source(), code.ok_or(Stop::NotUnderstood)?)?;
-        let expanded = pipeline.scratch.join("host.ii");
-        pipeline.preprocess(&plan.host_until("-E", &expanded), plan.chains.len())?;
-        // `cudafe++` has copied the cut headers into its output. gcc gets the precompiled ones instead.
-        let code = generated::without_headers(&streaming_io::read(&expanded)?);
-        // Mark the misuses of device code that a cut template could hide, so that the merge finds them.
-        let code = code.and_then(|it| generated::with_guards(&it)).ok_or(Stop::NotUnderstood)?;
-        // With `-g`, the second line names the working folder, and must stay the second.
-        let mut lines = code.lines_with_terminator().skip(1).peekable();
-        let folder = lines.next_if(|it| it.ends_with(b"//\"\n")).unwrap_or_default();
-        let start = [&for_host.start[..], b"\n", folder, &for_host.pragma, b"\n"];
-        fs_err::write(&expanded, bstr::concat(start.into_iter().chain(lines)))?;
-
-        let mut command = plan.host.clone();
-        command[plan.host.len() - 3] = expanded.into();
-        pipeline.run_and_print(&with_value(&command, "-x", "c++-cpp-output"))
     }
 }
 

@@ -4,16 +4,26 @@
 //! into plain C++. gcc has the headers precompiled, so it needs only the rest. Pragmas in the front
 //! end's input mark the parts, since it copies those that it does not know.
 
+use std::io::Write;
+use std::ops::Range;
+
 use bstr::ByteSlice;
+use ferrule_cxx::directives::Items;
 use ferrule_cxx::unit::edits::Edits;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 
-use crate::cut::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK, LAMBDA_TRAITS, TRAIT};
+use crate::cut::host_headers::{
+    self, DEVICE_FUNCTION_MARK, KERNEL_MARK, LAMBDA_TRAITS, Stubs, TRAIT,
+};
 
 const SKIP: &str = "\n#pragma ferrule_skip\n";
 const TAKE: &str = "\n#pragma ferrule_take\n";
+/// The first headers, which have the support for lambdas, end here.
+const SOURCE: &str = "\n#pragma ferrule_source\n";
+/// gcc's copy of a run of headers goes here, unless it is precompiled.
+const PLACE: &str = "\n#pragma ferrule_place\n";
 const HEADERS: &str = "\n# 1 \"<headers>\" 3\n";
 /// The start of the name of a kernel template's stub.
 const STUB: &[u8] = b"__wrapper__device_stub_";
@@ -28,6 +38,52 @@ const DEVICE_BODY: &[u8] = b"{int volatile ___ = 1;";
 
 /// A front end's input. `start` is the preprocessor's first line, which names the source.
 pub fn input(start: &[u8], headers: &[u8], source: &[u8]) -> Vec<u8> {
+    [start, &skipped(headers), SOURCE.as_bytes(), source].concat()
+}
+
+/// The same for a `text` that has these `runs` of headers among the source's own lines.
+pub fn input_with_runs(text: &[u8], runs: &[Range<usize>]) -> Vec<u8> {
+    let (mut result, mut copied) = (Vec::with_capacity(text.len()), 0);
+    for run in runs {
+        let (headers, is_runtime) = (&text[run.clone()], copied == 0);
+        result.extend_from_slice(&text[copied..run.start]);
+        result.extend([PLACE.as_bytes(), &skipped(headers)].concat());
+        result.extend(if is_runtime { SOURCE } else { "" }.bytes());
+        copied = run.end;
+    }
+    result.extend_from_slice(&text[copied..]);
+    result
+}
+
+/// Puts gcc's own copy of each run of headers in `text` into host code that is [`without_headers`].
+pub fn with_runs(code: &[u8], text: &[u8], runs: &[Range<usize>], stubs: Stubs) -> Option<Vec<u8>> {
+    let joined = runs.iter().map(|it| [PLACE.as_bytes(), &text[it.clone()]].concat());
+    let converted = host_headers::of(&bstr::concat(joined), stubs)?;
+    let (mut headers, mut code) = (converted.split_str(PLACE), code.split_str(PLACE.trim_start()));
+    let mut result = [code.next()?, headers.next()?].concat();
+    for _ in runs {
+        add_as_system_headers(headers.next()?, &mut result);
+        result.extend([HEADERS.as_bytes(), code.next()?].concat());
+    }
+    code.next().is_none().then_some(result)
+}
+
+/// The markers lose their record of who includes whom, which the front end's output lacks.
+fn add_as_system_headers(headers: &[u8], result: &mut Vec<u8>) {
+    let mut copied = 0;
+    for directive in Items::new(headers).directives() {
+        if let Some(marker) = directive.line_marker() {
+            result.extend_from_slice(&headers[copied..directive.start]);
+            let _ = write!(result, "# {} \"", marker.line);
+            result.extend([marker.file, b"\" 3"].concat());
+            copied = directive.end();
+        }
+    }
+    result.extend_from_slice(&headers[copied..]);
+}
+
+/// The headers between marks that make [`without_headers`] leave them out.
+fn skipped(headers: &[u8]) -> Vec<u8> {
     let line_around = |at: usize| {
         let end = headers[at..].find_byte(b'\n').map_or(headers.len(), |it| at + it);
         (headers[..at].rfind_byte(b'\n').unwrap_or_default(), end)
@@ -39,20 +95,20 @@ pub fn input(start: &[u8], headers: &[u8], source: &[u8]) -> Vec<u8> {
         }
         None => headers.into(),
     };
-    [start, SKIP.as_bytes(), &marked, HEADERS.as_bytes(), TAKE.as_bytes(), source].concat()
+    [SKIP.as_bytes(), &marked, HEADERS.as_bytes(), TAKE.as_bytes()].concat()
 }
 
 /// Gives gcc's copy of the headers the answers about lambdas that the front end's output has as
 /// macros. `None` if its marks are not as in the [`input`].
 pub fn with_lambda_traits(output: &[u8]) -> Option<Vec<u8>> {
-    let (headers, source) = output.split_at(output.rfind(TAKE)? + TAKE.len());
+    let (headers, source) = output.split_once_str(SOURCE)?;
     let answers = LAMBDA_TRAITS.iter().enumerate().map(|(index, name)| {
         format!(
             "#ifdef {name}\ntemplate <class T> struct {TRAIT}<{index}, T, typename {TRAIT}_if<T, ({name}(T))>::type> \
              {{ static constexpr bool value = true; }};\n#endif\n"
         )
     });
-    Some([headers, String::from_iter(answers).as_bytes(), source].concat())
+    Some([headers, b"\n", String::from_iter(answers).as_bytes(), source].concat())
 }
 
 /// The front end's preprocessed output without the headers. `None` if its marks are not as in the
@@ -166,6 +222,7 @@ mod tests {
                 "# 0 \"k.cu\"",
                 &lambda,
                 "namespace a { namespace __T0 = c; }",
+                SOURCE.trim(),
                 "int c;"
             ]
         );

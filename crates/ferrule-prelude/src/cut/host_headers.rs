@@ -50,8 +50,6 @@ const CUDA_ATTRIBUTES: &[&str] = &[
 /// The stubs that each source gets from nvcc for the library's kernels.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stubs {
-    /// For an object that is no source's.
-    None,
     /// A template's stub is private to its source, as by default from nvcc 13.
     Private,
     /// All sources share a template's stub.
@@ -77,7 +75,7 @@ pub fn of(text: &[u8], stubs: Stubs) -> Option<Vec<u8>> {
                 // CUDA declares `std::abs` and the like again without `constexpr`, which gcc refuses.
                 edits.replace(it.tokens.clone(), "");
             }
-            if stubs == Stubs::None || !it.is_kernel(tokens) {
+            if !it.is_kernel(tokens) {
                 return remove_device_code(it, tokens, &mut edits);
             }
             if stubs == Stubs::Private && it.is_template && !it.has(tokens, &["static"]) {
@@ -108,17 +106,16 @@ fn remove_device_code(it: &Declaration, tokens: &Tokens, edits: &mut Edits) {
         }
         return;
     }
-    let mark = if has_device && !it.has_attribute(tokens, &["host"]) {
-        DEVICE_FUNCTION_MARK
-    } else if it.is_kernel(tokens) {
-        KERNEL_MARK
-    } else {
+    if !has_device || it.has_attribute(tokens, &["host"]) {
         return;
-    };
+    }
     // An inline function is in the object only if host code uses it.
     edits.make_inline(it);
     if let Some(body) = it.removable_body(tokens) {
-        edits.replace(tokens.partner(body.end - 1)..body.end, format!("{{ {mark}(); }}"));
+        edits.replace(
+            tokens.partner(body.end - 1)..body.end,
+            format!("{{ {DEVICE_FUNCTION_MARK}(); }}"),
+        );
     }
 }
 
@@ -181,13 +178,8 @@ mod tests {
 
     #[test]
     fn what_only_a_gpu_can_run_becomes_a_mark() {
-        for (text, mark) in [
-            ("__attribute__((global)) void f() { a; }", KERNEL_MARK),
-            ("__attribute__((device)) void f() { a; }", DEVICE_FUNCTION_MARK),
-        ] {
-            let result = of(text.as_bytes(), Stubs::None).unwrap();
-            let last = result.lines().next_back().unwrap().replace(" ", "");
-            assert_eq!(last.as_bstr(), &format!("inlinevoidf(){{{mark}();}}"));
-        }
+        let result = of(b"__attribute__((device)) void f() { a; }", Stubs::Private).unwrap();
+        let last = result.lines().next_back().unwrap().replace(" ", "");
+        assert_eq!(last.as_bstr(), &format!("inlinevoidf(){{{DEVICE_FUNCTION_MARK}();}}"));
     }
 }

@@ -4,100 +4,172 @@
 //! them. Every declaration stays, so a source means the same without the bodies. They must then
 //! come from an object that was compiled from the whole text.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 
+use bstr::ByteSlice;
+use ferrule_cache::Digest;
 use ferrule_cxx::names::path;
 use ferrule_cxx::unit::edits::Edits;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
+use foldhash::HashSet;
 
-/// The text without the bodies in the files for which `is_cut` holds. `None` if it is not valid C++.
-pub fn remove(text: &[u8], is_cut: impl Fn(&Path) -> bool) -> Option<Vec<u8>> {
-    edit(text, is_cut, |_| false)
+const USED: &str = "__attribute__((used)) ";
+
+/// The [`Body::digest`] of each body that a support object stands for.
+pub type Bodies = BTreeSet<Digest>;
+
+/// An ordinary inline function, whose callers need only its symbol.
+pub(crate) struct Body<'d, 'a> {
+    pub function: &'d Declaration,
+    /// The names of the namespaces around it.
+    scope: Vec<&'a [u8]>,
+    /// Covers those names, and every token of the function or of the class around it.
+    pub digest: Digest,
 }
 
-/// The text with an attribute that makes the compiler emit each function whose body [`remove`] would
-/// take. Those in the `omitted` namespaces, which are spelled like `a::b`, lose their bodies instead.
-pub fn mark_used(text: &[u8], is_cut: impl Fn(&Path) -> bool, omitted: &[&str]) -> Option<Vec<u8>> {
-    edit(text, is_cut, |scope| {
-        !omitted
-            .iter()
-            .any(|it| scope.starts_with(&Vec::from_iter(it.split("::").map(str::as_bytes))))
-    })
+/// What a text would share with a support object.
+#[derive(Default)]
+pub(crate) struct Shared<'d, 'a> {
+    pub bodies: Vec<Body<'d, 'a>>,
+    pub private_variables: Vec<&'d Declaration>,
 }
 
-/// Removes each body that can go, or marks its function as used if `is_emitted` holds for the names
-/// of the namespaces around it.
-fn edit(
-    text: &[u8],
-    is_cut: impl Fn(&Path) -> bool,
-    is_emitted: impl Fn(&[&[u8]]) -> bool,
-) -> Option<Vec<u8>> {
+/// The bodies in the files for which `is_cut` holds. `None` if the text is not valid C++.
+pub fn list(text: &[u8], is_cut: impl Fn(&Path) -> bool) -> Option<Bodies> {
     let tokens = &Tokens::of(text)?;
     let declarations = parser::declarations(tokens);
-    let (mut virtual_names, mut static_names) = (HashSet::new(), HashSet::new());
-    for declaration in &declarations {
-        // A definition or a specialisation need not repeat the `static` of its declaration.
-        if declaration.kind == Kind::Function && declaration.has(tokens, &["static"]) {
-            static_names.insert(declaration.name(tokens));
+    let is_cut = |it: &Body| is_cut(&path(tokens.place(it.tokens().start).file));
+    let bodies = Shared::of(tokens, &declarations).bodies;
+    Some(bodies.into_iter().filter(is_cut).map(|it| it.digest).collect())
+}
+
+/// The text without these `bodies`. A function whose text differs from theirs keeps its own.
+pub fn remove(text: &[u8], bodies: &Bodies) -> Option<Vec<u8>> {
+    edit(text, bodies, |_| false)
+}
+
+/// The text with an attribute that makes the compiler emit each of the `bodies`. Those in the `omitted`
+/// namespaces are removed instead.
+pub fn mark_used(text: &[u8], bodies: &Bodies, omitted: &[&str]) -> Option<Vec<u8>> {
+    edit(text, bodies, |it| !it.is_in(omitted))
+}
+
+fn edit(text: &[u8], bodies: &Bodies, is_emitted: impl Fn(&Body) -> bool) -> Option<Vec<u8>> {
+    let tokens = &Tokens::of(text)?;
+    let (declarations, mut edits) = (parser::declarations(tokens), Edits::new(tokens));
+    let shared = Shared::of(tokens, &declarations);
+    shared.private_variables.iter().for_each(|it| share_variable(it, &mut edits));
+    for body in shared.bodies.iter().filter(|it| bodies.contains(&it.digest)) {
+        match is_emitted(body) {
+            true => edits.insert(body.function.specifiers, USED),
+            false => body.remove(&mut edits),
         }
-        declaration.visit(&mut |it, _| {
-            if it.is_marked_virtual(tokens) {
-                virtual_names.insert(it.name(tokens));
-            }
-        });
-    }
-    // The names of each open scope. An anonymous namespace has `None`.
-    let (mut edits, mut open) = (Edits::new(tokens), Vec::<Option<Vec<&[u8]>>>::new());
-    for outer in &declarations {
-        match outer.kind {
-            Kind::Open => {
-                let names = Vec::from_iter(outer.names.iter().map(|it| tokens.get(it.last)));
-                let is_anonymous = names.is_empty() && outer.has(tokens, &["namespace"]);
-                open.push((!is_anonymous).then_some(names));
-            }
-            Kind::Close => drop(open.pop()),
-            // The support object shares these with each source, so gcc must neither drop one nor
-            // assume that it sees every use.
-            Kind::Variable | Kind::Class | Kind::Function
-                if is_private_variable(outer, open.contains(&None), tokens) =>
-            {
-                edits.insert(outer.specifiers, "__attribute__((used)) ");
-            }
-            _ if open.contains(&None) => continue,
-            _ => {}
-        }
-        outer.visit(&mut |it, is_generic| {
-            let Some(body) = it.removable_body(tokens).filter(|_| !is_generic) else { return };
-            let is_member = !std::ptr::eq(it, outer);
-            if !is_ordinary(it, is_member, tokens)
-                || !is_member && static_names.contains(it.name(tokens))
-                || !is_cut(&path(tokens.place(body.start).file))
-            {
-                return;
-            }
-            let stays_declared = !it.is_qualified() || it.is_specialisation;
-            // A virtual function keeps its definition, which decides where the vtable goes.
-            if !stays_declared
-                && (is_destructor(it, tokens) || virtual_names.contains(it.name(tokens)))
-            {
-                return;
-            }
-            if is_emitted(&Vec::from_iter(open.iter().flatten().flatten().copied())) {
-                edits.insert(it.specifiers, "__attribute__((used)) ");
-            } else if stays_declared {
-                edits.make_inline(it);
-                edits.replace(body, ";");
-            } else {
-                edits.replace(it.tokens.clone(), "");
-            }
-        });
     }
     let mut result = Vec::with_capacity(text.len());
     edits.apply(0..text.len(), &mut result);
     Some(result)
+}
+
+/// The support object shares a private variable with each source, so the compiler must neither drop it nor
+/// assume that it sees every use.
+pub(crate) fn share_variable(variable: &Declaration, edits: &mut Edits) {
+    edits.insert(variable.specifiers, USED);
+}
+
+impl<'d, 'a> Shared<'d, 'a> {
+    pub fn of(tokens: &Tokens<'a>, declarations: &'d [Declaration]) -> Self {
+        let (mut virtual_names, mut static_names) = (HashSet::default(), HashSet::default());
+        for declaration in declarations {
+            // A definition or a specialisation need not repeat the `static` of its declaration.
+            if declaration.kind == Kind::Function && declaration.has(tokens, &["static"]) {
+                static_names.insert(declaration.name(tokens));
+            }
+            declaration.visit(&mut |it, _| {
+                if it.is_marked_virtual(tokens) {
+                    virtual_names.insert(it.name(tokens));
+                }
+            });
+        }
+        let mut this = Self::default();
+        // The names of each open scope. An anonymous namespace has `None`.
+        let mut open = Vec::<Option<Vec<&[u8]>>>::new();
+        for outer in declarations {
+            match outer.kind {
+                Kind::Open => {
+                    let names = Vec::from_iter(outer.names.iter().map(|it| tokens.get(it.last)));
+                    let is_anonymous = names.is_empty() && outer.has(tokens, &["namespace"]);
+                    open.push((!is_anonymous).then_some(names));
+                }
+                Kind::Close => drop(open.pop()),
+                Kind::Variable | Kind::Class | Kind::Function
+                    if is_private_variable(outer, open.contains(&None), tokens) =>
+                {
+                    this.private_variables.push(outer);
+                }
+                _ => {}
+            }
+            let mut whole = None;
+            outer.visit(&mut |it, is_generic| {
+                let is_member = !std::ptr::eq(it, outer);
+                if is_generic
+                    || it.removable_body(tokens).is_none()
+                    || open.contains(&None)
+                    || !is_ordinary(it, is_member, tokens)
+                    || !is_member && static_names.contains(it.name(tokens))
+                    // A virtual function keeps its definition, which decides where the vtable goes.
+                    || !stays_declared(it)
+                        && (is_destructor(it, tokens) || virtual_names.contains(it.name(tokens)))
+                {
+                    return;
+                }
+                let scope = Vec::from_iter(open.iter().flatten().flatten().copied());
+                let whole = whole.get_or_insert_with(|| digest_of(outer, &scope, tokens));
+                let offset = (it.tokens.start - outer.tokens.start).to_le_bytes();
+                let digest = Digest::of(&[&whole.as_bytes()[..], &offset].concat());
+                this.bodies.push(Body { function: it, scope, digest });
+            });
+        }
+        this
+    }
+}
+
+impl Body<'_, '_> {
+    /// Whether it is in one of the `namespaces`, which are spelled like `a::b`.
+    pub fn is_in(&self, namespaces: &[&str]) -> bool {
+        let names = |it: &&str| Vec::from_iter(it.split("::").map(Vec::from));
+        namespaces.iter().map(names).any(|it| self.scope.iter().take(it.len()).eq(&it))
+    }
+
+    pub fn tokens(&self) -> Range<usize> {
+        self.function.function_body().unwrap_or_default()
+    }
+
+    pub fn remove(&self, edits: &mut Edits) {
+        if stays_declared(self.function) {
+            edits.make_inline(self.function);
+            edits.replace(self.tokens(), ";");
+        } else {
+            edits.replace(self.function.tokens.clone(), "");
+        }
+    }
+}
+
+/// Whether the function's definition is also its declaration.
+fn stays_declared(function: &Declaration) -> bool {
+    !function.is_qualified() || function.is_specialisation
+}
+
+/// A header's `__FILE__` counts only by its last part, since `-g` gives it its folder.
+fn digest_of(it: &Declaration, scope: &[&[u8]], tokens: &Tokens) -> Digest {
+    let words = it.tokens.clone().map(|at| match tokens.get(at) {
+        file if file.ends_with(b".h\"") => file.rsplit_str("/").next().unwrap_or(file),
+        word => word,
+    });
+    Digest::of(&bstr::join(" ", scope.iter().copied().chain(words)))
 }
 
 /// Whether the function is inline, has external linkage, and can be called through its symbol.
@@ -141,13 +213,26 @@ fn is_destructor(function: &Declaration, tokens: &Tokens) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use bstr::ByteSlice;
-
     use super::*;
+
+    fn bodies_in(text: &str) -> Bodies {
+        list(text.as_bytes(), |file| file.starts_with("/lib")).unwrap()
+    }
+
+    #[test]
+    fn a_body_goes_only_if_the_support_object_has_the_same_text() {
+        let text = r#"namespace a { struct S { int b; void f() { g("c10/s.h"); } }; }"#;
+        let bodies = bodies_in(&format!("# 1 \"/lib/a.h\"\n{text}"));
+        let stays = |old, new| {
+            remove(text.replace(old, new).as_bytes(), &bodies).unwrap().contains_str("s.h")
+        };
+        assert!(!stays("{ g(", "{\ng (") && !stays("c10", "/site/c10"));
+        assert!(stays("g(", "h(") && stays("int b", "long b") && stays("a {", "a::v2 {"));
+    }
 
     fn cut(text: &str) -> String {
         let text = format!("# 1 \"/lib/a.h\"\n{text}");
-        let result = remove(text.as_bytes(), |file| file.starts_with("/lib")).unwrap();
+        let result = remove(text.as_bytes(), &bodies_in(&text)).unwrap();
         assert_eq!(result.lines().count(), text.lines().count(), "{text}");
         Vec::from_iter(result.to_str().unwrap().split_whitespace().skip(3)).join(" ")
     }
@@ -176,8 +261,8 @@ mod tests {
     #[test]
     fn the_same_functions_are_marked_for_the_support_object() {
         let marked = |text: &str| {
-            let text = format!("# 1 \"a.h\"\n{text}");
-            let result = mark_used(text.as_bytes(), |_| true, &["a::b"]).unwrap();
+            let text = format!("# 1 \"/lib/a.h\"\n{text}");
+            let result = mark_used(text.as_bytes(), &bodies_in(&text), &["a::b"]).unwrap();
             let words = Vec::from_iter(result.to_str().unwrap().split_whitespace().skip(3));
             words.join(" ").replace("__attribute__((used))", "USED")
         };

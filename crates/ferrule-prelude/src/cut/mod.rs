@@ -3,7 +3,7 @@
 //! - For gcc, `inline_bodies` takes the bodies out of the headers, `host_headers` turns their CUDA
 //!   into plain C++, and `macros` keeps their macros apart.
 //! - For nvcc, `library` keeps the declarations that a source reaches, as far as `callbacks` allows.
-//! - With no prelude, `library` does that for gcc too, and leaves the bodies.
+//! - With no prelude, `library` does that for gcc too.
 //! - `generated` takes the source's own part from the host code that nvcc writes.
 
 pub mod callbacks;

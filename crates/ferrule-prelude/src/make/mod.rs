@@ -3,35 +3,36 @@
 //! | Part | Holds | Read by |
 //! |---|---|---|
 //! | Header | Every declaration and macro, precompiled, without the library's inline bodies | gcc, and the host's preprocessor |
-//! | Support | Those bodies, compiled once | The merge |
+//! | Support | Those bodies, compiled once for all preludes | The merge |
 //! | Macros | An architecture's macros, precompiled | That architecture's preprocessor |
 //! | Text | A pass's preprocessed headers, in pieces | The cut for nvcc's front ends |
 //! | Whole | The header, precompiled with no cut. Such a prelude has no other part. | gcc or clang |
 //!
-//! Names and Order only answer the recipe's questions, and are not sought here.
+//! Bodies lists what Support has. Names and Order only answer the recipe's questions, and are not sought here.
 //!
 //! Each part has its own key and its own list of headers, like any object.
 
+pub mod support;
+
 use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use ferrule_cache::{Artifact, Checker, Index, Moment};
+use ferrule_cache::{Artifact, Moment};
 use ferrule_toolchain::Precompiled;
 
 use crate::build::Build;
-use crate::header_library::HeaderLibrary;
-use crate::merge::Support;
+use crate::make::support::{Listed, Omitted, Support};
+use crate::part::finder::Finder;
 use crate::part::job::PartJob;
 use crate::part::{Contents, Part};
 use crate::recipe::Recipe;
 use crate::recipe::passes::Pass;
-
-/// The namespaces whose bodies a support object leaves out, so that it is made sooner.
-type Omitted = &'static [&'static str];
+use crate::skip::Skip;
 
 /// A prelude's files in the store.
 pub struct Prelude {
+    pub recipe: Recipe,
     pub header: Precompiled,
     /// The precompiled header, as the store knows it.
     pub artifact: Artifact,
@@ -54,43 +55,47 @@ pub(crate) struct PassFiles {
 }
 
 impl Recipe {
-    /// The prelude, if all its parts are in the cache and up to date. If `omitted` is `None`, its
-    /// support object is not sought. `checked_from` is a moment from before anything was read to choose it.
+    /// The prelude, if all its parts are up to date, and its support object has one of these `omissions`. With
+    /// none, that object is not sought. `checked_from` is a moment from before anything was read to choose it.
     pub fn look_up(
         &self,
-        omitted: Option<Omitted>,
+        omissions: &[Omitted],
         installed: &[PathBuf],
         checked_from: Moment,
         build: &dyn Build,
     ) -> Option<Prelude> {
         let _span = build.tools().env.span("look up the prelude");
-        let (workspace, store) = (build.workspace(), build.workspace().store);
-        let mut checker = Checker::with_snapshots(store, installed);
-        let (mut headers, mut passes, mut header, mut support) =
-            (Vec::new(), Vec::new(), None, None);
+        let finder = &mut Finder::new(build, installed);
+        if !self.is_cut() {
+            return self.find_parts(None, (installed, checked_from), finder);
+        }
+        self.support_passes().find_map(|pass| {
+            let listed = self.list(pass, false, finder).ok()??;
+            let support = self.find_support(&listed, omissions, finder);
+            (support.is_some() || omissions.is_empty()).then_some(())?;
+            let prelude = self.find_parts(Some(&listed), (installed, checked_from), finder)?;
+            Some(Prelude { lacks_support: support.is_none(), support, ..prelude })
+        })
+    }
+
+    fn find_parts(
+        &self,
+        listed: Option<&Listed>,
+        (installed, checked_from): (&[PathBuf], Moment),
+        finder: &mut Finder,
+    ) -> Option<Prelude> {
+        let (mut headers, mut passes, mut header) = (Vec::new(), Vec::new(), None);
         for pass in &self.passes {
-            let mut jobs = self.jobs_of(pass, omitted.unwrap_or_default(), build).ok()?;
-            jobs.retain(|it| it.contents.part != Part::Support || omitted.is_some());
             let mut macros = None;
-            for (index, PartJob { key, compilation, contents, .. }) in jobs.into_iter().enumerate()
-            {
-                let hit = checker.look_up(Index::Precompiled, key, &[compilation.roots()]).ok();
-                let hit = hit.filter(|it| workspace.hold(&it.manifest.artifact))?;
+            for (index, job) in self.jobs_of(pass, listed, finder.build).ok()?.iter().enumerate() {
+                let (hit, store) = finder.find(job)?;
                 // A pass's parts have all read the same headers.
                 if index == 0 {
                     headers.extend(
-                        store.files_read(hit.manifest.inputs.first()?, compilation.roots())?,
+                        store.files_read(hit.manifest.inputs.first()?, job.compilation.roots())?,
                     );
                 }
-                match contents.part {
-                    Part::Header | Part::Whole => {
-                        header = Some((hit.manifest.artifact, compilation.source()));
-                        macros = Some(hit.path);
-                    }
-                    Part::Macros => macros = Some(hit.path),
-                    Part::Support => {
-                        support = Some(Support { object: hit.path, omitted: contents.omitted })
-                    }
+                match job.contents.part {
                     Part::Text => {
                         let architecture = pass.architecture.clone();
                         passes.push(PassFiles {
@@ -99,66 +104,93 @@ impl Recipe {
                             text: hit.path,
                         });
                     }
-                    Part::Names | Part::Order => {}
+                    Part::Macros => macros = Some(hit.path),
+                    _ => {
+                        header = Some((
+                            hit.manifest.artifact,
+                            hit.path.clone(),
+                            job.compilation.source(),
+                        ));
+                        macros = Some(hit.path);
+                    }
                 }
             }
         }
-        let (artifact, source) = header?;
+        let (artifact, file, source) = header?;
+        let header = Precompiled { file, headers, source, checked_from };
         Some(Prelude {
-            header: Precompiled { file: store.path(&artifact), headers, source, checked_from },
+            recipe: self.clone(),
+            header,
             artifact,
             installed: installed.into(),
-            lacks_support: self.is_cut() && support.is_none(),
-            support,
+            lacks_support: false,
+            support: None,
             passes,
         })
     }
 
-    /// The parts to make, the slowest first.
-    pub fn jobs(&self, omitted: Omitted, build: &dyn Build) -> io::Result<Vec<PartJob>> {
-        let mut jobs = Vec::new();
-        for pass in &self.passes {
-            jobs.extend(self.jobs_of(pass, omitted, build)?);
+    /// The missing parts, the slowest first. The support object may have any of the `omissions`, and a new one
+    /// gets the last. With `optimises`, a new one serves every level.
+    pub fn jobs(
+        &self,
+        omissions: &[Omitted],
+        optimises: bool,
+        build: &dyn Build,
+    ) -> Result<Vec<PartJob>, Skip> {
+        let (finder, mut jobs) = (&mut Finder::new(build, &[]), Vec::new());
+        let mut listed = self.support_passes().find_map(|pass| {
+            let listed = self.list(pass, finder.has_any_support(), finder).ok()??;
+            self.find_support(&listed, omissions, finder).map(|_| listed)
+        });
+        let pass =
+            if optimises { self.support_passes().last() } else { self.support_passes().next() };
+        if let Some(pass) = pass.filter(|_| listed.is_none()) {
+            listed = self.list(pass, true, finder)?;
+            let omitted = omissions.last().copied().unwrap_or_default();
+            jobs.extend(
+                listed.iter().map(|it| self.support_job(it, omitted, build)).next().transpose()?,
+            );
         }
+        for pass in &self.passes {
+            jobs.extend(self.jobs_of(pass, listed.as_ref(), build)?);
+        }
+        jobs.retain(|it| finder.find(it).is_none());
         jobs.sort_by_key(|it| it.contents.part);
         Ok(jobs)
-    }
-
-    /// The recipe under the other value of nvcc's `-static-global-template-stub`. A *stub* is the host
-    /// function that launches a kernel, and only the Header part has any. The result keeps this recipe's
-    /// `key`, so it serves only for a look-up.
-    pub fn with_other_stubs(&self) -> Self {
-        let mut other = self.clone();
-        other.passes.iter_mut().for_each(|it| it.shares_stubs ^= it.architecture.is_none());
-        other
     }
 
     fn jobs_of(
         &self,
         pass: &Pass,
-        omitted: Omitted,
+        listed: Option<&Listed>,
         build: &dyn Build,
     ) -> io::Result<Vec<PartJob>> {
-        let (library, compile) =
-            (HeaderLibrary::of(build.libraries(), &self.header), pass.compilation(build)?);
-        let in_folder = |name: &&str| Path::new(&self.folder).join(name);
-        let cut = library.iter().flat_map(|it| it.header_prefixes.iter().chain(it.bundled));
-        // Only an optimised build would inline a body.
-        let inlined =
-            library.iter().filter(|_| compile.0.is_optimised()).flat_map(|it| it.inlined_headers);
-        let contents = |part| Contents {
-            part,
-            is_cuda: self.is_cuda,
-            shares_stubs: pass.shares_stubs,
-            libraries: Vec::new(),
-            cut: cut.clone().map(in_folder).collect(),
-            inlined: inlined.clone().map(in_folder).collect(),
-            omitted,
+        let (compilation, key) = pass.compilation(build)?;
+        let job = |&part: &Part| {
+            let listed = listed.filter(|_| part == Part::Header);
+            let contents = Contents {
+                is_cuda: self.is_cuda,
+                shares_stubs: pass.shares_stubs,
+                cut: self.own_folders(build),
+                bodies: listed.map(|it| it.list.clone()).unwrap_or_default(),
+                ..Contents::of(part)
+            };
+            let key = key.clone().digests("bodies", listed.map(|it| it.bodies));
+            PartJob::new(&self.header, (compilation.clone(), key), contents)
         };
-        Ok(pass
-            .parts
+        Ok(pass.parts.iter().map(job).collect())
+    }
+}
+
+impl Prelude {
+    /// The files that it consists of.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let support = self.support.iter().map(|it| &it.object);
+        let others = self
+            .passes
             .iter()
-            .map(|it| PartJob::new(&self.header, compile.clone(), contents(*it)))
-            .collect())
+            .flat_map(|it| [&it.macros, &it.text])
+            .filter(|it| **it != self.header.file);
+        support.chain([&self.header.file]).chain(others).cloned().collect()
     }
 }

@@ -10,11 +10,11 @@ mod selection;
 mod variables;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bstr::ByteSlice;
 use ferrule_sys::streaming_io;
-use object::{ObjectSection, ObjectSymbol, SectionIndex};
+use object::{Object, ObjectSection, ObjectSymbol, SectionIndex};
 
 use crate::cut::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK};
 use crate::merge::input::{Input, SUPPORT};
@@ -25,37 +25,40 @@ use crate::skip::Skip;
 const KNOWN_SECTIONS: &[&str] =
     &[".text", ".rodata", ".data", ".bss", ".tdata", ".tbss", ".gcc_except_table"];
 
-/// The object that has the bodies which a prelude's header lacks.
-pub(crate) struct Support {
-    pub object: PathBuf,
-    /// The namespaces whose bodies it leaves out.
-    pub omitted: &'static [&'static str],
+/// Completes a source's `object` in place, or only checks it if it needs no `support`. That is an object, and the
+/// namespaces whose bodies the source's lacks although it leaves them out. The inner error says why that is not possible.
+pub(crate) fn complete(
+    object: &Path,
+    support: Option<(&Path, &[&str])>,
+) -> io::Result<Result<(), Skip>> {
+    let own = streaming_io::read(object)?;
+    let own = Input::parse(&own)?;
+    let Some((support, omitted)) = support else {
+        let mut undefined = own.file.symbols().filter(|it| it.is_undefined());
+        return Ok(undefined
+            .find_map(|it| lack_behind(it.name_bytes().ok()?, &[]))
+            .map_or(Ok(()), Err));
+    };
+    let support = streaming_io::read(support)?;
+    let inputs = [own, Input::parse(&support)?];
+    let selection = Selection::of(&inputs)?;
+    let lack = selection.undefined().find_map(|it| lack_behind(it, omitted));
+    match lack.map_or_else(|| unfit_part(&inputs[SUPPORT], &selection), |it| Ok(Some(it)))? {
+        Some(refusal) => Ok(Err(refusal)),
+        None => fs_err::write(object, output::write(&inputs, &selection)?).map(Ok),
+    }
 }
 
-impl Support {
-    /// Completes a source's `object` in place. The inner error says why that is not possible.
-    pub fn add_to(&self, object: &Path) -> io::Result<Result<(), Skip>> {
-        let (own, support) = (streaming_io::read(object)?, streaming_io::read(&self.object)?);
-        let inputs = [Input::parse(&own)?, Input::parse(&support)?];
-        let selection = Selection::of(&inputs)?;
-        let lack = selection.undefined().find_map(|it| self.lack_behind(it));
-        match lack.map_or_else(|| unfit_part(&inputs[SUPPORT], &selection), |it| Ok(Some(it)))? {
-            Some(refusal) => Ok(Err(refusal)),
-            None => fs_err::write(object, output::write(&inputs, &selection)?).map(Ok),
-        }
+/// What an undefined symbol shows to be wrong, if no library can be expected to have it.
+fn lack_behind(symbol: &[u8], omitted: &[&str]) -> Option<Skip> {
+    if symbol == DEVICE_FUNCTION_MARK.as_bytes() {
+        return Some(Skip::DeviceFunctionOnHost);
     }
-
-    /// What an undefined symbol shows to be wrong, if no library can be expected to have it.
-    fn lack_behind(&self, symbol: &[u8]) -> Option<Skip> {
-        if symbol == DEVICE_FUNCTION_MARK.as_bytes() {
-            return Some(Skip::DeviceFunctionOnHost);
-        }
-        if symbol == KERNEL_MARK.as_bytes() {
-            return Some(Skip::KernelWithoutDeviceCode);
-        }
-        let namespace = self.omitted.iter().find(|it| symbol.contains_str(mangled(it)))?;
-        Some(Skip::OmittedNamespace(namespace.to_string()))
+    if symbol == KERNEL_MARK.as_bytes() {
+        return Some(Skip::KernelWithoutDeviceCode);
     }
+    let namespace = omitted.iter().find(|it| symbol.contains_str(mangled(it)))?;
+    Some(Skip::OmittedNamespace(namespace.to_string()))
 }
 
 /// A part of the support object that would not behave as in a plain compile, if there is one.

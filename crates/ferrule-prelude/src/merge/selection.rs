@@ -61,7 +61,9 @@ impl<'i, 'a> Selection<'i, 'a> {
 
     fn keep(&mut self, index: usize, section: SectionIndex) -> io::Result<()> {
         let input = &self.inputs[index];
+        // clang's list of symbols whose addresses matter has their indices. Without it, all do.
         let is_rewritten = input.section(section)?.kind() == SectionKind::Metadata
+            || input.section(section)?.name() == Ok(".llvm_addrsig")
             || input.eh_frame.as_ref().is_some_and(|it| it.section == section);
         if !is_rewritten && self.kept[index].insert(section.0) {
             self.unread.push((index, section));

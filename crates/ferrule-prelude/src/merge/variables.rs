@@ -11,9 +11,13 @@ use object::{SectionIndex, SectionKind, SymbolIndex, SymbolKind};
 
 use crate::merge::input::Input;
 
-/// Parts of the names of the functions in which gcc initialises an object's variables.
-const INITIALISERS: &[&str] =
-    &["_GLOBAL__sub_I", "__static_initialization_and_destruction", "__tls_init"];
+/// Parts of the names of the functions in which gcc and clang initialises an object's variables.
+const INITIALISERS: &[&str] = &[
+    "_GLOBAL__sub_I",
+    "__static_initialization_and_destruction",
+    "__tls_init",
+    "__cxx_global_var_init",
+];
 
 /// For each section of `support` with a variable that is private to its object, the source's own.
 pub(crate) fn twins(support: &Input, own: &Input) -> HashMap<SectionIndex, SymbolIndex> {
@@ -49,7 +53,8 @@ fn is_writable(input: &Input, section: SectionIndex) -> bool {
 /// The variables that the support object's initialisers may set.
 pub(crate) fn initialised_at_start<'a, 'i>(support: &'i Input<'a>) -> Vec<ElfSymbol64<'a, 'i>> {
     let is_initialiser = |name: &[u8]| INITIALISERS.iter().any(|it| name.contains_str(it));
-    let sections = support.file.sections().filter(|it| it.name_bytes().is_ok_and(is_initialiser));
+    let functions = support.file.symbols().filter(|it| it.name_bytes().is_ok_and(is_initialiser));
+    let sections = functions.filter_map(|it| support.section(it.section_index()?).ok());
     let used = sections.flat_map(|it| it.relocations()).filter_map(|(_, it)| match it.target() {
         RelocationTarget::Symbol(symbol) => support.symbol(symbol).ok()?.section_index(),
         _ => None,

@@ -1,22 +1,22 @@
-//! Makes one part of a prelude, with gcc.
+//! Makes one part of a prelude. clang can make only the support object and an uncut header.
 
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use ferrule_cache::record;
-use ferrule_cxx::directives::with_system_headers;
-use ferrule_sys::{Error, argv};
+use ferrule_cache::{Digest, record};
+use ferrule_cxx::directives::{Item, Items, with_system_headers};
+use ferrule_sys::{Error, Outcome, argv};
 use ferrule_toolchain::{Compiled, CompilerRun, depfile};
 
 use crate::cut::host_headers::Stubs;
 use crate::cut::library::Library;
 use crate::cut::macros::name_index::{self, NameIndex};
-use crate::cut::macros::{Macros, order};
+use crate::cut::macros::{Macros, macro_name, order};
 use crate::cut::{host_headers, inline_bodies};
 use crate::part::source::{LIBRARY_MARK, with_last_line_first};
-use crate::part::{Contents, Part};
+use crate::part::{BodyList, Contents, Part};
 
 /// What gcc reads before every source. It compares a source's macros with those that were defined
 /// at the end of `-imacros`, which comes earlier.
@@ -38,13 +38,11 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         compiler.with_ending(&[&["-w".into()], &argv::list(flags)[..], more, &files].concat())
     };
 
-    let is_precompiled = matches!(contents.part, Part::Header | Part::Macros);
-
     let mut more = depfile::flags(&list);
     more.extend(argv::list(match contents.part {
-        Part::Header | Part::Macros | Part::Order => &["-dD"],
+        Part::Header | Part::Macros | Part::Order | Part::Bodies | Part::Support => &["-dD"],
         Part::Names => &["-dD", "-dI"],
-        Part::Whole | Part::Support | Part::Text => &[],
+        Part::Whole | Part::Text => &[],
     }));
     let outcome = run(&["-x", "c++", "-E", "-fno-working-directory"], &source, &input, &more)?;
     if !outcome.status.success() {
@@ -90,9 +88,45 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         fs_err::write(&product, rewritten(&fs_err::read(&input)?, contents)?)?;
         return Ok(Compiled::new(outcome, read));
     }
-    if !is_precompiled {
-        fs_err::write(&input, rewritten(&fs_err::read(&input)?, contents)?)?;
-        let flags = ["-x", "c++-cpp-output", "-c", "-g0", "-ffunction-sections", "-fdata-sections"];
+    if matches!(contents.part, Part::Bodies | Part::Support) {
+        // The assembly of nothing has the compiler's full version.
+        let (empty, version) = (scratch.join("empty"), scratch.join("version"));
+        fs_err::write(&empty, "")?;
+        let outcome = run(&["-x", "c++", "-S"], &empty, &version, &[])?;
+        if !outcome.status.success() {
+            return Ok(Compiled::new(outcome, None));
+        }
+        let listing = fs_err::read(&input)?;
+        let (digest, text) =
+            (digest_of(&listing, &fs_err::read(version)?), Macros::separate(&listing, b"").1);
+        if contents.part == Part::Bodies {
+            let is_cut =
+                |file: &Path| is_in(&contents.cut, file) && !is_in(&contents.inlined, file);
+            let list = BodyList {
+                text: digest,
+                bodies: inline_bodies::list(&text, is_cut).ok_or_else(unpaired)?,
+            };
+            fs_err::write(&product, record::encode(&list)?.1)?;
+            return Ok(Compiled::new(outcome, read));
+        }
+        let list = BodyList::read(&contents.bodies)?;
+        if list.text != digest {
+            return Ok(Compiled::new(
+                Outcome::failure("error: a header has just changed".into()),
+                None,
+            ));
+        }
+        let text = inline_bodies::mark_used(
+            &with_system_headers(&text, |_| true),
+            &list.bodies,
+            contents.omitted,
+        );
+        fs_err::write(&input, text.ok_or_else(unpaired)?)?;
+        let flags = [
+            compiler.flags_for_one_step(),
+            &["-x", "c++-cpp-output", "-c", "-ffunction-sections", "-fdata-sections"],
+        ]
+        .concat();
         return Ok(Compiled::new(run(&flags, &input, &product, &[])?, read));
     }
 
@@ -129,14 +163,12 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
 
 /// The code that a part is compiled from.
 fn rewritten(preprocessed: &[u8], contents: &Contents) -> io::Result<Vec<u8>> {
-    let unpaired = || io::Error::other("a bracket in the preprocessed headers has no partner");
     if contents.part == Part::Macros {
         return Ok(Vec::new());
     }
     // A `setup.py` names the library's folders with `-I`. The cuts would then take its code for the
     // user's, and gcc would warn of each inline function that has no body.
     let preprocessed = &with_system_headers(preprocessed, |_| true);
-    let is_in = |paths: &[PathBuf], file: &Path| paths.iter().any(|it| file.starts_with(it));
     if contents.part == Part::Text {
         let (runtime, headers) = preprocessed.split_once_str(LIBRARY_MARK).ok_or_else(unpaired)?;
         let encoded = |keeps_templates| {
@@ -147,19 +179,36 @@ fn rewritten(preprocessed: &[u8], contents: &Contents) -> io::Result<Vec<u8>> {
         let (without, with) = (encoded(false)?, encoded(true)?);
         return Ok([&(without.len() as u64).to_le_bytes()[..], &without, &with].concat());
     }
-    let stubs = match (contents.part, contents.shares_stubs) {
-        (Part::Header, true) => Stubs::Shared,
-        (Part::Header, false) => Stubs::Private,
-        _ => Stubs::None,
-    };
-    let whole = match contents.is_cuda {
-        true => host_headers::of(preprocessed, stubs).ok_or_else(unpaired)?,
-        false => preprocessed.to_vec(),
-    };
-    let is_cut = |file: &Path| is_in(&contents.cut, file) && !is_in(&contents.inlined, file);
-    let edited = match contents.part {
-        Part::Support => inline_bodies::mark_used(&whole, is_cut, contents.omitted),
-        _ => inline_bodies::remove(&whole, is_cut),
-    };
-    edited.ok_or_else(unpaired)
+    let stubs = if contents.shares_stubs { Stubs::Shared } else { Stubs::Private };
+    let text = inline_bodies::remove(preprocessed, &BodyList::read(&contents.bodies)?.bodies);
+    text.and_then(|it| if contents.is_cuda { host_headers::of(&it, stubs) } else { Some(it) })
+        .ok_or_else(unpaired)
+}
+
+/// Covers the code and the pragmas in the output of `-E -dD`, the compiler's own macros, and its `.ident` in
+/// the `assembly`. So it is the same for other folders, and for macros that the headers do not use.
+fn digest_of(listing: &[u8], assembly: &[u8]) -> Digest {
+    let mut words = Vec::from_iter(assembly.lines().filter(|it| it.contains_str(".ident")));
+    let mut is_built_in = false;
+    for item in Items::new(listing) {
+        match item {
+            Item::Code(token) => words.push(token.text),
+            Item::Directive(directive) => match directive.line_marker() {
+                Some(marker) => is_built_in = marker.file == b"<built-in>",
+                None if is_built_in || macro_name(&directive).is_none() => {
+                    words.push(directive.text)
+                }
+                None => {}
+            },
+        }
+    }
+    Digest::of(&bstr::join("\n", words))
+}
+
+fn is_in(paths: &[PathBuf], file: &Path) -> bool {
+    paths.iter().any(|it| file.starts_with(it))
+}
+
+fn unpaired() -> io::Error {
+    io::Error::other("a bracket in the preprocessed headers has no partner")
 }

@@ -1,14 +1,17 @@
 //! The files that a prelude consists of. Each is made from one preprocessor pass.
 
 mod commands;
+pub mod finder;
 pub mod job;
 pub mod source;
 
-use std::path::PathBuf;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use ferrule_cache::record;
+use ferrule_cache::{Digest, record};
 use serde::{Deserialize, Serialize};
 
+use crate::cut::inline_bodies::Bodies;
 use crate::cut::library::Library;
 
 /// The parts of a prelude, in the order of the time that they take to make, longest first.
@@ -24,6 +27,8 @@ pub(crate) enum Part {
     Macros,
     /// The preprocessed headers in pieces, of which nvcc gets those that a source reaches.
     Text,
+    /// A [`BodyList`], which says what a support object stands for.
+    Bodies,
     /// An index of the names in the headers, which tells what could change them.
     Names,
     /// The name of a file that changes if the source's last header is read first. It is empty if
@@ -34,10 +39,11 @@ pub(crate) enum Part {
 impl Part {
     pub fn file_name(self) -> &'static str {
         match self {
-            Self::Support => "support.o",
+            Self::Support => ferrule_cache::SUPPORT_OBJECT,
             Self::Whole | Self::Header => "prelude.h.gch",
             Self::Macros => "macros.h.gch",
             Self::Text => "prelude.pieces",
+            Self::Bodies => "bodies.list",
             Self::Names => "names.txt",
             Self::Order => "order.txt",
         }
@@ -52,6 +58,21 @@ pub(crate) fn read_library(part: &[u8], keeps_templates: bool) -> Option<Library
     Some(record::decode(if keeps_templates { with } else { without })?.1)
 }
 
+/// A [`Part::Bodies`].
+#[derive(Serialize, Deserialize)]
+pub(crate) struct BodyList {
+    /// Covers the code that the support object is made from, and the compiler's own macros and version.
+    pub text: Digest,
+    pub bodies: Bodies,
+}
+
+impl BodyList {
+    pub fn read(file: &Path) -> io::Result<Self> {
+        let decoded = record::decode(&fs_err::read(file)?);
+        Ok(decoded.ok_or_else(|| io::Error::other("the list of bodies is damaged"))?.1)
+    }
+}
+
 /// What goes into one part.
 pub(crate) struct Contents {
     pub part: Part,
@@ -60,17 +81,19 @@ pub(crate) struct Contents {
     pub shares_stubs: bool,
     /// For [`Part::Order`], all the folders of headers but the compiler's own.
     pub libraries: Vec<PathBuf>,
-    /// The folders of the headers that lose their inline functions' bodies.
+    /// The folders of the library's own headers.
     pub cut: Vec<PathBuf>,
-    /// The folders and files in them that keep them, so that they can be inlined.
+    /// The folders and files in them that keep their bodies, so that those can be inlined.
     pub inlined: Vec<PathBuf>,
     /// The namespaces whose bodies the support object leaves out.
     pub omitted: &'static [&'static str],
+    /// For [`Part::Header`] and [`Part::Support`], the file with the [`BodyList`].
+    pub bodies: PathBuf,
 }
 
 impl Contents {
     pub fn of(part: Part) -> Self {
-        let (is_cuda, shares_stubs, libraries, cut, inlined, omitted) = Default::default();
-        Self { part, is_cuda, shares_stubs, libraries, cut, inlined, omitted }
+        let (is_cuda, shares_stubs, libraries, cut, inlined, omitted, bodies) = Default::default();
+        Self { part, is_cuda, shares_stubs, libraries, cut, inlined, omitted, bodies }
     }
 }

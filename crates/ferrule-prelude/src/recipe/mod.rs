@@ -37,35 +37,72 @@ pub struct Recipe {
     pub folder: OsString,
     /// Covers the keys of all parts. Whoever makes them holds its lock.
     pub key: Key,
-    /// C++ is preprocessed once. CUDA is preprocessed for the host, and for each architecture.
+    /// C++ is preprocessed once. CUDA is preprocessed for the host, and for each architecture. A recipe
+    /// for only the support object has none.
     pub(crate) passes: Vec<Pass>,
+    /// `None` for a prelude with no cut.
+    pub(crate) support: Option<Pass>,
+    /// The passes with all the command's flags, and the folders that the header is known to need.
+    given: (Vec<Pass>, Vec<OsString>),
     /// For a source that includes other headers first: a text with both, and the folders of the headers
     /// that must mean the same in either order.
     order: Option<(String, Vec<OsString>)>,
 }
 
 impl Recipe {
-    /// The recipe for a source that opens with the `candidate`. The caller must check its order too.
+    /// The likely recipe for a source that opens with the `candidate`. If it has a prelude, the caller must
+    /// [`Self::confirm`] it, and check its macros and its order.
     pub fn for_source(
         candidate: Candidate,
         command: Command,
         build: &dyn Build,
     ) -> Result<Self, Skip> {
-        let Candidate { library, header, .. } = candidate;
-        let (this, names) =
-            Self::with_names(library, header, command, candidate.needs_names(), build)?;
-        // The lines before the `#include` must have no macro in common with the header.
-        names.iter().try_for_each(|names| candidate.check(names))?;
+        let this = Self::for_header(candidate.library, candidate.header, command, build)?;
         Ok(this.after_earlier_headers(candidate, command))
     }
 
-    /// The recipe for sources that start with the library's main header.
-    pub fn for_library(
+    /// The likely recipe for sources that start with one of the library's heavy headers. It leaves out each
+    /// macro and folder that is not yet known to change the header, since that takes seconds to learn.
+    pub fn for_header(
         library: &HeaderLibrary,
+        header: &str,
         command: Command,
         build: &dyn Build,
     ) -> Result<Self, Skip> {
-        Ok(Self::with_names(library, library.main_header(), command, false, build)?.0)
+        let _span = build.tools().env.span("find the passes");
+        let (is_cuda, folder) = (command.language == Language::Cuda, command.folder_of(library));
+        let passes = Pass::all(command, &source::of(header, is_cuda), true, build)?;
+        let toolkit = command.installed.iter().filter(|_| is_cuda);
+        let usual =
+            toolkit.chain(command.python_folders).chain([&folder]).map(Into::into).collect();
+        let main = if command.may_use_python() { library.main_header() } else { header };
+        let support = passes
+            .iter()
+            .find(|it| it.architecture.is_none())
+            .map(|it| it.for_support(&source::of(main, false)));
+        let this = Self {
+            given: (passes.clone(), usual),
+            ..Self::new(header, is_cuda, folder, (passes, support), build)?
+        };
+        let (key, stores) = (this.note_key(build)?, [build.workspace().store].into_iter());
+        match stores.chain(build.layers()).find_map(|it| it.note(key)) {
+            Some(flags) => Ok(this.with_flags(flags, build)?),
+            None => Ok(this.with_flags(this.reduced(false, command.installed, build)?, build)?),
+        }
+    }
+
+    /// The recipe of only the support object, for a source that gets the header cut.
+    pub fn for_support(
+        library: &HeaderLibrary,
+        command: Command,
+        build: &dyn Build,
+    ) -> Option<Self> {
+        let (header, is_cuda) = (library.main_header(), command.language == Language::Cuda);
+        let passes = Pass::all(command, &source::of(header, is_cuda), false, build).ok()?;
+        let host =
+            passes.iter().find(|it| it.architecture.is_none() && command.may_use_python())?;
+        let passes = (Vec::new(), Some(host.for_support(&source::of(header, false))));
+        Self::new(header, false, command.folder_of(library), passes, build).ok()
     }
 
     /// The recipe of an ordinary precompiled header, for a compiler or flags that take no cut.
@@ -73,70 +110,116 @@ impl Recipe {
         let folder = HeaderLibrary::of(build.libraries(), header).map(|it| command.folder_of(it));
         let pass = Pass::of_cpp(command, source::of(header, false).into(), &[Part::Whole]);
         requirements::check_takes_header(&pass.compilation(build)?.0)?;
-        Ok(Self::new(header, false, folder.unwrap_or_default(), vec![pass], build)?)
+        Ok(Self::new(header, false, folder.unwrap_or_default(), (vec![pass], None), build)?)
     }
 
     pub fn is_cut(&self) -> bool {
-        self.passes.iter().all(|it| it.parts != [Part::Whole])
+        self.support.is_some()
+    }
+
+    /// The recipe with exactly those flags that can change the header. Later builds take it for the likely one.
+    pub fn confirm(&self, installed: &[PathBuf], build: &dyn Build) -> Result<Self, Skip> {
+        if self.given.0.is_empty() {
+            return Ok(self.clone());
+        }
+        let flags = self.reduced(true, installed, build)?;
+        let this = self.with_flags(flags.clone(), build)?;
+        if this.key != self.key {
+            build.workspace().store.set_note(self.note_key(build)?, &flags);
+        }
+        Ok(this)
+    }
+
+    /// Whether the lines before the `candidate`'s `#include` have no macro in common with the header.
+    pub fn check_macros(
+        &self,
+        candidate: Candidate,
+        installed: &[PathBuf],
+        build: &dyn Build,
+    ) -> Result<(), Skip> {
+        let mut passes = self.passes.iter().filter(|_| candidate.needs_names());
+        passes.try_for_each(|pass| candidate.check(&self.names_in(pass, true, installed, build)?))
+    }
+
+    /// The folders of the library's own headers.
+    pub(crate) fn own_folders(&self, build: &dyn Build) -> Vec<PathBuf> {
+        let library = HeaderLibrary::of(build.libraries(), &self.header);
+        let names = library.iter().flat_map(|it| it.header_prefixes.iter().chain(it.bundled));
+        names.map(|it| Path::new(&self.folder).join(it)).collect()
     }
 
     fn new(
         header: &str,
         is_cuda: bool,
         folder: PathBuf,
-        passes: Vec<Pass>,
+        (passes, support): (Vec<Pass>, Option<Pass>),
         build: &dyn Build,
     ) -> io::Result<Self> {
-        let mut key = Key::builder("prelude");
-        for pass in &passes {
-            key = key.digest("pass", pass.compilation(build)?.1.finish().digest());
-            key = key.text("parts", format!("{:?} {}", pass.parts, pass.shares_stubs));
-        }
+        let key = key_of(passes.iter().chain(&support), "prelude", build)?;
+        let (given, order) = Default::default();
         Ok(Self {
             header: header.into(),
             is_cuda,
             folder: folder.into(),
-            key: key.finish(),
+            key,
             passes,
-            order: None,
+            support,
+            given,
+            order,
         })
     }
 
-    /// The recipe, with only those flags that can change the header. With `needs_names`, this also
-    /// gives each pass's index of the identifiers and the files that the header mentions.
-    fn with_names(
-        library: &HeaderLibrary,
-        header: &str,
-        command: Command,
-        needs_names: bool,
+    /// The key of the note that has each pass's confirmed flags.
+    fn note_key(&self, build: &dyn Build) -> io::Result<Key> {
+        let words = self.given.0.iter().flat_map(|it| &it.flags);
+        Ok(Key::builder("flags that matter")
+            .digest("passes", key_of(&self.given.0, "given", build)?.digest())
+            .texts("word", words)
+            .finish())
+    }
+
+    fn with_flags(&self, flags: Vec<Vec<OsString>>, build: &dyn Build) -> io::Result<Self> {
+        let passes = Vec::from_iter(
+            self.given.0.iter().zip(flags).map(|(pass, flags)| pass.with_flags(&flags)),
+        );
+        let host = passes.iter().find(|it| it.architecture.is_none()).zip(self.support.as_ref());
+        let support = host.map(|(host, old)| host.for_support(&String::from_utf8_lossy(&old.text)));
+        let key = key_of(passes.iter().chain(&support), "prelude", build)?;
+        Ok(Self { key, passes, support, ..self.clone() })
+    }
+
+    /// Each pass's flags that can change the header. Without `may_run`, a missing index of names counts as empty.
+    fn reduced(
+        &self,
+        may_run: bool,
+        installed: &[PathBuf],
         build: &dyn Build,
-    ) -> Result<(Self, Vec<NameIndex>), Skip> {
-        let _span = build.tools().env.span("find the passes");
-        let (is_cuda, folder) = (command.language == Language::Cuda, command.folder_of(library));
-        let is_usual_folder = |path: &Path| {
-            let toolkit = command.installed.iter().filter(|_| is_cuda);
-            toolkit.chain(command.python_folders).chain([&folder]).any(|it| path.starts_with(it))
-        };
-        let (mut passes, mut all_names) = (Vec::new(), Vec::new());
-        for pass in Pass::all(command, &source::of(header, is_cuda), build)? {
-            let index = |flags: &[OsString]| {
-                let (pass, contents) = (pass.with_flags(flags), Contents::of(Part::Names));
-                pass.quick_part(header, contents, true, command.installed, build).map(NameIndex)
-            };
+    ) -> Result<Vec<Vec<OsString>>, Skip> {
+        let macros = HeaderLibrary::of(build.libraries(), &self.header)
+            .map_or(&[][..], |it| it.usual_macros);
+        let of_pass = |pass: &Pass| {
             let reduce = |is_needed_folder: &dyn Fn(&Path) -> bool| {
-                let known = Known {
-                    macros: library.usual_macros,
-                    is_needed_folder,
-                    workdir: command.workdir,
-                };
-                shared_flags::reduce(&pass.flags, &known, needs_names, index)
+                let known = Known { macros, is_needed_folder, workdir: pass.workdir.as_ref() };
+                shared_flags::reduce(&pass.flags, &known, |flags| {
+                    self.names_in(&pass.with_flags(flags), may_run, installed, build)
+                })
             };
             // The header may not preprocess without one of the project's folders.
-            let (flags, names) = reduce(&is_usual_folder).or_else(|_| reduce(&|_| true))?;
-            passes.push(pass.with_flags(&flags));
-            all_names.extend(names);
-        }
-        Ok((Self::new(header, is_cuda, folder, passes, build)?, all_names))
+            reduce(&|path| self.given.1.iter().any(|it| path.starts_with(it)))
+                .or_else(|_| reduce(&|_| true))
+        };
+        self.given.0.iter().map(of_pass).collect()
+    }
+
+    fn names_in(
+        &self,
+        pass: &Pass,
+        may_run: bool,
+        installed: &[PathBuf],
+        build: &dyn Build,
+    ) -> Result<NameIndex, Skip> {
+        pass.quick_part(&self.header, Contents::of(Part::Names), may_run, installed, build)
+            .map(NameIndex)
     }
 
     /// Makes [`Self::check_order`] ask about the headers that come before the `candidate`.
@@ -176,4 +259,17 @@ impl Recipe {
             Err(Skip::OrderMatters { file, header: self.header.clone() })
         })
     }
+}
+
+fn key_of<'a>(
+    passes: impl IntoIterator<Item = &'a Pass>,
+    purpose: &str,
+    build: &dyn Build,
+) -> io::Result<Key> {
+    let mut key = Key::builder(purpose);
+    for pass in passes {
+        key = key.digest("pass", pass.compilation(build)?.1.finish().digest());
+        key = key.text("parts", format!("{:?} {}", pass.parts, pass.shares_stubs));
+    }
+    Ok(key.finish())
 }

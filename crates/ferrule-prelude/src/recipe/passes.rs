@@ -5,18 +5,23 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
-use ferrule_cache::{Checker, Index, KeyBuilder};
+use ferrule_cache::KeyBuilder;
+use ferrule_sys::argv;
 use ferrule_toolchain::compilers::Candidate;
-use ferrule_toolchain::nvcc_plan::{Chain, RUNTIME_HEADER, has};
-use ferrule_toolchain::{Compilation, Compiler, Language, Role};
+use ferrule_toolchain::nvcc_plan::{Chain, RUNTIME_HEADER};
+use ferrule_toolchain::{Compilation, Compiler, Language, Role, Setting, settings};
 use serde::{Deserialize, Serialize};
 
 use crate::build::Build;
+use crate::part::finder::Finder;
 use crate::part::job::PartJob;
 use crate::part::{Contents, Part};
 use crate::recipe::command::Command;
 use crate::recipe::requirements::{check_gcc, check_splittable, check_takes_cut};
 use crate::skip::Skip;
+
+/// The level of a support object for optimised code.
+const OPTIMISED: &str = "-O2";
 
 /// A pass, as a command of the host compiler. nvcc's flags that do not reach it, such as
 /// `-lineinfo`, are not in it, and so need no prelude of their own.
@@ -31,7 +36,7 @@ pub(crate) struct Pass {
     /// Whether nvcc lets sources share the stub of a kernel template.
     pub shares_stubs: bool,
     compiler: Compiler,
-    workdir: OsString,
+    pub workdir: OsString,
     is_for_wheel: bool,
 }
 
@@ -50,28 +55,39 @@ impl Pass {
         }
     }
 
-    /// The passes by which `command` would compile `text`.
-    pub fn all(command: Command, text: &str, build: &dyn Build) -> Result<Vec<Self>, Skip> {
+    /// The passes by which `command` would compile `text`. A prelude needs more of them than a support object does.
+    pub fn all(
+        command: Command,
+        text: &str,
+        is_for_prelude: bool,
+        build: &dyn Build,
+    ) -> Result<Vec<Self>, Skip> {
         let (tools, store) = (build.tools(), build.workspace().store);
         let Command { language, compiler, workdir, .. } = command;
-        let pass = Self::of_cpp(command, text.into(), &[Part::Header, Part::Support]);
+        let pass = Self::of_cpp(command, text.into(), &[Part::Header]);
         let name = if language == Language::Cuda { "prelude.cu" } else { "prelude.cpp" };
         let source = store.path(&store.add_text(name, &pass.text)?);
         let compilation =
             Compilation::new(compiler, language, pass.flags.clone(), &source, workdir, tools.env);
-        check_takes_cut(&compilation)?;
+        if is_for_prelude {
+            check_takes_cut(&compilation)?;
+        }
         if language != Language::Cuda {
             return Ok(vec![Self { flags: compilation.plain_flags(), ..pass }]);
         }
 
         let plan = compilation.nvcc_plan(tools, build.workspace().scratch()?.path())?;
         let plan = plan.map_err(Skip::UnusualSteps)?;
-        check_splittable(&plan)?;
+        if is_for_prelude {
+            check_splittable(&plan)?;
+        }
         let missing = || Skip::UnusualSteps("nvcc's host compiler was not found".into());
         let host =
             Candidate { words: plan.host_program().ok_or_else(missing)?, ..Candidate::default() };
         let host = Compiler::new(host, Role::Host, tools.env, store)?;
-        check_gcc(&host)?;
+        if is_for_prelude {
+            check_gcc(&host)?;
+        }
         let of_chain = |chain: &Chain| {
             let flags = preprocessor_flags(&chain.preprocess);
             Ok(Self {
@@ -83,14 +99,56 @@ impl Pass {
                 )?,
                 flags,
                 parts: match chain.is_for_host() {
-                    true => vec![Part::Header, Part::Support, Part::Text],
+                    true => vec![Part::Header, Part::Text],
                     false => vec![Part::Macros, Part::Text],
                 },
-                shares_stubs: chain.is_for_host() && !has(&chain.front_end, "--static-host-stub"),
+                shares_stubs: chain.shares_stubs(),
                 ..pass.clone()
             })
         };
         plan.chains.iter().map(of_chain).collect()
+    }
+
+    /// The pass for a support object that is made from `text`: plain C++, with no flag that only describes.
+    pub fn for_support(&self, text: &str) -> Self {
+        let matters = |(setting, words): &(Setting, &[OsString])| match setting {
+            Setting::Macro { name, .. } => {
+                !name.starts_with(b"__CUDA") && !name.starts_with(b"__NV")
+            }
+            Setting::Messages => false,
+            _ => !argv::starts_with(&words[0], "-g") && words[0] != "-m64",
+        };
+        let flags =
+            Vec::from_iter(settings(&self.flags).filter(matters).flat_map(|it| it.1).cloned());
+        let this = Self {
+            text: text.into(),
+            flags,
+            parts: Vec::new(),
+            shares_stubs: false,
+            ..self.clone()
+        };
+        match this.level() {
+            Some(level) if level == "-Ofast" => this,
+            _ => this.with_level(if this.is_optimised() { OPTIMISED } else { "-O0" }),
+        }
+    }
+
+    pub fn optimised(&self) -> Self {
+        if self.is_optimised() { self.clone() } else { self.with_level(OPTIMISED) }
+    }
+
+    pub fn is_optimised(&self) -> bool {
+        self.level().is_some_and(|it| it != "-O0")
+    }
+
+    fn level(&self) -> Option<&OsString> {
+        settings(&self.flags).filter(|it| it.0 == Setting::Optimisation).last().map(|it| &it.1[0])
+    }
+
+    fn with_level(&self, level: &str) -> Self {
+        let others =
+            settings(&self.flags).filter(|it| it.0 != Setting::Optimisation).flat_map(|it| it.1);
+        self.with_flags(&Vec::from_iter(others.cloned().chain([level.into()])))
     }
 
     pub fn with_flags(&self, flags: &[OsString]) -> Self {
@@ -110,7 +168,12 @@ impl Pass {
         // The folders' paths are in the key, since a precompiled header holds them and so cannot move.
         let roots = compilation.roots();
         let key = compilation.key(env).text("revision", build.revision());
-        let key = key.texts("folder", roots.anchors.iter().chain(&roots.compiler));
+        // Only clang reads the text again, so the other parts may be in a layer that has moved.
+        let anchors = roots
+            .anchors
+            .iter()
+            .filter(|it| self.parts == [Part::Whole] || Some(it.as_path()) != source.parent());
+        let key = key.texts("folder", anchors.chain(&roots.compiler));
         Ok((compilation, key))
     }
 
@@ -124,16 +187,9 @@ impl Pass {
         installed: &[PathBuf],
         build: &dyn Build,
     ) -> Result<Vec<u8>, Skip> {
-        let (part, workspace) =
-            (PartJob::new(header, self.compilation(build)?, contents), build.workspace());
-        let mut checker = Checker::with_snapshots(workspace.store, installed);
-        let hit = checker.look_up(Index::Precompiled, part.key, &[part.compilation.roots()]);
-        let path = match hit.ok().filter(|it| workspace.hold(&it.manifest.artifact)) {
-            Some(hit) => hit.path,
-            None if !may_run => return Ok(Vec::new()),
-            None => build.make(&part).map_err(Skip::NotPreprocessed)?,
-        };
-        Ok(fs_err::read(path)?)
+        let part = PartJob::new(header, self.compilation(build)?, contents);
+        let path = Finder::new(build, installed).quick_part(&part, may_run)?;
+        Ok(path.map(fs_err::read).transpose()?.unwrap_or_default())
     }
 }
 

@@ -13,8 +13,9 @@ use ferrule_toolchain::{Setting, settings};
 
 use crate::cut::macros::name_index::NameIndex;
 
-/// Macros that the compilers' own headers depend on. Those that start with `_` are taken to as well.
-const SYSTEM_MACROS: &[&str] = &["NDEBUG", "CUDA_DOUBLE_MATH_FUNCTIONS"];
+/// The starts of the macros that the compilers' own headers depend on.
+const SYSTEM_MACROS: &[&str] =
+    &["__", "_GLIBCXX", "_GNU", "_FORTIFY", "NDEBUG", "CUDA_DOUBLE_MATH_FUNCTIONS"];
 
 /// What a header is known to depend on, so that it needs no index to tell.
 pub(crate) struct Known<'a> {
@@ -23,14 +24,12 @@ pub(crate) struct Known<'a> {
     pub workdir: &'a Path,
 }
 
-/// The flags that matter among `flags`. `index` gives the header's names under some flags. Its last
-/// answer is returned too, if it was asked or `needs_names` is set.
+/// The flags that matter among `flags`. `index` gives the header's names under some flags.
 pub(crate) fn reduce<E>(
     flags: &[OsString],
     known: &Known,
-    needs_names: bool,
     index: impl Fn(&[OsString]) -> Result<NameIndex, E>,
-) -> Result<(Vec<OsString>, Option<NameIndex>), E> {
+) -> Result<Vec<OsString>, E> {
     let mut all = Vec::from_iter(settings(flags).filter(|(it, _)| *it != Setting::Messages));
     // Only the last level counts, wherever it stands.
     let level = all.iter().copied().rfind(|(it, _)| *it == Setting::Optimisation);
@@ -46,8 +45,8 @@ pub(crate) fn reduce<E>(
 
     let is_known = |setting: &Setting| match *setting {
         Setting::Macro { name, .. } => {
-            name.starts_with(b"_")
-                || SYSTEM_MACROS.iter().chain(known.macros).any(|it| it.as_bytes() == name)
+            SYSTEM_MACROS.iter().any(|it| name.starts_with(it.as_bytes()))
+                || known.macros.iter().any(|it| it.as_bytes() == name)
         }
         Setting::Folder { path, .. } => (known.is_needed_folder)(&known.workdir.join(path)),
         _ => true,
@@ -56,8 +55,8 @@ pub(crate) fn reduce<E>(
     loop {
         let kept = all.iter().filter(|(it, _)| !left_out.contains(it));
         let kept = Vec::from_iter(kept.flat_map(|(_, words)| *words).cloned());
-        if left_out.is_empty() && !needs_names {
-            return Ok((kept, None));
+        if left_out.is_empty() {
+            return Ok(kept);
         }
         let (names, count) = (index(&kept)?, left_out.len());
         left_out.retain(|setting| match *setting {
@@ -66,7 +65,7 @@ pub(crate) fn reduce<E>(
             _ => true,
         });
         if left_out.len() == count {
-            return Ok((kept, Some(names)));
+            return Ok(kept);
         }
     }
 }
@@ -109,11 +108,16 @@ mod tests {
         let known = Known { macros: &["USUAL"], is_needed_folder, workdir: project.path() };
         let reduced = |flags: &str| {
             let flags = argv::list(&Vec::from_iter(flags.split(' ')));
-            let (kept, names) = reduce(&flags, &known, false, index).unwrap();
-            (argv::quote(&kept), names.is_some())
+            let was_asked = std::cell::Cell::new(false);
+            let kept = reduce(&flags, &known, |it| {
+                was_asked.set(true);
+                index(it)
+            })
+            .unwrap();
+            (argv::quote(&kept), was_asked.get())
         };
-        let usual = "-O3 -Wall -DUSUAL -Ilibrary -O2 -fwrapv -D_OWN";
-        let kept = "-DUSUAL -D_OWN -Ilibrary -fwrapv -O2";
+        let usual = "-O3 -Wall -DUSUAL -Ilibrary -O2 -fwrapv -D__OWN";
+        let kept = "-DUSUAL -D__OWN -Ilibrary -fwrapv -O2";
         assert_eq!(reduced(usual), (kept.into(), false));
         assert_eq!(
             reduced(&format!("-DINNER -Iown -I shadow -Inone {usual}")),

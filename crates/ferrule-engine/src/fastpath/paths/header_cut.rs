@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::fastpath::verify;
-use crate::framework::FRAMEWORK;
+use crate::framework::{FRAMEWORK, Tier};
 use crate::report::data::Reason;
 
 pub(crate) struct HeaderCut;
@@ -37,9 +37,11 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
                 "the code may ask the compiler for its own lines or columns",
             ));
         }
-        check_takes_header_cut(compilation)
-            .map(|()| CompileAttempt::HeaderCut)
-            .map_err(|it| Reason::from(&it))
+        check_takes_header_cut(compilation).map_err(|it| Reason::from(&it))?;
+        // A source that has a recipe gets its support object along with its prelude.
+        let (tier, may_order) =
+            (Tier::needed_by_all(step.own_texts()), step.recipe.get().is_none());
+        Ok(CompileAttempt::HeaderCut(step.provider.support(step.command(), tier, may_order)))
     }
 
     fn check(&self, step: &CompileStep, outcome: &Outcome) -> Result<Option<Objection>, Error> {

@@ -1,7 +1,5 @@
 //! Starts a compile from a prelude with no cut: an ordinary precompiled header.
 
-use std::sync::Arc;
-
 use ferrule_prelude::{Candidate, Recipe, check_takes_cut, check_takes_header};
 
 use crate::fastpath::interface::FastPath;
@@ -35,7 +33,7 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
             if let Some(candidate) = candidate {
                 recipe = recipe.after_earlier_headers(candidate, command);
             }
-            prelude::get(step, &recipe, Need::Whole).map(Arc::new)
+            prelude::get(step, &recipe, Need::Whole).map(Box::new)
         };
         find().map(CompileAttempt::Precompiled).map_err(|it| step.decline(it))
     }

@@ -66,8 +66,11 @@ pub(crate) fn complete_late(step: &CompileStep, object: &Path) -> Result<Ending,
 fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> Result<Prelude, Skip> {
     let of = |candidate| {
         let recipe = Recipe::for_source(candidate, step.command(), step.context)?;
-        match get(step, &recipe, need) {
-            Err(skip @ Skip::OrderMatters { .. }) => Err(skip),
+        let found = get(step, &recipe, need).and_then(|it| {
+            it.recipe.check_macros(candidate, step.installed, step.context).map(|()| it)
+        });
+        match found {
+            Err(skip @ (Skip::OrderMatters { .. } | Skip::MacroBeforeHeader(_))) => Err(skip),
             found => Ok((found, recipe)),
         }
     };
@@ -80,10 +83,9 @@ fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> Result<Prelude
 /// The prelude, if it may be read before the source's earlier headers. That takes seconds to learn, so
 /// it is left to the prelude's maker while there is none.
 pub(crate) fn get(step: &CompileStep, recipe: &Recipe, need: Need) -> Result<Prelude, Skip> {
-    let check_order = |may_run| recipe.check_order(may_run, step.installed, step.context);
-    check_order(false)?;
+    recipe.check_order(false, step.installed, step.context)?;
     let tier = Tier::needed_by_all(step.own_texts());
-    let found = step.provider.get(recipe, step.command(), (tier, step.opening().read_from), need);
-    check_order(found.is_ok())?;
-    found
+    let found =
+        step.provider.get(recipe, step.command(), (tier, step.opening().read_from), need)?;
+    found.recipe.check_order(true, step.installed, step.context).map(|()| found)
 }

@@ -2,26 +2,54 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::sync::Mutex;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
+use ferrule_cache::{Key, Lock};
 use ferrule_prelude::Recipe;
-use ferrule_sys::lock;
+use serde::{Deserialize, Serialize};
 
 use crate::context::build_context::BuildContext;
 use crate::error::Error;
-use crate::framework::Tier;
+use crate::fastpath::prelude::maker::{self, Wanted};
 use crate::observer::Event;
 use crate::request::Request;
 
-/// What the background process is given: the cache's folder, and what to make.
-pub(crate) type BackgroundJob = (OsString, Recipe, Tier);
+/// How long the process leaves the processors to the build that started it.
+const LONGEST_HEAD_START: Duration = Duration::from_secs(60);
+
+/// What the background process is given.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub cache: OsString,
+    recipe: Recipe,
+    wanted: Wanted,
+    /// A lock that the build holds while its compiles need every processor.
+    after: Option<Key>,
+}
+
+impl Order {
+    /// Does the background process's work.
+    pub fn fill(&self, context: &BuildContext) -> Result<(), Error> {
+        let wait = |key, limit| {
+            let end = Instant::now() + limit;
+            context.lock_unless(key, || Instant::now() > end, "")
+        };
+        // A build holds the lock for a moment, to learn whether anyone else does.
+        let Some(_lock) = wait(self.recipe.key, Duration::from_secs(1))? else { return Ok(()) };
+        drop(self.after.map(|it| wait(it, LONGEST_HEAD_START)).transpose()?);
+        // Makers take turns, so that the second can use the first one's support object.
+        let _turn = context.lock(Key::builder("a maker's turn").finish())?;
+        maker::make(&self.recipe, self.wanted, context, true).map(drop)
+    }
+}
 
 pub(crate) struct Background<'a> {
     context: &'a BuildContext<'a>,
     command: &'a [OsString],
-    /// Whether the build leaves a job free. If not, the process starts only after its compiles.
+    /// Whether the build leaves a job free. If not, the process starts its work only after the compiles.
     has_spare_job: bool,
-    deferred: Mutex<Vec<(Recipe, Tier)>>,
+    busy: OnceLock<Option<(Key, Lock)>>,
 }
 
 impl<'a> Background<'a> {
@@ -32,31 +60,22 @@ impl<'a> Background<'a> {
         has_spare_job: bool,
     ) -> Option<Self> {
         let command = &host.background_command;
-        let this = Self { context, command, has_spare_job, deferred: Mutex::default() };
+        let this = Self { context, command, has_spare_job, busy: OnceLock::new() };
         (!spec.is_for_a_wheel() && !command.is_empty()).then_some(this)
     }
 
-    pub fn order(&self, recipe: &Recipe, tier: Tier) {
-        match self.has_spare_job {
-            true => self.start(recipe, tier),
-            false => lock(&self.deferred).push((recipe.clone(), tier)),
-        }
-    }
-
-    pub fn start_deferred(&self) {
-        if self.context.tools.cancel.check().is_ok() {
-            lock(&self.deferred).iter().for_each(|(recipe, tier)| self.start(recipe, *tier));
-        }
-    }
-
-    /// The build does not depend on the process, so a failure shows only in verbose output.
-    pub fn start(&self, recipe: &Recipe, tier: Tier) {
+    /// The process starts at once, since a harness may kill the build before its end. The build does not depend
+    /// on it, so a failure shows only in verbose output.
+    pub fn order(&self, recipe: &Recipe, wanted: Wanted) {
         let BuildContext { store, workspace, tools, emit, .. } = self.context;
         let launch = || -> Result<(), Error> {
-            let job: BackgroundJob = (store.root().into(), recipe.clone(), tier);
-            let (job, scratch) =
-                (postcard::to_stdvec(&job).map_err(io::Error::other)?, workspace.scratch()?);
-            Ok(tools.runner(scratch.path(), scratch.path()).launch(self.command, &job)?)
+            let scratch = workspace.scratch()?;
+            let key = Key::builder("busy build").text("folder", scratch.path()).finish();
+            let hold = || Some((key, self.context.lock(key).ok()?)).filter(|_| !self.has_spare_job);
+            let after = self.busy.get_or_init(hold).as_ref().map(|it| it.0);
+            let order = Order { cache: store.root().into(), recipe: recipe.clone(), wanted, after };
+            let order = postcard::to_stdvec(&order).map_err(io::Error::other)?;
+            Ok(tools.runner(scratch.path(), scratch.path()).launch(self.command, &order)?)
         };
         let header = &recipe.header;
         emit(Event::Detail(match launch() {

@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use bstr::ByteSlice;
-use ferrule_cache::{Index, Shelf, State, Uncacheable, Workspace};
+use ferrule_cache::{Index, Shelf, State, Store, Uncacheable, Workspace};
 use ferrule_prelude::{Build, HeaderLibrary, PartJob, Recipe, Skip};
 use ferrule_sys::schedule;
 use ferrule_toolchain::{Compilation, Language, Ran, Toolbox};
+use serde::{Deserialize, Serialize};
 
 use crate::context::build_context::BuildContext;
 use crate::context::job::Job;
@@ -17,9 +18,18 @@ use crate::framework::{FRAMEWORK, LIBRARIES, Tier};
 use crate::observer::Event;
 use crate::plan::demand::Demand;
 use crate::plan::revision::Revision;
+use crate::sharing::Sharing;
 
-/// The disk quota for precompiled headers. It fits five of the framework's, as gcc makes them.
-const QUOTA: u64 = 4 << 30;
+/// A person is told of a wait that is expected to take this many seconds.
+const NOTABLE_WAIT: u64 = 5;
+
+/// What a new support object is for.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Wanted {
+    pub tier: Tier,
+    /// Whether it must serve optimised code too, whatever the recipe's own level.
+    pub optimises: bool,
+}
 
 impl Build for BuildContext<'_> {
     fn tools(&self) -> &Toolbox<'_> {
@@ -28,6 +38,10 @@ impl Build for BuildContext<'_> {
 
     fn workspace(&self) -> &Workspace<'_> {
         &self.workspace
+    }
+
+    fn layers(&self) -> &[Store] {
+        &self.layers
     }
 
     fn jobs(&self) -> usize {
@@ -43,31 +57,75 @@ impl Build for BuildContext<'_> {
     }
 
     fn make(&self, part: &PartJob) -> Result<PathBuf, String> {
-        let made = self.lock(part.key).and_then(|_lock| make_part(part, self, false));
-        made.map_err(|error| headline(&error))
+        make_part(part, self, false).map_err(|error| headline(&error))
     }
 }
 
-/// Makes the missing parts for sources of `tier`, and gives the paths of all. Call this while holding
-/// the recipe's lock. Nothing is made for a source that could not use it.
+/// Makes the missing parts, and gives the recipe that they belong to. Call this while holding the recipe's
+/// lock. Nothing is made for a source that could not use it.
 pub(crate) fn make(
-    recipe: &Recipe,
-    tier: Tier,
+    likely: &Recipe,
+    wanted: Wanted,
     context: &BuildContext,
     is_background: bool,
-) -> Result<Vec<PathBuf>, Error> {
-    if let Err(Skip::OrderMatters { .. }) = recipe.check_order(true, &[], context) {
-        return Ok(Vec::new());
-    }
-    let jobs = recipe.jobs(tier.unused_namespaces(&recipe.header), context)?;
-    context.budget.allow(context.budget.jobs);
-    let made =
-        schedule::run_all(&jobs, context.budget.jobs, |it| make_part(it, context, is_background));
-    let made = error::all_or_first_error(made);
+) -> Result<Recipe, Error> {
+    let make_all = || {
+        let failed = |skip: Skip| {
+            context.tools.cancel.check().map_or_else(Error::from, |()| {
+                Error::Invalid(format!("<{}> cannot be precompiled: {skip}", likely.header))
+            })
+        };
+        let recipe = likely.confirm(&[], context).map_err(failed)?;
+        if let Err(Skip::OrderMatters { .. }) = recipe.check_order(true, &[], context) {
+            return Ok(recipe);
+        }
+        let omissions = wanted.tier.omissions(&recipe.header);
+        let jobs = recipe.jobs(&omissions, wanted.optimises, context).map_err(failed)?;
+        let seconds = expected_seconds(&jobs, context);
+        Notes(likely, context.store).set_expected_end(seconds);
+        tell_of_wait(
+            &format!("is precompiling <{}>, which later builds share", recipe.header),
+            seconds,
+            context,
+        );
+        context.budget.allow(context.budget.jobs);
+        let made = schedule::run_all(&jobs, context.budget.jobs, |it| {
+            make_part(it, context, is_background)
+        });
+        error::all_or_first_error(made).map(|_| recipe)
+    };
+    let made = make_all();
     if !matches!(made, Err(Error::Interrupted)) {
-        Notes(recipe, context.store).tried(made.as_ref().err().map(headline));
+        Notes(likely, context.store).tried(made.as_ref().err().map(headline));
     }
     made
+}
+
+pub(super) fn tell_of_wait(activity: &str, seconds: u64, context: &BuildContext) {
+    if seconds >= NOTABLE_WAIT {
+        (context.emit)(Event::Delay(format!(
+            "{activity}: about {} s",
+            seconds.next_multiple_of(5)
+        )));
+    }
+}
+
+/// Each job counts with the time of the last one of its kind, if there has been one.
+fn expected_seconds(jobs: &[PartJob], context: &BuildContext) -> u64 {
+    let each = jobs.iter().map(|it| {
+        let usual = it.usual_seconds() / if is_frameworks(it) { 1 } else { 8 };
+        demand_of(it).last_time(context.store).map_or(usual, |milliseconds| milliseconds / 1000)
+    });
+    let each = Vec::from_iter(each);
+    (each.iter().sum::<u64>() / context.budget.jobs as u64).max(each.into_iter().max().unwrap_or(0))
+}
+
+fn is_frameworks(part: &PartJob) -> bool {
+    FRAMEWORK.headers.has(part.header.as_ref())
+}
+
+fn demand_of(part: &PartJob) -> Demand {
+    Demand::of_compile(part.subject(), Language::Cpp, is_frameworks(part))
 }
 
 fn make_part(
@@ -76,14 +134,18 @@ fn make_part(
     is_background: bool,
 ) -> Result<PathBuf, Error> {
     let PartJob { header, key, compilation, .. } = part;
-    let (store, started) = (context.store, SystemTime::now());
+    let (store, started, _lock) = (context.store, SystemTime::now(), context.lock(*key)?);
     if let Ok(hit) = context.look_up(Index::Precompiled, *key, compilation.roots()) {
         return Ok(hit.path);
     }
+    let sharing = part.is_portable().then(|| Sharing::open(context)).transpose()?;
+    if let Some(Ok(manifest)) =
+        sharing.as_ref().map(|it| it.fetch(Index::Precompiled, *key, &[compilation.roots()]))
+    {
+        return Ok(store.path(&manifest.artifact));
+    }
     (context.emit)(Event::Planned { steps: 1 });
-    let is_frameworks = FRAMEWORK.headers.has(header.as_ref());
-    let demand =
-        Demand::of_compile(*key, Language::Cpp, is_frameworks).in_background(is_background);
+    let demand = demand_of(part).in_background(is_background);
     let mut job = Job::new(context, format!("precompiling <{header}>"), demand);
     let ran = job.run(|scratch, earlier| Ok(part.run(&context.tools, scratch, earlier)?))?;
     let command = compilation.plain_command();
@@ -91,13 +153,26 @@ fn make_part(
         // The build may go on without the header, so this stays out of its transcript.
         return Err(context.failure(&ran, &command));
     }
-    let made = context.keep(refuse_named(ran, compilation), Index::Precompiled, *key, &command)?;
+    let made = context.keep(
+        part.without_headers(refuse_named(ran, compilation)),
+        Index::Precompiled,
+        *key,
+        &command,
+    )?;
     if made.inputs.is_err() {
         store.discard(&made.artifact);
         let problem = format!("<{header}> cannot be precompiled");
         return Err(Error::setup(problem, "the warning above says why"));
     }
-    store.trim(Shelf::Precompiled, QUOTA);
+    if let Some((sharing, manifest)) = sharing.zip(made.manifest()) {
+        sharing.share(Index::Precompiled, *key, &manifest);
+    }
+    // Precompiled headers are huge, and must leave room for the extensions.
+    context
+        .policy
+        .size_limit
+        .into_iter()
+        .for_each(|limit| store.trim(Shelf::Precompiled, limit / 4 * 3));
     store.save_stamps();
     context.policy.size_limit.into_iter().for_each(|limit| store.keep_within(limit, started));
     Ok(store.path(&made.artifact))

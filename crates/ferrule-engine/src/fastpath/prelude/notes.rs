@@ -27,8 +27,12 @@ impl Notes<'_> {
     /// row, since a killed compiler or a changing header is gone by the next try.
     pub fn tried(&self, failure: Option<String>) {
         let is_lasting = failure == self.last_failure();
-        self.1.set_note(self.failure_key(), &failure.map(|it| (SystemTime::now(), it, is_lasting)));
+        self.1.set_note(
+            self.key("prelude failed"),
+            &failure.map(|it| (SystemTime::now(), it, is_lasting)),
+        );
         self.1.set_note(self.rounds_key(), &0_f32);
+        self.1.set_note(self.key("misses of a prelude"), &0_u32);
     }
 
     /// Why the last try failed, if that was recent.
@@ -42,7 +46,7 @@ impl Notes<'_> {
 
     fn recent_failure(&self) -> Option<(String, bool)> {
         let (time, error, is_lasting): (SystemTime, _, _) =
-            self.1.note::<Option<_>>(self.failure_key())??;
+            self.1.note::<Option<_>>(self.key("prelude failed"))??;
         time.elapsed().is_ok_and(|age| age < PAUSE_AFTER_FAILURE).then_some((error, is_lasting))
     }
 
@@ -56,17 +60,28 @@ impl Notes<'_> {
         self.1.set_note(self.rounds_key(), &(self.rounds_without() + rounds));
     }
 
-    /// How long the last source took that had to go without the prelude. No build waits longer for it.
-    pub fn time_without(&self) -> Duration {
-        self.1.note(self.time_key()).unwrap_or_default()
+    /// Counts a build that has missed the prelude, and gives how many have since it was last tried.
+    pub fn add_miss(&self) -> u32 {
+        let count = self.1.note(self.key("misses of a prelude")).unwrap_or(0) + 1;
+        self.1.set_note(self.key("misses of a prelude"), &count);
+        count
     }
 
-    pub fn set_time_without(&self, time: Duration) {
-        self.1.set_note(self.time_key(), &time);
+    pub fn set_expected_end(&self, seconds: u64) {
+        self.1.set_note(
+            self.key("expected end of a prelude"),
+            &(SystemTime::now() + Duration::from_secs(seconds)),
+        );
     }
 
-    fn time_key(&self) -> Key {
-        Key::builder("time without a prelude").digest("prelude", self.0.key.digest()).finish()
+    /// How long the process that is making it is expected to go on.
+    pub fn seconds_left(&self) -> Option<u64> {
+        let end: SystemTime = self.1.note(self.key("expected end of a prelude"))?;
+        Some(end.duration_since(SystemTime::now()).ok()?.as_secs())
+    }
+
+    fn key(&self, purpose: &str) -> Key {
+        Key::builder(purpose).digest("prelude", self.0.key.digest()).finish()
     }
 
     /// Rounds are counted for each folder of the library. pip installs it anew for each build, and a
@@ -74,9 +89,5 @@ impl Notes<'_> {
     fn rounds_key(&self) -> Key {
         let key = Key::builder("rounds without a prelude").digest("prelude", self.0.key.digest());
         key.text("folder", &self.0.folder).finish()
-    }
-
-    fn failure_key(&self) -> Key {
-        Key::builder("prelude failed").digest("prelude", self.0.key.digest()).finish()
     }
 }

@@ -2,16 +2,18 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use ferrule_cache::{Key, Moment};
-use ferrule_prelude::{Command, Opening, Prelude, Recipe, Skip};
-use ferrule_toolchain::{Language, own_sources};
+use ferrule_cache::{Attempt, Key, Moment};
+use ferrule_prelude::{Command, Opening, Prelude, Recipe, Skip, Support};
+use ferrule_toolchain::{Compilation, Language, own_sources};
 
 use crate::context::build_context::BuildContext;
 use crate::fastpath::prelude::background::Background;
-use crate::fastpath::prelude::maker;
+use crate::fastpath::prelude::maker::{self, Wanted};
 use crate::fastpath::prelude::notes::Notes;
 use crate::framework::{FRAMEWORK, LIBRARIES, Tier};
 use crate::request::Request;
@@ -22,6 +24,10 @@ const ROOM_FOR_FRAMEWORK: u64 = 2 << 30;
 const ROOM_FOR_OTHERS: u64 = 400 << 20;
 /// How often a waiting compile looks whether the prelude's header is ready.
 const HEADER_POLL: Duration = Duration::from_millis(500);
+/// The miss at which a prelude is ordered, since some callers have new flags in every build. With the support
+/// object a miss costs little, so more must come to repay the header.
+const MISSES_WITHOUT_SUPPORT: u32 = 2;
+const MISSES_WITH_SUPPORT: u32 = 4;
 const ACTIVITY: &str = "precompiling headers for this build";
 
 /// How much of a prelude its user needs now.
@@ -34,32 +40,48 @@ pub(crate) enum Need {
 
 pub(crate) struct PreludeProvider<'a> {
     context: &'a BuildContext<'a>,
-    pub background: Option<Background<'a>>,
+    background: Option<Background<'a>>,
     /// Whether the caller asked for a precompiled header. If so, it is ordered at the first miss.
     is_eager: bool,
     /// The sources that are compiled in this build, or by the whole `setup.py` that asked for it.
     sources: Vec<PathBuf>,
     /// Whether this build compiles a CUDA source. One that is a hit does not count.
     has_cuda: bool,
+    /// Whether any of its compiles is optimised.
+    optimises: bool,
     /// Each prelude that this build has missed, and whether it is being made. A build counts as one
     /// miss, however many sources it has.
     missed: Mutex<HashMap<Key, bool>>,
+    /// Whether the caller has been told of a wait.
+    has_told: AtomicBool,
 }
 
 impl<'a> PreludeProvider<'a> {
     pub fn new(
         context: &'a BuildContext,
         request: Request<'a>,
-        has_spare_job: bool,
-        (sources, has_cuda): (Vec<PathBuf>, bool),
+        sources: Vec<PathBuf>,
+        compilations: &[&Compilation],
     ) -> Self {
+        let has_cuda = compilations.iter().any(|it| it.language() == Language::Cuda);
+        let optimises = compilations.iter().any(|it| it.is_optimised());
+        // nvcc runs two steps at once.
+        let has_spare_job = compilations.len() + usize::from(has_cuda) < context.budget.jobs;
         let background = Background::new(context, request, has_spare_job);
         let is_eager = request.spec.wants_pch;
-        Self { context, background, is_eager, sources, has_cuda, missed: Mutex::default() }
+        Self {
+            context,
+            background,
+            is_eager,
+            sources,
+            has_cuda,
+            optimises,
+            missed: Mutex::default(),
+            has_told: false.into(),
+        }
     }
 
-    /// Finds the prelude, makes it, or waits for the process that is making it. Failing that, it may
-    /// be ordered for later builds.
+    /// Finds the prelude, or makes it if that pays. Failing that, it may be ordered for later builds.
     pub fn get(
         &self,
         recipe: &Recipe,
@@ -68,73 +90,67 @@ impl<'a> PreludeProvider<'a> {
         need: Need,
     ) -> Result<Prelude, Skip> {
         let (context, notes) = (self.context, Notes(recipe, self.context.store));
-        // A prelude that has more bodies than the source needs serves too.
-        let tiers = Tier::ALL.into_iter().rev().take_while(|it| *it >= tier);
-        let mut omissions = Vec::from_iter(tiers.map(|it| it.unused_namespaces(&recipe.header)));
-        omissions.dedup();
-        let find = |recipe: &Recipe, omitted| {
-            recipe.look_up(omitted, command.installed, read_from, context)
+        let look_up =
+            |omissions: &[_]| recipe.look_up(omissions, command.installed, read_from, context);
+        let omissions = &tier.omissions(&recipe.header);
+        let found = look_up(omissions);
+        if found.is_none() {
+            self.check_room(recipe)?;
+        }
+        let is_due = || {
+            found.is_none()
+                && !self.missed().contains_key(&recipe.key)
+                && !notes.has_lasting_failure()
         };
-        let find_whole = |recipe: &Recipe| omissions.iter().find_map(|it| find(recipe, Some(it)));
-        let look_up = || find_whole(recipe);
-        let missed = || ferrule_sys::lock(&self.missed);
-        let has_failed = || notes.has_lasting_failure();
-        if let Some(prelude) = look_up() {
-            return Ok(prelude);
+        let to_make = is_due().then(|| self.tier_to_make_now(recipe, command)).flatten();
+        if found.is_some() || to_make.is_some() {
+            let confirmed = recipe.confirm(command.installed, context)?;
+            if confirmed.key != recipe.key {
+                return self.get(&confirmed, command, (tier, read_from), need);
+            }
         }
-        let room = if is_frameworks(recipe) { ROOM_FOR_FRAMEWORK } else { ROOM_FOR_OTHERS };
-        if context.policy.size_limit.is_some_and(|limit| limit < room) {
-            return Err(Skip::NoRoom(room >> 20));
-        }
-        if !missed().contains_key(&recipe.key) && !has_failed() {
-            // With the prelude for nvcc's other stubs, only a header is missing. That is soon made.
-            let of_twin =
-                || recipe.is_cuda.then(|| find_whole(&recipe.with_other_stubs()).map(|_| tier))?;
-            let to_make =
-                self.tier_to_make_now(recipe, command).map(|it| it.max(tier)).or_else(of_twin);
-            let limit = match to_make {
+        if let Some(tier) = to_make.map(|it| it.max(tier)) {
+            let (mut polled, mut header) = (Instant::now(), None);
+            let mut left = notes.seconds_left();
+            let has_header = || {
                 // An ordinary precompiled header saves too little to be worth a wait.
-                _ if !recipe.is_cut() && !is_for_generated_code(recipe) => Duration::ZERO,
-                Some(_) => Duration::MAX,
-                // The wait also leaves the processors to the maker, which later builds depend on.
-                None => notes.time_without(),
-            };
-            let (started, mut polled, mut header) = (Instant::now(), Instant::now(), None);
-            let gives_up = || {
-                if need == Need::Header && to_make.is_some() && polled.elapsed() >= HEADER_POLL {
-                    header = find(recipe, None);
-                    polled = Instant::now();
+                if !recipe.is_cut() && !is_for_generated_code(recipe) {
+                    return true;
                 }
-                header.is_some() || started.elapsed() >= limit
+                if let Some(seconds) = left.take().filter(|_| !self.has_told.swap(true, Relaxed)) {
+                    maker::tell_of_wait(
+                        &format!("is waiting for another build to precompile <{}>", recipe.header),
+                        seconds,
+                        context,
+                    );
+                }
+                if need == Need::Header && polled.elapsed() >= HEADER_POLL {
+                    (header, polled) = (look_up(&[]), Instant::now());
+                }
+                header.is_some()
             };
-            // Compiles that only test the lock take turns, or one would take another for a maker.
-            let turn = Key::builder("testing a prelude's lock").finish();
-            let turn = limit.is_zero().then(|| context.lock(turn));
-            let lock = context.lock_unless(recipe.key, gives_up, ACTIVITY).ok().flatten();
-            if let Some(header) = header {
-                return Ok(header);
-            }
-            let is_free = lock.is_some();
-            if let Some(tier) = to_make.filter(|_| is_free && !has_failed() && look_up().is_none())
-            {
+            let lock = context.lock_unless(recipe.key, has_header, ACTIVITY).ok().flatten();
+            if lock.is_some() && !notes.has_lasting_failure() && look_up(omissions).is_none() {
+                self.has_told.store(true, Relaxed);
                 // A failure is noted in the cache, and is reported below.
-                let _ = maker::make(recipe, tier, context, false);
+                let _ =
+                    maker::make(recipe, Wanted { tier, optimises: self.optimises }, context, false);
             }
-            drop((lock, turn));
-            if let Some(prelude) = look_up() {
+            if let Some(prelude) = header.or_else(|| look_up(omissions)) {
                 return Ok(prelude);
             }
-            missed()
-                .entry(recipe.key)
-                .or_insert_with(|| !is_free || !has_failed() && self.order(recipe, tier));
         }
+        if let Some(prelude) = found {
+            return Ok(prelude);
+        }
+        let is_coming = self.miss(recipe, command, tier);
         let missing = format!(
             "the {} for <{}> and these flags",
             if recipe.is_cut() { "prelude" } else { "precompiled header" },
             recipe.header
         );
-        Err(match (missed().get(&recipe.key), notes.last_failure()) {
-            (Some(true), _) => Skip::NotReady(missing),
+        Err(match (is_coming, notes.last_failure()) {
+            (true, _) => Skip::NotReady(missing),
             (_, Some(error)) => Skip::CouldNotBeMade { prelude: missing, error },
             _ if self.background.is_some() => Skip::NotMade(missing),
             _ => {
@@ -146,9 +162,43 @@ impl<'a> PreludeProvider<'a> {
         })
     }
 
-    /// Records how long a source took without the prelude.
-    pub fn note_time_without(&self, recipe: &Recipe, seconds: f64) {
-        Notes(recipe, self.context.store).set_time_without(Duration::from_secs_f64(seconds));
+    /// The support object for a source that gets the header cut. With `may_order`, a miss counts towards one.
+    pub fn support(&self, command: Command, tier: Tier, may_order: bool) -> Option<Support> {
+        let recipe = Recipe::for_support(&FRAMEWORK.headers, command, self.context)?;
+        // The cut keeps any body that the object leaves out.
+        let found = recipe.look_up_support(
+            &Tier::Tensors.omissions(&recipe.header),
+            command.installed,
+            self.context,
+        );
+        if found.is_none() && may_order && self.check_room(&recipe).is_ok() {
+            self.miss(&recipe, command, tier);
+        }
+        found
+    }
+
+    fn check_room(&self, recipe: &Recipe) -> Result<(), Skip> {
+        let room = if is_frameworks(recipe) { ROOM_FOR_FRAMEWORK } else { ROOM_FOR_OTHERS };
+        let is_small = self.context.policy.size_limit.is_some_and(|limit| limit < room);
+        if is_small { Err(Skip::NoRoom(room >> 20)) } else { Ok(()) }
+    }
+
+    fn missed(&self) -> MutexGuard<'_, HashMap<Key, bool>> {
+        ferrule_sys::lock(&self.missed)
+    }
+
+    /// Counts this build's miss of the prelude, and gives whether it is being made.
+    fn miss(&self, recipe: &Recipe, command: Command, tier: Tier) -> bool {
+        let context = self.context;
+        *self.missed().entry(recipe.key).or_insert_with(|| {
+            // Builds take turns at testing the lock, or one would take another for a maker.
+            let turn = context.lock(Key::builder("testing a prelude's lock").finish());
+            let is_free = matches!(context.store.try_lock(recipe.key), Attempt::Acquired(_));
+            drop(turn);
+            !is_free
+                || !Notes(recipe, context.store).has_lasting_failure()
+                    && self.order(recipe, command, tier)
+        })
     }
 
     /// The tier that this build's sources need, if it pays to make the prelude first. That takes as
@@ -181,19 +231,20 @@ impl<'a> PreludeProvider<'a> {
     }
 
     /// Has the prelude made in the background if that is due, and returns whether it was.
-    ///
-    /// Most preludes wait for a second miss, since some callers have new flags in every build. The
-    /// cache's first ones for CUDA start at once, since a harness may kill this build before its end.
-    fn order(&self, recipe: &Recipe, tier: Tier) -> bool {
-        let (Some(background), store) = (&self.background, self.context.store) else {
-            return false;
+    fn order(&self, recipe: &Recipe, command: Command, tier: Tier) -> bool {
+        let (Some(background), context) = (&self.background, self.context) else { return false };
+        let notes = Notes(recipe, context.store);
+        let has_support = || {
+            recipe
+                .look_up_support(&tier.omissions(&recipe.header), command.installed, context)
+                .is_some()
         };
-        if self.has_cuda && recipe.is_cut() {
-            let is_due = Notes(recipe, store).is_first() || store.toggle_note(recipe.key);
-            return is_due.then(|| background.start(recipe, tier)).is_some();
-        }
-        (self.is_eager || store.toggle_note(recipe.key))
-            .then(|| background.order(recipe, tier))
+        let is_due = self.is_eager || self.has_cuda && recipe.is_cut() && notes.is_first() || {
+            let misses = notes.add_miss();
+            misses >= MISSES_WITH_SUPPORT || misses >= MISSES_WITHOUT_SUPPORT && !has_support()
+        };
+        is_due
+            .then(|| background.order(recipe, Wanted { tier, optimises: self.optimises }))
             .is_some()
     }
 }

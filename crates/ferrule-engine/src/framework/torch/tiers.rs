@@ -1,6 +1,7 @@
 //! Guesses how much of `<torch/extension.h>` a source needs, from the words in it.
 
 use ferrule_cxx::mentions;
+use ferrule_prelude::Omitted;
 
 use crate::framework::tier::Tier;
 use crate::framework::torch::profile::FRAMEWORK;
@@ -42,12 +43,11 @@ impl Tier {
         }
     }
 
-    /// The namespaces of `header` that a source of this tier is not expected to use.
-    pub fn unused_namespaces(self, header: &str) -> &'static [&'static str] {
-        match self < Self::Whole && FRAMEWORK.headers.has(header.as_ref()) {
-            true => &["torch::nn", "torch::optim", "torch::data"],
-            false => &[],
-        }
+    /// What a support object for `header` may leave out and still serve this tier, the least first.
+    pub fn omissions(self, header: &str) -> Vec<Omitted> {
+        let is_rarely_used = self < Self::Whole && FRAMEWORK.headers.has(header.as_ref());
+        let rarely_used: Omitted = &["torch::nn", "torch::optim", "torch::data"];
+        [&[][..]].into_iter().chain(is_rarely_used.then_some(rarely_used)).collect()
     }
 }
 

@@ -71,7 +71,7 @@ impl Library {
         let files = declarations.iter().map(|it| path(tokens.place(it.tokens.start).file));
         let is_own = Vec::from_iter(files.map(|it| is_own(&it)));
         let Pieces { numbers, list: pieces, owners, .. } =
-            Pieces::of(tokens, &declarations, Reader::FrontEnd { is_own: &is_own });
+            Pieces::of(tokens, &declarations, Reader::FrontEnd { is_own: &is_own }).with_all_uses();
         let (mut fragments, files) = fragments::of(tokens, &owners, start);
         let later = declarations.iter().filter(|it| tokens.start(it.tokens.start) >= start);
         let obstacles =

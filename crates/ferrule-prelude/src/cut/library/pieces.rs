@@ -31,13 +31,18 @@ pub(super) struct Pieces<'t, 'a> {
     pub list: Vec<Piece>,
     /// Each token's piece.
     pub owners: Vec<u32>,
+    declarations: &'t [Declaration],
+    scopes: Scopes<'t, 'a>,
+    reader: Reader<'t>,
 }
 
 impl<'t, 'a> Pieces<'t, 'a> {
+    /// The pieces and their needs. What their text uses is not read yet.
     pub fn of(tokens: &'t Tokens<'a>, declarations: &'t [Declaration], reader: Reader<'t>) -> Self {
         let (list, owners) = (vec![Piece::default()], vec![ALWAYS; tokens.len()]);
-        let mut this = Self { tokens, numbers: Numbers::default(), list, owners };
-        let (rules, mut scopes) =
+        let (numbers, scopes) = (Numbers::default(), Scopes::of(tokens, &[]));
+        let mut this = Self { tokens, numbers, list, owners, declarations, scopes, reader };
+        let (rules, scopes) =
             (Rules::new(tokens, declarations, reader), Scopes::of(tokens, declarations));
         for (index, it) in declarations.iter().enumerate().filter(|(_, it)| !it.is_brace()) {
             let scope = scopes.scope_of[index];
@@ -52,15 +57,34 @@ impl<'t, 'a> Pieces<'t, 'a> {
         }
         this.add_lookup(declarations, &scopes);
         this.add_braces(declarations);
-        // From here on, a fact that no piece needs has no number, and is not noted.
-        for (index, it) in declarations.iter().enumerate().filter(|(_, it)| !it.is_brace()) {
-            this.add_uses(it, index, rules.is_own(index), &mut scopes);
-        }
-        for Piece { gives, .. } in &mut this.list {
+        Self { scopes, ..this }
+    }
+
+    /// Reads the uses of every piece, so that any source can choose among them.
+    pub fn with_all_uses(mut self) -> Self {
+        (0..self.declarations.len()).for_each(|index| self.add_uses(index, &[]));
+        for Piece { gives, .. } in &mut self.list {
             gives.sort_unstable();
             gives.dedup();
         }
-        this
+        self
+    }
+
+    /// Like [`kept`], but reads the uses of only those declarations that stay. The tokens that are marked in
+    /// `is_gone` use nothing.
+    pub fn kept_for(&mut self, holds: Vec<bool>, is_gone: &[bool]) -> Vec<bool> {
+        let mut unread = vec![None; self.list.len()];
+        for (index, it) in self.declarations.iter().enumerate() {
+            unread[self.owners[it.tokens.start] as usize] = Some(index);
+        }
+        settle(
+            self,
+            |it| &it.list,
+            holds,
+            |this, piece| {
+                unread[piece].into_iter().for_each(|index| this.add_uses(index, is_gone));
+            },
+        )
     }
 
     fn add(&mut self, parent: u32, needs: Vec<Need<'a>>) -> u32 {
@@ -73,10 +97,6 @@ impl<'t, 'a> Pieces<'t, 'a> {
 
     fn give(&mut self, piece: u32, fact: Fact<'a>) {
         self.list[piece as usize].gives.push(self.numbers.of(fact));
-    }
-
-    fn give_if_needed(&mut self, piece: u32, fact: Fact<'a>) {
-        self.list[piece as usize].gives.extend(self.numbers.0.get(&fact));
     }
 
     fn add_with_members(
@@ -166,17 +186,16 @@ impl<'t, 'a> Pieces<'t, 'a> {
         }
     }
 
-    fn add_uses(
-        &mut self,
-        it: &Declaration,
-        index: usize,
-        is_own: bool,
-        scopes: &mut Scopes<'t, 'a>,
-    ) {
-        let (tokens, scope) = (self.tokens, scopes.scope_of[index]);
-        if matches!(it.kind, Kind::UsingDirective | Kind::NamespaceAlias) {
+    /// A fact that no piece needs has no number, and is not noted.
+    fn add_uses(&mut self, index: usize, is_gone: &[bool]) {
+        let (tokens, it) = (self.tokens, &self.declarations[index]);
+        if it.is_brace() || matches!(it.kind, Kind::UsingDirective | Kind::NamespaceAlias) {
             return;
         }
+        let Self { numbers, list, owners, scopes, .. } = self;
+        let (scope, is_own) = (scopes.scope_of[index], self.reader.is_own(index));
+        let mut give =
+            |at: usize, fact| list[owners[at] as usize].gives.extend(numbers.0.get(&fact));
         // The names in `void a::B::f() {}` are also sought from `a`.
         let defined = it.names.iter().filter(|_| it.kind != Kind::UsingDeclaration);
         let steps = defined.flat_map(|it| {
@@ -188,13 +207,13 @@ impl<'t, 'a> Pieces<'t, 'a> {
             declarators.extend(uses::declarators(member, tokens));
             if uses::converts_to_any(member, tokens) {
                 let fact = Fact::Word(OPERATOR, Use::ConvertsToAny);
-                self.give_if_needed(self.owners[member.tokens.start], fact);
+                give(member.tokens.start, fact);
             }
             // Any class may override it.
             if member.kind == Kind::Function && member.is_marked_virtual(tokens) {
                 for how in [Use::Method, Use::OwnMethod] {
                     let fact = Fact::Word(member.name(tokens), how);
-                    self.give_if_needed(self.owners[member.tokens.start], fact);
+                    give(member.tokens.start, fact);
                 }
             }
         });
@@ -202,28 +221,43 @@ impl<'t, 'a> Pieces<'t, 'a> {
         scopes.inside(it, &outer, |scopes, searched| {
             let context = Context { tokens, scopes, searched, index, sees_other_members, is_own };
             for scope in searched {
-                self.give_if_needed(self.owners[it.tokens.start], Fact::Sought(OPERATOR, *scope));
+                give(it.tokens.start, Fact::Sought(OPERATOR, *scope));
             }
-            for at in it.tokens.clone().filter(|at| !declarators.contains(at)) {
-                context.read(at, |fact| self.give_if_needed(self.owners[at], fact));
+            for at in it
+                .tokens
+                .clone()
+                .filter(|at| is_gone.get(*at) != Some(&true) && !declarators.contains(at))
+            {
+                context.read(at, |fact| give(at, fact));
             }
         });
     }
 }
 
 /// Which of the pieces are kept, if the facts in `holds` hold from the start.
-pub(super) fn kept(pieces: &[Piece], mut holds: Vec<bool>) -> Vec<bool> {
-    let mut is_kept = vec![false; pieces.len()];
-    let mut waiting = Vec::from_iter(0..pieces.len());
+pub(super) fn kept(mut pieces: &[Piece], holds: Vec<bool>) -> Vec<bool> {
+    settle(&mut pieces, |it| it, holds, |_, _| {})
+}
+
+/// Keeps pieces until no more have their needs met. `on_keep` may add to what a piece and its members give.
+fn settle<T>(
+    holder: &mut T,
+    pieces: impl Fn(&T) -> &[Piece],
+    mut holds: Vec<bool>,
+    on_keep: impl Fn(&mut T, usize),
+) -> Vec<bool> {
+    let mut is_kept = vec![false; pieces(holder).len()];
+    let mut waiting = Vec::from_iter(0..is_kept.len());
     loop {
         let count = waiting.len();
         waiting.retain(|&index| {
-            let Piece { parent, needs, gives } = &pieces[index];
+            let Piece { parent, needs, .. } = &pieces(holder)[index];
             let is_met = |need: &Vec<u32>| need.iter().any(|it| holds[*it as usize]);
             is_kept[index] =
                 index == ALWAYS as usize || is_kept[*parent as usize] && needs.iter().all(is_met);
             if is_kept[index] {
-                gives.iter().for_each(|it| holds[*it as usize] = true);
+                on_keep(holder, index);
+                pieces(holder)[index].gives.iter().for_each(|it| holds[*it as usize] = true);
             }
             !is_kept[index]
         });

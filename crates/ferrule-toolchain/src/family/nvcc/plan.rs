@@ -41,6 +41,11 @@ impl Chain {
         value(&self.preprocess, "-o").map(Path::new)
     }
 
+    /// Whether it is the host's, and lets sources share the stub of a kernel template.
+    pub fn shares_stubs(&self) -> bool {
+        self.is_for_host() && !has(&self.front_end, "--static-host-stub")
+    }
+
     /// Whether a warning could fail the compile.
     pub fn is_strict(&self) -> bool {
         let is_strict = |word: &OsString| {

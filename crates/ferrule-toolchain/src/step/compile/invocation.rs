@@ -284,7 +284,8 @@ impl Invocation<'_> {
         if let Some(header) = self.shortcuts.mode.header() {
             read.extend_from_slice(&header.headers);
             let is_precompiled = |path: &Path| {
-                path.starts_with(self.toolbox.store.root())
+                // The header is three folders deep in its bucket, which may be a layer's.
+                header.file.ancestors().nth(3).is_some_and(|it| path.starts_with(it))
                     && ["prelude", "macros"]
                         .iter()
                         .any(|it| path.file_prefix().is_some_and(|name| name == *it))

@@ -1,11 +1,12 @@
 //! Cuts the headers in one preprocessed source down to what it reaches, with no prelude.
 //!
-//! Nothing is moved, and what stays keeps its body. So the result compiles by itself, to an object that
-//! needs no merge. The rules are those for a prelude's text, less the ones that rely on gcc's own copy
+//! Nothing is moved, and what stays keeps its body unless a support object has the same. So the result
+//! compiles by itself. The rules are those for a prelude's text, less the ones that rely on gcc's own copy
 //! of the headers, and with those in `effects`.
 
 pub mod origins;
 
+use std::ops::Range;
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -17,24 +18,41 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 
 use crate::cut::callbacks;
+use crate::cut::inline_bodies::{self, Bodies, Shared};
 use crate::cut::library::facts::Fact;
 use crate::cut::library::in_place::origins::{Headers, Origin, Regions};
-use crate::cut::library::pieces::{self, Pieces};
+use crate::cut::library::pieces::Pieces;
 use crate::cut::library::rules::Reader;
 use crate::cut::library::rules::effects::registering_template;
 use crate::cut::library::{host_bodies, uses};
 use crate::skip::Skip;
 
-/// The cut for the host. `listing` is the output of `-E -dD`, and the result has no macros.
-pub fn for_host(listing: &[u8], headers: &impl Headers) -> Result<Vec<u8>, Skip> {
-    cut(listing, headers, false)
+/// A support object's bodies, and the namespaces that it leaves out.
+pub type Supported<'a> = (&'a Bodies, &'a [&'a str]);
+
+pub struct Cut {
+    /// It has no macros.
+    pub text: Vec<u8>,
+    /// Whether its object needs bodies from the support object.
+    pub lacks_bodies: bool,
+    /// The runs of headers in the text, if gcc can compile those without nvcc's front end.
+    pub headers: Option<Vec<Range<usize>>>,
 }
 
-/// The cut for a device's pass. The host's pass compiles and judges the host code, so here the rules for
-/// a prelude's text apply. Bodies stay in the files that may launch kernels. If another does that, the
-/// host's `generated::with_guarded_stubs` finds out.
-pub fn for_device(listing: &[u8], headers: &impl Headers) -> Result<Vec<u8>, Skip> {
-    let (text, regions) = Regions::of(listing, headers)?;
+/// The cut for whoever makes the object. `listing` is the output of `-E -dD`.
+pub fn for_compiler(
+    listing: &[u8],
+    headers: &impl Headers,
+    support: Option<Supported>,
+) -> Result<Cut, Skip> {
+    cut(listing, headers, false, support)
+}
+
+/// The cut for one of nvcc's front ends. gcc compiles and judges the headers' host code, so here the rules
+/// for a prelude's text apply. Bodies stay in the files that may launch kernels. If another does that, the
+/// guards in `generated` find out.
+pub fn for_front_end(listing: &[u8], headers: &impl Headers) -> Result<Cut, Skip> {
+    let (text, regions) = Regions::of(listing, headers, false)?;
     let has_callbacks = callbacks::may_reach_device_code(&regions.text_of_source(&text), &[]);
     let may_go = |file: &Path, is_generic: bool| match headers.is_librarys(file) {
         true => !(is_generic && has_callbacks) && file.extension().is_none_or(|it| it != "cuh"),
@@ -45,17 +63,23 @@ pub fn for_device(listing: &[u8], headers: &impl Headers) -> Result<Vec<u8>, Ski
         &[runtime, &host_bodies::remove(rest, may_go).ok_or(Skip::Digraph)?].concat(),
         headers,
         true,
+        None,
     )
 }
 
-fn cut(listing: &[u8], headers: &impl Headers, is_for_device: bool) -> Result<Vec<u8>, Skip> {
-    let (text, mut regions) = Regions::of(listing, headers)?;
+fn cut(
+    listing: &[u8],
+    headers: &impl Headers,
+    is_for_front_end: bool,
+    support: Option<Supported>,
+) -> Result<Cut, Skip> {
+    let (text, mut regions) = Regions::of(listing, headers, support.is_some())?;
     let tokens = &Tokens::of(&text).ok_or(Skip::Digraph)?;
     let declarations = parser::declarations(tokens);
-    regions.keep_changed_headers(tokens, &declarations)?;
+    let is_unchanged = regions.keep_changed_headers(tokens, &declarations)?;
     let file = |it: &Declaration| path(tokens.place(it.tokens.start).file);
     let is_library = |it: &Declaration| regions.origin(it, tokens) == Origin::Library;
-    let is_own = is_for_device
+    let is_own = is_for_front_end
         .then(|| Vec::from_iter(declarations.iter().map(|it| headers.is_librarys(&file(it)))));
     let reader = is_own.as_deref().map_or(Reader::Compiler, |is_own| Reader::FrontEnd { is_own });
     let mut theirs = declarations.iter().filter(|it| is_library(it));
@@ -65,13 +89,27 @@ fn cut(listing: &[u8], headers: &impl Headers, is_for_device: bool) -> Result<Ve
         return Err(Skip::Uninitialised(name.as_bstr().to_string()));
     }
 
-    let Pieces { numbers, list, owners, .. } = Pieces::of(tokens, &declarations, reader);
-    let mut holds = vec![false; numbers.0.len()];
+    let mut shared = Shared::default();
+    if let Some((bodies, omitted)) = support.filter(|_| is_unchanged && regions.has_usual_settings)
+    {
+        shared = Shared::of(tokens, &declarations);
+        shared.private_variables.retain(|it| is_library(it));
+        shared.bodies.retain(|it| {
+            is_library(it.function) && bodies.contains(&it.digest) && !it.is_in(omitted)
+        });
+    }
+    let mut is_gone = vec![false; tokens.len()];
+    shared.bodies.iter().for_each(|it| is_gone[it.tokens()].fill(true));
+
+    let mut pieces = Pieces::of(tokens, &declarations, reader);
+    let mut holds = vec![false; pieces.numbers.0.len()];
     let source = [regions.text_of_source(&text), calls_in_pragmas(tokens)].concat();
     uses::in_source_or_implicit(&source, |word, how| {
-        numbers.0.get(&Fact::Word(word, how)).into_iter().for_each(|it| holds[*it as usize] = true)
+        let number = pieces.numbers.0.get(&Fact::Word(word, how));
+        number.into_iter().for_each(|it| holds[*it as usize] = true)
     })?;
-    let is_kept = pieces::kept(&list, holds);
+    let (is_kept, owners) = (pieces.kept_for(holds, &is_gone), &pieces.owners);
+    let stays = |it: &Declaration| is_kept[owners[it.tokens.start] as usize];
 
     let mut edits = Edits::new(tokens);
     for it in declarations.iter().filter(|it| is_library(it) && !it.is_brace()) {
@@ -83,9 +121,30 @@ fn cut(listing: &[u8], headers: &impl Headers, is_for_device: bool) -> Result<Ve
             start += run.len();
         }
     }
-    let mut result = Vec::with_capacity(text.len());
-    edits.apply(0..text.len(), &mut result);
-    Ok(result)
+    shared.bodies.retain(|it| stays(it.function));
+    shared.bodies.iter().for_each(|it| it.remove(&mut edits));
+    for variable in shared.private_variables.into_iter().filter(|it| stays(it)) {
+        inline_bodies::share_variable(variable, &mut edits);
+    }
+    // gcc's copy of the headers would lack nvcc's shadow of a device variable.
+    let is_state =
+        |it: &Declaration| stays(it) && it.is_mutable_device_variable(tokens) && is_library(it);
+    let runs = regions.runs_of_headers(tokens, &declarations);
+    let runs = runs.filter(|_| is_unchanged && !declarations.iter().any(is_state));
+    let (mut result, mut copied, mut headers) = (Vec::with_capacity(text.len()), 0, Vec::new());
+    for run in runs.iter().flatten() {
+        edits.apply(copied..run.start, &mut result);
+        let start = result.len();
+        edits.apply(run.clone(), &mut result);
+        headers.push(start..result.len());
+        copied = run.end;
+    }
+    edits.apply(copied..text.len(), &mut result);
+    Ok(Cut {
+        text: result,
+        lacks_bodies: !shared.bodies.is_empty(),
+        headers: runs.map(|_| headers),
+    })
 }
 
 fn is_standard(file: &Path) -> bool {

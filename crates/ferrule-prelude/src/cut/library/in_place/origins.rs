@@ -3,11 +3,12 @@
 //! The compiler never sees the part that is cut, so it must be known to compile. That holds for a
 //! well-known header, unless the user's earlier text changes it. From such a line on, nothing is cut.
 
+use std::ops::Range;
 use std::path::Path;
 
 use bstr::ByteSlice;
 use ferrule_cxx::directives::{Directive, Items};
-use ferrule_cxx::lexer::{self, Token};
+use ferrule_cxx::lexer::{self, Token, words};
 use ferrule_cxx::names::path;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::tokens::Tokens;
@@ -54,13 +55,20 @@ pub(super) struct Regions {
     starts: Vec<(usize, Origin)>,
     /// The first of the user's macros that the headers mention, and its offset.
     changing_macro: Option<(usize, String)>,
+    /// Whether the headers have only the command's settings, as those of a support object do. No pragma
+    /// and no safe macro in the user's files changes them.
+    pub has_usual_settings: bool,
 }
 
 impl Regions {
-    /// Gives the listing's text without its macros. For nvcc, each of the library's files is marked as a
-    /// system header, or it would warn of what only the cut leaves unused.
-    pub fn of(listing: &[u8], headers: &impl Headers) -> Result<(Vec<u8>, Self), Skip> {
-        let mut is_cuda = false;
+    /// Gives the listing's text without its macros. For nvcc, and with `has_support`, each of the library's
+    /// files is marked as a system header. The compiler would warn of what only the cut leaves unused or undefined.
+    pub fn of(
+        listing: &[u8],
+        headers: &impl Headers,
+        has_support: bool,
+    ) -> Result<(Vec<u8>, Self), Skip> {
+        let (mut is_cuda, mut safe_macros, mut first_pragma) = (false, HashMap::default(), None);
         let (mut text, mut copied) = (Vec::with_capacity(listing.len()), 0);
         let (mut starts, mut open) = (vec![(0, Origin::Source)], Vec::new());
         let (mut file, mut files, mut macros) = (&b""[..], HashSet::default(), HashMap::default());
@@ -78,6 +86,8 @@ impl Regions {
                 };
                 if is_users && !is_safe() {
                     macros.entry(name).or_insert(text.len());
+                } else if is_users && has_support && !file.starts_with(b"<") {
+                    safe_macros.entry(name).or_insert(text.len());
                 }
             } else if let Some(marker) = directive.line_marker() {
                 if marker.enters_file {
@@ -101,7 +111,11 @@ impl Regions {
                 if origin == Origin::Library {
                     files.insert(file);
                     text.extend_from_slice(directive.text);
-                    text.extend_from_slice(if marker.is_system || !is_cuda { b"" } else { b" 3" });
+                    text.extend_from_slice(if marker.is_system || !(is_cuda || has_support) {
+                        b""
+                    } else {
+                        b" 3"
+                    });
                     copied = directive.end();
                 }
             } else if origin == Origin::Source
@@ -109,15 +123,46 @@ impl Regions {
                 && needs_preprocessor(&directive, &macros)
             {
                 return Err(Skip::Pragma(directive.text.as_bstr().to_string()));
+            } else if origin == Origin::Source && !is_about_messages(&directive) {
+                first_pragma.get_or_insert(text.len());
             }
         }
         text.extend_from_slice(&listing[copied..]);
         starts.dedup_by_key(|it| it.1);
-        // With no macro to seek, no header need be read.
-        files.retain(|_| !macros.is_empty());
-        let found =
-            files.iter().filter_map(|it| first_mentioned(&headers.text(&path(it)), &macros));
-        Ok((text, Self { starts, changing_macro: found.min() }))
+        let last = starts.iter().rfind(|it| it.1 == Origin::Library).map_or(0, |it| it.0);
+        let first_of = |mut macros: HashMap<&[u8], usize>| {
+            macros.retain(|_, offset| *offset <= last);
+            // With no macro to seek, no header need be read.
+            let files = files.iter().filter(|_| !macros.is_empty());
+            files.filter_map(|it| first_mentioned(&headers.text(&path(it)), &macros)).min()
+        };
+        let has_usual_settings =
+            first_pragma.is_none_or(|it| it > last) && first_of(safe_macros).is_none();
+        let changing_macro = first_of(macros);
+        Ok((text, Self { starts, changing_macro, has_usual_settings }))
+    }
+
+    /// The runs of headers in a CUDA source, if each starts and ends outside all declarations.
+    pub fn runs_of_headers(
+        &self,
+        tokens: &Tokens,
+        all: &[Declaration],
+    ) -> Option<Vec<Range<usize>>> {
+        let is_source = |it: &(usize, Origin)| it.1 == Origin::Source;
+        // The runtime comes first, and before it only the compiler's own macros.
+        let from_runtime =
+            &self.starts[self.starts.iter().position(|it| it.1 == Origin::Runtime)?..];
+        let mut ends = Vec::from_iter(
+            from_runtime.chunk_by(|a, b| is_source(a) == is_source(b)).map(|it| it[0].0),
+        );
+        ends.push(tokens.text.len());
+        let is_divided = |it: &Declaration| {
+            let end =
+                if it.kind == Kind::Open { tokens.after(it.tokens.end - 1) } else { it.tokens.end };
+            let run = |at| ends.partition_point(|offset| *offset <= tokens.start(at));
+            run(it.tokens.start) != run(end.saturating_sub(1))
+        };
+        (!all.iter().any(is_divided)).then(|| ends.chunks_exact(2).map(|it| it[0]..it[1]).collect())
     }
 
     pub fn origin(&self, it: &Declaration, tokens: &Tokens) -> Origin {
@@ -139,26 +184,32 @@ impl Regions {
         own.map(|(it, end)| &text[it.0..end])
     }
 
-    /// Makes every header that the user's text may change a part of the source. It is an error if that
-    /// leaves too little to cut.
+    /// Makes every header that the user's text may change a part of the source, and gives whether there is
+    /// none. It is an error if that leaves too little to cut.
     pub fn keep_changed_headers(
         &mut self,
         tokens: &Tokens,
         declarations: &[Declaration],
-    ) -> Result<(), Skip> {
+    ) -> Result<bool, Skip> {
         let by_macro = self.changing_macro.take().map(|(at, it)| (at, format!("the macro `{it}`")));
         let by_code = self.changing_declaration(tokens, declarations);
         let by_code = by_code.map(|it| (tokens.start(it.tokens.start), place(it, tokens)));
         if let Some(it) = self.late_addition(tokens, declarations) {
             return Err(Skip::HeadersChanged(place(it, tokens)));
         }
-        let Some((limit, cause)) = by_macro.into_iter().chain(by_code).min() else { return Ok(()) };
+        let Some((limit, cause)) = by_macro.into_iter().chain(by_code).min() else {
+            return Ok(true);
+        };
         let size =
             |it: &Self| it.parts(tokens.text, Origin::Library).map(<[u8]>::len).sum::<usize>();
         let whole = size(self);
         let later = self.starts.iter_mut().filter(|it| it.0 >= limit && it.1 == Origin::Library);
         later.for_each(|it| it.1 = Origin::Source);
-        if 2 * size(self) < whole { Err(Skip::HeadersChanged(cause)) } else { Ok(()) }
+        if 2 * size(self) < whole {
+            Err(Skip::HeadersChanged(cause))
+        } else {
+            Ok(size(self) == whole)
+        }
     }
 
     /// The user's first specialisation of a library's template, or operator in its namespace, that names
@@ -252,8 +303,13 @@ fn needs_preprocessor(pragma: &Directive, macros: &HashMap<&[u8], usize>) -> boo
     !pragma.text.starts_with(b"#pragma omp") && pragma.tokens().any(is_special)
 }
 
+fn is_about_messages(pragma: &Directive) -> bool {
+    ["once", "diag", "message", "warning"].iter().any(|it| pragma.text.contains_str(it))
+}
+
 /// The earliest of the `macros` that a header has.
 fn first_mentioned(header: &[u8], macros: &HashMap<&[u8], usize>) -> Option<(usize, String)> {
+    words::all(header).any(|it| macros.contains_key(it)).then_some(())?;
     let found = |it: Token| Some((*macros.get(it.text)?, it.text.as_bstr().to_string()));
     lexer::tokens(header).filter_map(found).min()
 }

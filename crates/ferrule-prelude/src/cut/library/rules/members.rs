@@ -48,7 +48,7 @@ impl<'a> Rules<'_, 'a> {
         // Rule: another library's template keeps no host function of this one, unless the source
         // tests expressions. Only host code may call it, as in `for_host_function`.
         if is_function
-            && self.is_own(outer)
+            && self.reader.is_own(outer)
             && it.is_host_function(tokens)
             && !self.declarations[outer].is_template
         {
@@ -68,7 +68,7 @@ impl<'a> Rules<'_, 'a> {
         let is_virtual_destructor = |it: &Declaration| {
             it.name(tokens) == class.name(tokens) && it.has(tokens, &["virtual", "override"])
         };
-        self.is_own(outer)
+        self.reader.is_own(outer)
             && !class.members.iter().any(|it| it.has_attribute(tokens, &["device"]))
             && (it.has(tokens, &["override"]) || class.members.iter().any(is_virtual_destructor))
     }

@@ -25,6 +25,13 @@ pub(super) enum Reader<'t> {
     Compiler,
 }
 
+impl Reader<'_> {
+    /// Whether the rules that rely on gcc's copy of the headers apply to the declaration with this index.
+    pub fn is_own(self, index: usize) -> bool {
+        matches!(self, Self::FrontEnd { is_own } if is_own[index])
+    }
+}
+
 pub(super) struct Rules<'t, 'a> {
     pub tokens: &'t Tokens<'a>,
     pub declarations: &'t [Declaration],
@@ -73,11 +80,6 @@ impl<'t, 'a> Rules<'t, 'a> {
             function_names,
             kernel_names,
         }
-    }
-
-    /// Whether the rules that rely on gcc's copy of the headers apply to the declaration with this index.
-    pub fn is_own(&self, index: usize) -> bool {
-        matches!(self.reader, Reader::FrontEnd { is_own } if is_own[index])
     }
 
     /// Whether it is a kernel, or may instantiate one. Either is registered although nothing uses it.
@@ -206,7 +208,7 @@ impl<'t, 'a> Rules<'t, 'a> {
             OPERATOR if PROBED.contains(&&it.operator_symbol(tokens)[..]) => {
                 vec![Fact::Word(OPERATOR, Use::Probed)]
             }
-            _ if word != OPERATOR && self.is_own(index) => {
+            _ if word != OPERATOR && self.reader.is_own(index) => {
                 vec![Fact::Invoked(word, scope), Fact::Called(word, scope)]
             }
             _ => return Vec::new(),

@@ -84,7 +84,7 @@ pub(crate) fn pipeline<'a>(
         cache,
         job_tokens,
         renamed,
-        host_compiler: invocation.kind.driver(),
+        host: invocation.kind,
         printed: Mutex::default(),
         read: Mutex::default(),
         module_id: Mutex::default(),

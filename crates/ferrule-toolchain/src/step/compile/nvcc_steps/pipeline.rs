@@ -13,7 +13,7 @@ use bstr::ByteSlice;
 use ferrule_sys::{Error, JobTokens, Outcome, Runner, argv, lock, schedule, streaming_io};
 
 use crate::deps::depfile;
-use crate::family::interface::driver::Driver;
+use crate::family::interface::kind::Kind;
 use crate::family::nvcc::plan::{Chain, GENERATE_ID, ID_FILE, Plan, with_value};
 use crate::step::compile::nvcc_steps::host_code::{split_fat_binary, without_temporary_number};
 use crate::step::compile::nvcc_steps::step_cache::StepCache;
@@ -31,7 +31,8 @@ pub struct Pipeline<'a> {
     /// The path of an inline source, which changes with each edit, and the stable name to use
     /// instead.
     pub(super) renamed: Option<(PathBuf, PathBuf)>,
-    pub(super) host_compiler: &'static dyn Driver,
+    /// The kind of the host compiler.
+    pub host: Kind,
     pub(super) printed: Mutex<Vec<u8>>,
     pub(super) read: Mutex<Vec<PathBuf>>,
     /// The module's id, once the first chain has generated it.
@@ -197,7 +198,7 @@ impl Pipeline<'_> {
 
         fs_err::File::options().append(true).open(&assembly)?.write_all(&data)?;
         let (flags, ending) = plan.host.split_at(plan.host.len() - 3);
-        let language = [self.host_compiler.flags_for_one_step(), &["-x", "assembler"]].concat();
+        let language = [self.host.driver().flags_for_one_step(), &["-x", "assembler"]].concat();
         self.start(&[flags, &argv::list(&language), &[assembly.into()], &ending[1..]].concat())
             .map(drop)
     }

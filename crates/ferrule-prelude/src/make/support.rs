@@ -1,0 +1,137 @@
+//! Finds the support object: the bodies of a library's inline functions, compiled once.
+//!
+//! It is plain C++ from the library's main header, and its key is its preprocessed text. So one serves C++ and
+//! CUDA, every architecture and header, and any folder or machine. A source loses a body only if its own
+//! text of that function is the same.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ferrule_cache::{Digest, Key};
+use ferrule_toolchain::{Setting, settings};
+
+use crate::build::Build;
+use crate::cut::inline_bodies::Bodies;
+use crate::header_library::HeaderLibrary;
+use crate::part::finder::Finder;
+use crate::part::job::PartJob;
+use crate::part::{BodyList, Contents, Part};
+use crate::recipe::Recipe;
+use crate::recipe::passes::Pass;
+use crate::skip::Skip;
+
+/// The namespaces whose bodies a support object leaves out, so that it is made sooner.
+pub type Omitted = &'static [&'static str];
+
+/// The flags that the compiler's own macros show, so that the text covers them.
+const SHOWN_BY_MACROS: &[&str] = &["-std=", "-m64", "-fPIC", "-pthread"];
+
+pub struct Support {
+    pub(crate) object: PathBuf,
+    pub(crate) omitted: Omitted,
+    list: PathBuf,
+}
+
+impl Support {
+    pub(crate) fn bodies(&self) -> io::Result<Bodies> {
+        Ok(BodyList::read(&self.list)?.bodies)
+    }
+}
+
+/// A support object's pass, once its bodies are listed.
+pub(crate) struct Listed {
+    pass: Pass,
+    /// The file with the list.
+    pub list: PathBuf,
+    /// Covers the bodies in the list.
+    pub bodies: Digest,
+    text: Digest,
+}
+
+impl Recipe {
+    /// The support object with any of these `omissions`, for a source that has no prelude.
+    pub fn look_up_support(
+        &self,
+        omissions: &[Omitted],
+        installed: &[PathBuf],
+        build: &dyn Build,
+    ) -> Option<Support> {
+        let _span = build.tools().env.span("look up the support object");
+        let finder = &mut Finder::new(build, installed);
+        // New flags cost a run of the preprocessor, which is in vain while there is no object at all.
+        let mut tries = [false, true]
+            .into_iter()
+            .flat_map(|may_run| self.support_passes().rev().map(move |it| (it, may_run)));
+        tries.find_map(|(pass, may_run)| {
+            (!may_run || finder.has_any_support()).then_some(())?;
+            self.find_support(&self.list(pass, may_run, finder).ok()??, omissions, finder)
+        })
+    }
+
+    /// The passes whose object would serve, the quickest to make first. Optimised code serves any level.
+    pub(crate) fn support_passes(&self) -> impl DoubleEndedIterator<Item = Pass> {
+        let unoptimised = self.support.iter().filter(|it| !it.is_optimised());
+        unoptimised.cloned().chain(self.support.iter().map(Pass::optimised))
+    }
+
+    /// `None` if the list is missing, and may not be made.
+    pub(crate) fn list(
+        &self,
+        pass: Pass,
+        may_run: bool,
+        finder: &mut Finder,
+    ) -> Result<Option<Listed>, Skip> {
+        let library = HeaderLibrary::of(finder.build.libraries(), &self.header);
+        // Only an optimised build would inline a body.
+        let inlined =
+            library.iter().filter(|_| pass.is_optimised()).flat_map(|it| it.inlined_headers);
+        let inlined = inlined.map(|it| Path::new(&self.folder).join(it)).collect();
+        let contents =
+            Contents { cut: self.own_folders(finder.build), inlined, ..Contents::of(Part::Bodies) };
+        let job = PartJob::new(&self.header, pass.compilation(finder.build)?, contents);
+        let Some(list) = finder.quick_part(&job, may_run)? else { return Ok(None) };
+        let BodyList { text, bodies } = BodyList::read(&list)?;
+        let bodies = Key::builder("bodies").digests("body", bodies).finish().digest();
+        Ok(Some(Listed { pass, list, bodies, text }))
+    }
+
+    pub(crate) fn find_support(
+        &self,
+        listed: &Listed,
+        omissions: &[Omitted],
+        finder: &mut Finder,
+    ) -> Option<Support> {
+        omissions.iter().find_map(|omitted| {
+            let (hit, _) = finder.find(&self.support_job(listed, omitted, finder.build).ok()?)?;
+            Some(Support { object: hit.path, omitted, list: listed.list.clone() })
+        })
+    }
+
+    pub(crate) fn support_job(
+        &self,
+        listed: &Listed,
+        omitted: Omitted,
+        build: &dyn Build,
+    ) -> io::Result<PartJob> {
+        let (compilation, _) = listed.pass.compilation(build)?;
+        let compiler = compilation.compiler();
+        let is_shown = |flag: &OsString| {
+            SHOWN_BY_MACROS.iter().any(|it| ferrule_sys::argv::starts_with(flag, it))
+        };
+        let flags = settings(&listed.pass.flags).filter(|(setting, words)| {
+            matches!(setting, Setting::Optimisation | Setting::Other) && !is_shown(&words[0])
+        });
+        // `gcc` and `c++` are one compiler, but only its own key covers what a wrapper adds.
+        let key = match compiler.is_bare() && compiler.other_options().next().is_none() {
+            true => Key::builder("support"),
+            false => compiler.key("support", build.tools().env),
+        };
+        let key =
+            key.text("revision", build.revision()).digests("text", [listed.text, listed.bodies]);
+        let key = key.texts("word", flags.flat_map(|it| it.1));
+        let contents =
+            Contents { omitted, bodies: listed.list.clone(), ..Contents::of(Part::Support) };
+        Ok(PartJob::new(&self.header, (compilation, key), contents))
+    }
+}
