@@ -68,6 +68,8 @@ impl library::in_place::origins::Headers for InLib {
         self.is_well_known(file)
     }
 
+fn needs_nvcc(&self, _: &Path) -> bool { false }
+
     fn is_installed(&self, file: &Path) -> bool {
         self.is_well_known(file)
     }

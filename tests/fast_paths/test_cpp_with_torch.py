@@ -137,8 +137,7 @@ def test_the_edit_loop_after_warm(compiler, headers, capsys):
     def check(module, default):
         *compiles, _ = commands_in("".join(capsys.readouterr()))
         assert compiles and all(any(it in " ".join(line) for it in headers) for line in compiles)
-        wanted = {"prelude"} if compiler == "gcc" else {"precompiled_header"}
-        assert applied(last_report(name))["main.cpp"] == wanted
+        assert applied(last_report(name))["main.cpp"] == {"prelude"}
         assert module.shift(torch.ones(1), 0.5).item() == 1.5
         with pytest.warns(UserWarning, match="no shift given"):
             assert module.shift(torch.ones(1), None).item() == 1 + default

@@ -18,7 +18,7 @@ HEADER = "#include <pybind11/pybind11.h>\n"
 
 @pytest.fixture(autouse=True)
 def no_prelude(request, monkeypatch):
-    """gcc has a prelude instead, unless a flag is not known to be safe with one."""
+    """A source gets a prelude instead, unless a flag is not known to be safe with one."""
     if "compiler" in request.fixturenames:
         request.getfixturevalue("compiler")
     monkeypatch.setenv("CXX", f"{os.environ.get('CXX', 'g++')} {UNKNOWN_FLAG}")

@@ -133,7 +133,7 @@ def build_behind(library, addition, *arguments, **options):
     return build_with(library, *arguments, **options)
 
 
-def test_a_macro_whose_name_the_header_pastes_together_keeps_its_effect(library):
+def test_a_macro_whose_name_the_header_pastes_together_keeps_its_effect(library, compiler):
     test = "#define HAS(name) USE_##name\n"
     test += "#if HAS(FAST)\nenum { A = 1 };\n#else\nenum { A = 2 };\n#endif\n"
     assert build_behind(library, test, INCLUDE, "A") == (2, "applied")
@@ -157,11 +157,11 @@ def test_a_macro_whose_name_the_header_pastes_together_keeps_its_effect(library)
     ],
     ids=["static", "anonymous", "class", "initialiser", "constant"],
 )
-def test_a_headers_private_variable_exists_once(library, addition, value, expected):
+def test_a_headers_private_variable_exists_once(library, compiler, addition, value, expected):
     assert build_behind(library, addition, INCLUDE, value) == (expected, "applied")
 
 
-def test_an_initialiser_that_only_a_removed_body_instantiates_still_runs(library):
+def test_an_initialiser_that_only_a_removed_body_instantiates_still_runs(library, compiler):
     addition = """inline int runs;
     template <class> struct Registered { static inline int a = ++runs; };
     inline int unused() { return Registered<int>::a; }"""
@@ -169,7 +169,17 @@ def test_an_initialiser_that_only_a_removed_body_instantiates_still_runs(library
     assert value == 1 and status.startswith("fell_back: only the library's inline functions")
 
 
-def test_a_section_that_the_merge_does_not_know_is_refused(library):
+def test_every_entry_of_a_constructor_or_a_virtual_function_is_there(library, compiler):
+    addition = """struct A { A() {} ~A() {} virtual int a() { return 1; } };
+    struct B { virtual int b() { return 2; } };
+    struct C : A, B { int b() override { return 3; } };
+    """
+    assert build_behind(library, addition, INCLUDE, "A().a()") == (1, "applied")
+    # Without a constructor of its own, only the source has the class's vtable.
+    assert build_with(library, f"{INCLUDE}B* any = new C;\n", "any->b()")[0] == 3
+
+
+def test_a_section_that_the_merge_does_not_know_is_refused(library, compiler):
     addition = '__attribute__((section("odd"))) inline int odd() { return 4; }'
     status = "fell_back: the code needs the unknown section `odd`"
     assert build_behind(library, addition, INCLUDE, "odd()") == (4, status)
@@ -239,7 +249,7 @@ def test_the_second_build_orders_it(library, cache):
     assert build_with(library, INCLUDE) == (1, "applied")
 
 
-def test_gdb_steps_through_the_users_code(library):
+def test_gdb_steps_through_the_users_code(library, compiler):
     gdb = need_program("gdb")
     warm("--dep", "pybind11", "-I", library, "--cflags", "-O0 -g")
     code = EXPORT + " int value() {\n  int first = lib::get();\n  return first + 1;\n}\n"
@@ -336,7 +346,7 @@ def test_a_stripped_package_is_the_same_without_writing_debugging_information(li
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "header"), [("pybind11", "stl.h"), ("nanobind", "stl/vector.h")])
-def test_the_real_binding_libraries(name, header, warm_shared_cache):
+def test_the_real_binding_libraries(name, header, compiler, warm_shared_cache):
     need_package(name)
     warm_shared_cache("--dep", name, "--cflags=-O0")
     source = f"""#include <stdexcept>

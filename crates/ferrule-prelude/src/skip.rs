@@ -96,6 +96,9 @@ pub enum Skip {
     /// One of the library's functions needs an unknown section of the object file
     #[error("the code needs the unknown section `{0}`")]
     UnknownSection(String),
+    /// With clang: a class with several bases needs an entry to a virtual function whose body was cut
+    #[error("the code needs the thunk `{0}`")]
+    Thunk(String),
     /// Only a body that was cut would have had a variable initialised
     #[error("only the library's inline functions initialise `{0}`")]
     Uninitialised(String),

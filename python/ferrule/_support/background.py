@@ -13,7 +13,7 @@ def main() -> None:
         # desktops, a new one would be exempt from `nice`.
         os.setpgid(0, 0)
         # A lower priority would give the job almost no time on a busy machine.
-        os.nice(3)
+        os.nice(2)
         os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))
     sys.path.append(os.path.dirname(os.path.dirname(os.path.dirname(__file__))))
     from ferrule import _native

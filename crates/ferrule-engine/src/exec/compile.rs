@@ -135,6 +135,9 @@ impl<'a> Task<'a> {
                     (finished.fast_paths, matches!(finished.attempt, CompileAttempt::Prelude(_)));
                 keep(step, finished.outcome.ran, job.seconds())
             });
+        if let Some(recipe) = step.recipe.get().filter(|_| !had_prelude && object.is_ok()) {
+            step.provider.note_time_without(recipe, job.seconds());
+        }
         if let Some(skip) = step.declined.get().filter(|_| !had_prelude) {
             Counted::WithoutPrelude(skip.summary()).record(step.context.store, step.request.env);
         }

@@ -6,13 +6,15 @@ use std::path::Path;
 use bstr::ByteSlice;
 use ferrule_toolchain::Diagnostic;
 
-/// gcc's messages about mistakes that no cut can cause, since behind a prelude every declaration is
+/// gcc's and clang's messages about mistakes that no cut can cause, since behind a prelude every declaration is
 /// still there.
 const HOST_MISTAKES: &[&str] = &[
     "was not declared in this scope",
+    "use of undeclared identifier",
+    "no member named",
+    "unknown type name",
     "has not been declared",
     "does not name a type",
-    "has no member named",
     "is not a member of",
     "no matching function for call",
     "cannot convert",

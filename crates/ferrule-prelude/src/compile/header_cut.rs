@@ -104,7 +104,7 @@ impl HeaderCut<'_> {
             has_lost(name, &whole, &cut)
         });
         let may_be_false = MACRO_WARNINGS.iter().any(|it| outcome.output.contains_str(it));
-        if outcome.status.success() && may_be_false && run.warns_of_expanded_macros() {
+        if outcome.status.success() && may_be_false && run.features().warns_of_expanded_macros {
             return Halt::Declined(Skip::Warnings).end();
         }
         outcome.output.splice(..0, preprocessed.output);
@@ -117,8 +117,8 @@ impl HeaderCut<'_> {
         if chains.iter().any(Chain::is_strict) {
             return Err(Halt::Declined(Skip::WarningsAreErrors));
         }
-        let may_part =
-            pipeline.host.features().takes_prelude && check_splittable(&pipeline.plan).is_ok();
+        let may_part = pipeline.host.features().preprocesses_with_header
+            && check_splittable(&pipeline.plan).is_ok();
         let whole_of = |input: &Path| input.with_added_extension("whole");
         let made = pipeline.make_fat_binary(|index, chain| {
             let input = chain.input().ok_or(Stop::NotUnderstood)?;
@@ -139,16 +139,29 @@ impl HeaderCut<'_> {
             chains.iter().filter_map(Chain::input).any(|it| has_lost(name, &whole_of(it), it))
         };
         made.map_err(|it: Halt| it.blamed(self.installed, is_cut))?;
-        let Some(Cut { text, headers: Some(runs), .. }) = self.for_compiler.get() else {
-            streaming_io::change_lines(pipeline.plan.host_source(), generated::with_guarded_stubs)?;
-            return Ok(pipeline.compile_host()?);
-        };
-        let stubs =
-            if chains.iter().any(Chain::shares_stubs) { Stubs::Shared } else { Stubs::Private };
-        let start = text.lines().next().unwrap_or_default();
-        Ok(host_code::compile(pipeline, start, |code| {
-            generated::with_runs(code, text, runs, stubs)
-        })?)
+        let Cut { text, headers, .. } = self.for_compiler.get().ok_or(Stop::NotUnderstood)?;
+        if let Some(runs) = headers {
+            let stubs =
+                if chains.iter().any(Chain::shares_stubs) { Stubs::Shared } else { Stubs::Private };
+            let start = text.lines().next().unwrap_or_default();
+            match host_code::compile(pipeline, start, |code| {
+                generated::with_runs(code, text, runs, stubs)
+            }) {
+                // gcc refuses some code that it takes once `cudafe++` has written it anew.
+                Err(Stop::Failed(outcome)) if !outcome.was_killed() => {}
+                Err(Stop::NotUnderstood) => {}
+                result => return Ok(result?),
+            }
+            let (index, chain) = chains
+                .iter()
+                .enumerate()
+                .find(|it| it.1.is_for_host())
+                .ok_or(Stop::NotUnderstood)?;
+            fs_err::write(chain.input().ok_or(Stop::NotUnderstood)?, text)?;
+            pipeline.front_end(chain, index)?;
+        }
+        streaming_io::change_lines(pipeline.plan.host_source(), generated::with_guarded_stubs)?;
+        Ok(pipeline.compile_host()?)
     }
 
     /// What the chain's front end gets in place of the `listing`.
@@ -197,10 +210,13 @@ fn blamed(cut: Result<Cut, Skip>, listing: &[u8]) -> Result<Cut, Halt> {
 
 impl Headers for HeaderCut<'_> {
     fn is_well_known(&self, file: &Path) -> bool {
-        let needs_nvcc =
-            |it: &Path| it.extension().is_some_and(|it| it == "cuh") || it.starts_with("thrust");
         (self.is_librarys(file) || self.names_of(file).any(is_independent))
-            && (self.is_cuda || !self.names_of(file).any(needs_nvcc))
+            && (self.is_cuda || !self.needs_nvcc(file))
+    }
+
+    fn needs_nvcc(&self, file: &Path) -> bool {
+        self.names_of(file)
+            .any(|it| it.extension().is_some_and(|it| it == "cuh") || it.starts_with("thrust"))
     }
 
     fn is_librarys(&self, file: &Path) -> bool {

@@ -17,6 +17,10 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
+const HINTS: [&str; 2] = ["[ [ maybe_unused ] ]", "__attribute__ ( ( noinline ) )"];
+/// The tokens around a condition that is said to be unlikely.
+const LIKELIHOOD_START: &str = "if ( ( __builtin_expect ( static_cast < bool > (";
+const LIKELIHOOD_END: &str = ") , 0 ) )";
 const USED: &str = "__attribute__((used)) ";
 
 /// The [`Body::digest`] of each body that a support object stands for.
@@ -112,9 +116,10 @@ impl<'d, 'a> Shared<'d, 'a> {
                 }
                 _ => {}
             }
-            let mut whole = None;
+            let (mut whole, mut position) = (None, 0_usize);
             outer.visit(&mut |it, is_generic| {
                 let is_member = !std::ptr::eq(it, outer);
+                position += 1;
                 if is_generic
                     || it.removable_body(tokens).is_none()
                     || open.contains(&None)
@@ -128,8 +133,7 @@ impl<'d, 'a> Shared<'d, 'a> {
                 }
                 let scope = Vec::from_iter(open.iter().flatten().flatten().copied());
                 let whole = whole.get_or_insert_with(|| digest_of(outer, &scope, tokens));
-                let offset = (it.tokens.start - outer.tokens.start).to_le_bytes();
-                let digest = Digest::of(&[&whole.as_bytes()[..], &offset].concat());
+                let digest = Digest::of(&[&whole.as_bytes()[..], &position.to_le_bytes()].concat());
                 this.bodies.push(Body { function: it, scope, digest });
             });
         }
@@ -163,13 +167,39 @@ fn stays_declared(function: &Declaration) -> bool {
     !function.is_qualified() || function.is_specialisation
 }
 
-/// A header's `__FILE__` counts only by its last part, since `-g` gives it its folder.
+/// Leaves out what cannot change the function's behaviour, and differs between nvcc and a C++ compiler: hints,
+/// and the folder in `__FILE__`, which `-g` also adds.
 fn digest_of(it: &Declaration, scope: &[&[u8]], tokens: &Tokens) -> Digest {
-    let words = it.tokens.clone().map(|at| match tokens.get(at) {
-        file if file.ends_with(b".h\"") => file.rsplit_str("/").next().unwrap_or(file),
-        word => word,
-    });
-    Digest::of(&bstr::join(" ", scope.iter().copied().chain(words)))
+    let (mut words, mut at, mut hint_ends) = (scope.to_vec(), it.tokens.start, Vec::new());
+    let length = |at: usize, text: &str| {
+        (tokens.get(at).first() == text.as_bytes().first()).then_some(())?;
+        let mut wanted = text.split(' ').enumerate();
+        wanted.try_fold(0, |_, (index, word)| {
+            (tokens.get(at + index) == word.as_bytes()).then_some(index + 1)
+        })
+    };
+    while at < it.tokens.end {
+        let word = tokens.get(at);
+        let is_whole_condition = |inner: &usize| {
+            let end = tokens.partner(at + inner - 1);
+            length(end, LIKELIHOOD_END).is_some_and(|it| end + it == tokens.partner(at + 1))
+        };
+        if let Some(inner) = length(at, LIKELIHOOD_START).filter(is_whole_condition) {
+            words.extend([word, b"("]);
+            hint_ends.push(tokens.partner(at + inner - 1)..tokens.partner(at + 1));
+            at += inner;
+        } else if let Some(end) = hint_ends.pop_if(|it| it.start == at) {
+            at = end.end;
+        } else if let Some(hint) = HINTS.iter().find_map(|it| length(at, it)) {
+            at += hint;
+        } else {
+            words.push(
+                word.rsplit_str("/").next().filter(|_| word.ends_with(b".h\"")).unwrap_or(word),
+            );
+            at += 1;
+        }
+    }
+    Digest::of(&bstr::join(" ", words))
 }
 
 /// Whether the function is inline, has external linkage, and can be called through its symbol.
@@ -221,12 +251,15 @@ mod tests {
 
     #[test]
     fn a_body_goes_only_if_the_support_object_has_the_same_text() {
-        let text = r#"namespace a { struct S { int b; void f() { g("c10/s.h"); } }; }"#;
+        let text = r#"namespace a { struct S { int b; void f() { if (b) g("c10/s.h"); } }; }"#;
         let bodies = bodies_in(&format!("# 1 \"/lib/a.h\"\n{text}"));
-        let stays = |old, new| {
+        let stays = |old, new: &str| {
             remove(text.replace(old, new).as_bytes(), &bodies).unwrap().contains_str("s.h")
         };
-        assert!(!stays("{ g(", "{\ng (") && !stays("c10", "/site/c10"));
+        assert!(!stays(" g(", "\ng (") && !stays("c10", "/site/c10"));
+        let unlikely = "(__builtin_expect(static_cast<bool>(b), 0))";
+        assert!(!stays("(b)", &format!("({unlikely})")) && !stays("int", "[[maybe_unused]] int"));
+        assert!(stays("(b)", &format!("({unlikely} + 1)")));
         assert!(stays("g(", "h(") && stays("int b", "long b") && stays("a {", "a::v2 {"));
     }
 

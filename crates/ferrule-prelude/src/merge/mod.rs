@@ -43,6 +43,7 @@ pub(crate) fn complete(
     let inputs = [own, Input::parse(&support)?];
     let selection = Selection::of(&inputs)?;
     let lack = selection.undefined().find_map(|it| lack_behind(it, omitted));
+    let lack = lack.or_else(|| missing_thunk(&selection));
     match lack.map_or_else(|| unfit_part(&inputs[SUPPORT], &selection), |it| Ok(Some(it)))? {
         Some(refusal) => Ok(Err(refusal)),
         None => fs_err::write(object, output::write(&inputs, &selection)?).map(Ok),
@@ -59,6 +60,16 @@ fn lack_behind(symbol: &[u8], omitted: &[&str]) -> Option<Skip> {
     }
     let namespace = omitted.iter().find(|it| symbol.contains_str(mangled(it)))?;
     Some(Skip::OmittedNamespace(namespace.to_string()))
+}
+
+/// clang emits a virtual function's thunk only beside both its body and a vtable, which may be in different inputs.
+fn missing_thunk(selection: &Selection) -> Option<Skip> {
+    let is_missing = |symbol: &&[u8]| {
+        let function = symbol.find_byte(b'N').map(|at| [b"_Z", &symbol[at..]].concat());
+        [b"_ZTh", b"_ZTv", b"_ZTc"].iter().any(|it| symbol.starts_with(*it))
+            && function.is_some_and(|it| selection.defines(&it))
+    };
+    selection.undefined().find(is_missing).map(|it| Skip::Thunk(it.as_bstr().to_string()))
 }
 
 /// A part of the support object that would not behave as in a plain compile, if there is one.

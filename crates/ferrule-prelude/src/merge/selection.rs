@@ -48,6 +48,10 @@ impl<'i, 'a> Selection<'i, 'a> {
         self.undefined.iter().copied()
     }
 
+    pub fn defines(&self, symbol: &[u8]) -> bool {
+        self.globals.contains_key(symbol)
+    }
+
     /// The definition that a use of the symbol reaches, or the symbol itself if it has none.
     pub fn resolve(&self, (input, index): SymbolRef) -> io::Result<SymbolRef> {
         let symbol = self.inputs[input].symbol(index)?;

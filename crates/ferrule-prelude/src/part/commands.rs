@@ -1,4 +1,4 @@
-//! Makes one part of a prelude. clang can make only the support object and an uncut header.
+//! Makes one part of a prelude.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,7 +8,7 @@ use bstr::ByteSlice;
 use ferrule_cache::{Digest, record};
 use ferrule_cxx::directives::{Item, Items, with_system_headers};
 use ferrule_sys::{Error, Outcome, argv};
-use ferrule_toolchain::{Compiled, CompilerRun, depfile};
+use ferrule_toolchain::{Compiled, CompilerRun, Precompiled, depfile};
 
 use crate::cut::host_headers::Stubs;
 use crate::cut::library::Library;
@@ -32,7 +32,8 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
     }
     let (runner, source, product) = (compiler.runner, compiler.source(), compiler.product());
     let scratch = runner.scratch;
-    let (input, list) = (scratch.join("input"), scratch.join("input.d"));
+    let temporary = |suffix| scratch.join(Precompiled::TEMPORARY).with_extension(suffix);
+    let (input, list) = (temporary("input"), temporary("d"));
     let run = |flags: &[&str], input: &Path, output: &Path, more: &[OsString]| {
         let files = [input.into(), "-o".into(), output.into()];
         compiler.with_ending(&[&["-w".into()], &argv::list(flags)[..], more, &files].concat())
@@ -53,6 +54,11 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         let texts = read.iter().flatten().map(|file| fs_err::read(runner.workdir.join(file)));
         let texts = texts.collect::<io::Result<Vec<_>>>()?;
         let is_file = |file| runner.workdir.join(file).is_file();
+        let listing = fs_err::read(&input)?;
+        if !compiler.features().preprocesses_with_header {
+            fs_err::write(&product, NameIndex::of(&listing, &texts, None, is_file).0)?;
+            return Ok(Compiled::new(outcome, read));
+        }
         let (empty, precompiled) = (scratch.join("empty"), scratch.join("names.gch"));
         fs_err::write(&empty, "")?;
         let outcome =
@@ -60,10 +66,7 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         if outcome.status.success() {
             let precompiled = fs_err::read(precompiled)?;
             let seen = name_index::identifiers_in(&precompiled);
-            fs_err::write(
-                &product,
-                NameIndex::of(&fs_err::read(&input)?, &texts, &seen, is_file).0,
-            )?;
+            fs_err::write(&product, NameIndex::of(&listing, &texts, Some(&seen), is_file).0)?;
         }
         return Ok(Compiled::new(outcome, read));
     }
@@ -123,14 +126,14 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         );
         fs_err::write(&input, text.ok_or_else(unpaired)?)?;
         let flags = [
-            compiler.flags_for_one_step(),
+            compiler.support_flags(),
             &["-x", "c++-cpp-output", "-c", "-ffunction-sections", "-fdata-sections"],
         ]
         .concat();
         return Ok(Compiled::new(run(&flags, &input, &product, &[])?, read));
     }
 
-    let (last, reader) = (scratch.join("macros"), scratch.join("reader"));
+    let (last, reader) = (scratch.join("macros"), temporary("reader"));
     let outcome = run(&["-x", "c++", "-E", "-dM"], &source, &last, &[])?;
     if !outcome.status.success() {
         return Ok(Compiled::new(outcome, None));
@@ -149,10 +152,9 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         )?;
         fs_err::write(&input, macros.defined_after(&rewritten(&text, contents)?))?;
     }
-    // Without the second flag, gcc would save the history of each macro expansion that it reads.
     Ok(Compiled::new(
         run(
-            &["-x", "c++-header", "-ftrack-macro-expansion=0"],
+            &[&["-x", "c++-header"], compiler.prelude_flags()].concat(),
             &input,
             &product,
             &["-imacros".into(), reader.into()],

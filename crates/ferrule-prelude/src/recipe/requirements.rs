@@ -13,7 +13,10 @@ pub fn check_takes_cut(compilation: &Compilation) -> Result<(), Skip> {
     if compilation.language() == Language::Cuda {
         return check_nvcc(compilation);
     }
-    check_gcc(compilation.compiler())?;
+    let compiler = compilation.compiler();
+    if !compiler.features().takes_prelude {
+        return Err(Skip::NoPrecompiledHeaders(compiler.kind().to_string()));
+    }
     compilation.unknown_host_flag().map_or(Ok(()), |flag| Err(Skip::UnknownFlag(flag)))
 }
 
@@ -58,7 +61,7 @@ pub fn check_nvcc(compilation: &Compilation) -> Result<(), Skip> {
 
 pub(crate) fn check_gcc(compiler: &Compiler) -> Result<(), Skip> {
     let skip = || Skip::NotGcc(compiler.kind().to_string());
-    compiler.features().takes_prelude.then_some(()).ok_or_else(skip)
+    compiler.features().preprocesses_with_header.then_some(()).ok_or_else(skip)
 }
 
 /// Whether nvcc's front ends may get a cut of the headers.

@@ -102,7 +102,7 @@ mod tests {
             let more =
                 flags.contains(&"-DOUTER".into()).then_some("#include <cuda/inner.h>\nINNER");
             let listing = format!("OUTER\n{}", more.unwrap_or_default());
-            Ok::<_, ()>(NameIndex::of(listing.as_bytes(), &[], &[], |_| false))
+            Ok::<_, ()>(NameIndex::of(listing.as_bytes(), &[], Some(&[]), |_| false))
         };
         let is_needed_folder = &|it: &Path| it.ends_with("library");
         let known = Known { macros: &["USUAL"], is_needed_folder, workdir: project.path() };

@@ -31,7 +31,7 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
         }
         let heaviest = step.heaviest_header()?;
         if self.0 == Language::Cpp && !compilation.compiler().features().takes_prelude {
-            return Err(Reason::irrelevant("it is for gcc on Linux"));
+            return Err(Reason::irrelevant("it is for gcc and clang on Linux"));
         }
         check_takes_cut(compilation).map_err(|it| step.decline(it))?;
         let need = if self.0 == Language::Cuda { Need::Whole } else { Need::Header };

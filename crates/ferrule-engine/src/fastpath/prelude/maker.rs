@@ -1,10 +1,11 @@
 //! Makes a prelude's parts as jobs of a build, and stores them.
 
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use bstr::ByteSlice;
-use ferrule_cache::{Index, Shelf, State, Store, Uncacheable, Workspace};
+use ferrule_cache::{Index, Key, Shelf, State, Store, Uncacheable, Workspace};
 use ferrule_prelude::{Build, HeaderLibrary, PartJob, Recipe, Skip};
 use ferrule_sys::schedule;
 use ferrule_toolchain::{Compilation, Language, Ran, Toolbox};
@@ -62,7 +63,7 @@ impl Build for BuildContext<'_> {
 }
 
 /// Makes the missing parts, and gives the recipe that they belong to. Call this while holding the recipe's
-/// lock. Nothing is made for a source that could not use it.
+/// lock.
 pub(crate) fn make(
     likely: &Recipe,
     wanted: Wanted,
@@ -76,23 +77,29 @@ pub(crate) fn make(
             })
         };
         let recipe = likely.confirm(&[], context).map_err(failed)?;
-        if let Err(Skip::OrderMatters { .. }) = recipe.check_order(true, &[], context) {
-            return Ok(recipe);
-        }
         let omissions = wanted.tier.omissions(&recipe.header);
         let jobs = recipe.jobs(&omissions, wanted.optimises, context).map_err(failed)?;
-        let seconds = expected_seconds(&jobs, context);
-        Notes(likely, context.store).set_expected_end(seconds);
+        let unmade = Mutex::new(Vec::from_iter(&jobs));
+        let update = |made: Option<Key>| {
+            let mut unmade = ferrule_sys::lock(&unmade);
+            unmade.retain(|it| Some(it.key) != made);
+            let seconds = expected_seconds(&unmade, context);
+            Notes(likely, context.store).set_expected_end(seconds);
+            seconds
+        };
         tell_of_wait(
             &format!("is precompiling <{}>, which later builds share", recipe.header),
-            seconds,
+            update(None),
             context,
         );
         context.budget.allow(context.budget.jobs);
         let made = schedule::run_all(&jobs, context.budget.jobs, |it| {
-            make_part(it, context, is_background)
+            make_part(it, context, is_background).inspect(|_| _ = update(Some(it.key)))
         });
-        error::all_or_first_error(made).map(|_| recipe)
+        error::all_or_first_error(made)?;
+        // The cache keeps the answer, which the first build behind the prelude would have to wait for.
+        let _ = recipe.check_order(true, &[], context);
+        Ok(recipe)
     };
     let made = make_all();
     if !matches!(made, Err(Error::Interrupted)) {
@@ -111,7 +118,7 @@ pub(super) fn tell_of_wait(activity: &str, seconds: u64, context: &BuildContext)
 }
 
 /// Each job counts with the time of the last one of its kind, if there has been one.
-fn expected_seconds(jobs: &[PartJob], context: &BuildContext) -> u64 {
+fn expected_seconds(jobs: &[&PartJob], context: &BuildContext) -> u64 {
     let each = jobs.iter().map(|it| {
         let usual = it.usual_seconds() / if is_frameworks(it) { 1 } else { 8 };
         demand_of(it).last_time(context.store).map_or(usual, |milliseconds| milliseconds / 1000)

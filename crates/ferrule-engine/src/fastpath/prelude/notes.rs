@@ -32,6 +32,7 @@ impl Notes<'_> {
             &failure.map(|it| (SystemTime::now(), it, is_lasting)),
         );
         self.1.set_note(self.rounds_key(), &0_f32);
+        self.1.set_note(self.key("expected end of a prelude"), &None::<SystemTime>);
         self.1.set_note(self.key("misses of a prelude"), &0_u32);
     }
 
@@ -70,14 +71,23 @@ impl Notes<'_> {
     pub fn set_expected_end(&self, seconds: u64) {
         self.1.set_note(
             self.key("expected end of a prelude"),
-            &(SystemTime::now() + Duration::from_secs(seconds)),
+            &Some(SystemTime::now() + Duration::from_secs(seconds)),
         );
     }
 
     /// How long the process that is making it is expected to go on.
     pub fn seconds_left(&self) -> Option<u64> {
-        let end: SystemTime = self.1.note(self.key("expected end of a prelude"))?;
-        Some(end.duration_since(SystemTime::now()).ok()?.as_secs())
+        let end: SystemTime = self.1.note::<Option<_>>(self.key("expected end of a prelude"))??;
+        Some(end.duration_since(SystemTime::now()).unwrap_or_default().as_secs())
+    }
+
+    /// How long the last source took that had to go without the prelude. No build waits longer for it.
+    pub fn time_without(&self) -> Duration {
+        self.1.note(self.key("time without a prelude")).unwrap_or_default()
+    }
+
+    pub fn set_time_without(&self, time: Duration) {
+        self.1.set_note(self.key("time without a prelude"), &time);
     }
 
     fn key(&self, purpose: &str) -> Key {

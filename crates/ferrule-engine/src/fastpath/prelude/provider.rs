@@ -93,9 +93,10 @@ impl<'a> PreludeProvider<'a> {
         let look_up =
             |omissions: &[_]| recipe.look_up(omissions, command.installed, read_from, context);
         let omissions = &tier.omissions(&recipe.header);
-        let found = look_up(omissions);
+        let mut found = look_up(omissions);
         if found.is_none() {
             self.check_room(recipe)?;
+            found = self.wait_if_nearly_made(recipe).then(|| look_up(omissions)).flatten();
         }
         let is_due = || {
             found.is_none()
@@ -111,19 +112,13 @@ impl<'a> PreludeProvider<'a> {
         }
         if let Some(tier) = to_make.map(|it| it.max(tier)) {
             let (mut polled, mut header) = (Instant::now(), None);
-            let mut left = notes.seconds_left();
+            let left = notes.seconds_left();
             let has_header = || {
                 // An ordinary precompiled header saves too little to be worth a wait.
                 if !recipe.is_cut() && !is_for_generated_code(recipe) {
                     return true;
                 }
-                if let Some(seconds) = left.take().filter(|_| !self.has_told.swap(true, Relaxed)) {
-                    maker::tell_of_wait(
-                        &format!("is waiting for another build to precompile <{}>", recipe.header),
-                        seconds,
-                        context,
-                    );
-                }
+                left.into_iter().for_each(|it| self.tell_of_wait(recipe, it));
                 if need == Need::Header && polled.elapsed() >= HEADER_POLL {
                     (header, polled) = (look_up(&[]), Instant::now());
                 }
@@ -175,6 +170,37 @@ impl<'a> PreludeProvider<'a> {
             self.miss(&recipe, command, tier);
         }
         found
+    }
+
+    /// Records how long a source took without the prelude.
+    pub fn note_time_without(&self, recipe: &Recipe, seconds: f64) {
+        Notes(recipe, self.context.store).set_time_without(Duration::from_secs_f64(seconds));
+    }
+
+    /// Waits for a maker that is expected to end sooner than a compile without the prelude would, and for no longer than
+    /// that. This also leaves it the processors. Gives whether it has ended.
+    fn wait_if_nearly_made(&self, recipe: &Recipe) -> bool {
+        let (notes, started) = (Notes(recipe, self.context.store), Instant::now());
+        let limit = notes.time_without();
+        let is_soon = |seconds: &u64| {
+            *seconds < limit.as_secs()
+                && recipe.is_cut()
+                && !self.missed().contains_key(&recipe.key)
+        };
+        let Some(seconds) = notes.seconds_left().filter(is_soon) else { return false };
+        let gives_up = || {
+            self.tell_of_wait(recipe, seconds);
+            started.elapsed() >= limit
+        };
+        matches!(self.context.lock_unless(recipe.key, gives_up, ACTIVITY), Ok(Some(_)))
+    }
+
+    fn tell_of_wait(&self, recipe: &Recipe, seconds: u64) {
+        if !self.has_told.swap(true, Relaxed) {
+            let activity =
+                format!("is waiting for another process to precompile <{}>", recipe.header);
+            maker::tell_of_wait(&activity, seconds, self.context);
+        }
     }
 
     fn check_room(&self, recipe: &Recipe) -> Result<(), Skip> {

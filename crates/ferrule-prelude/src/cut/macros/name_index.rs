@@ -15,6 +15,8 @@ use crate::cut::macros::macro_name;
 
 const WORD: u8 = b'w';
 const MACRO: u8 = b'm';
+/// Stands for every word, where the compiler cannot say which ones it has pasted together.
+const ANY_WORD: &[u8] = b"*";
 const HEADER: u8 = b'h';
 
 /// One name to a line, after a letter for its kind.
@@ -27,13 +29,15 @@ impl NameIndex {
     pub fn of(
         listing: &[u8],
         texts: &[Vec<u8>],
-        seen: &[&[u8]],
+        seen: Option<&[&[u8]]>,
         is_file: impl Fn(PathBuf) -> bool,
     ) -> Self {
         // Only gcc has seen a word that is pasted together, and then consumed by a condition.
         let tokens = texts.iter().map(Vec::as_slice).chain([listing]).flat_map(lexer::tokens);
         let words = tokens.filter(|it| it.kind == Kind::Identifier).map(|it| it.spelling());
-        let words = HashSet::from_iter(words.chain(seen.iter().map(|it| (*it).into())));
+        let words = HashSet::from_iter(
+            words.chain(seen.unwrap_or(&[ANY_WORD]).iter().map(|it| (*it).into())),
+        );
         let mut names = BTreeSet::from_iter(words.into_iter().map(|it| (WORD, it.into_owned())));
 
         let header = |it: Lookup| (HEADER, it.name.into_os_string().into_encoded_bytes());
@@ -59,7 +63,7 @@ impl NameIndex {
 
     /// Whether the headers have this word, so that a macro of that name could change them.
     pub fn mentions(&self, word: &[u8]) -> bool {
-        self.has(WORD, word)
+        self.has(WORD, word) || self.has(WORD, ANY_WORD)
     }
 
     /// Whether the headers define or undefine this macro.
@@ -109,7 +113,7 @@ mod tests {
         let index = NameIndex::of(
             listing.as_bytes(),
             &[text.into()],
-            &identifiers_in(b"\0z\0\x01\0A_B\0C\0\0"),
+            Some(&identifiers_in(b"\0z\0\x01\0A_B\0C\0\0")),
             is_file,
         );
         let mentions = |word: &str| index.mentions(word.as_bytes());

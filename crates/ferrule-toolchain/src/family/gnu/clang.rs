@@ -50,6 +50,7 @@ impl Driver for Clang {
             reads_configuration_files: true,
             has_system_cpp_abi: !self.is_apples || kind.platform == Platform::MacOs,
             precompiles_headers: true,
+            takes_prelude: kind.platform == Platform::Linux && kind.version.0 >= 14,
             takes_header_cut: kind.platform == Platform::Linux,
             warns_of_expanded_macros: true,
             has_cacheable_probes: !self.is_apples,
@@ -66,6 +67,22 @@ impl Driver for Clang {
             }
             PchUse::Use(file) => Ok(vec!["-include-pch".into(), file.into()]),
         }
+    }
+
+    fn prelude_flags(&self) -> &'static [&'static str] {
+        // clang would look for the files that the header was made from, which are temporary.
+        &[
+            "-fpch-instantiate-templates",
+            "-Xclang",
+            "-fno-pch-timestamp",
+            "-Xclang",
+            "-fmodules-embed-all-files",
+        ]
+    }
+
+    fn support_flags(&self) -> &'static [&'static str] {
+        // clang would emit only one of the symbols that a constructor or a destructor has.
+        &["-Xclang", "-mno-constructor-aliases"]
     }
 
     fn flags_for_one_step(&self) -> &'static [&'static str] {

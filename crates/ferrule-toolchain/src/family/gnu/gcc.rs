@@ -48,6 +48,7 @@ impl Driver for Gcc {
             upgrade_for_cpp_abi: (is_linux && kind.version.0 < 5).then_some("gcc 5 or later"),
             precompiles_headers: true,
             takes_prelude: is_linux && kind.version.0 >= 8,
+            preprocesses_with_header: is_linux && kind.version.0 >= 8,
             takes_header_cut: is_linux,
             gains_by_a_pipe: is_linux,
             has_cacheable_probes: true,
@@ -73,6 +74,11 @@ impl Driver for Gcc {
                 Ok(vec!["-Winvalid-pch".into(), "-include".into(), file.with_extension("").into()])
             }
         }
+    }
+
+    fn prelude_flags(&self) -> &'static [&'static str] {
+        // Without this, gcc would save the history of each macro expansion that it reads.
+        &["-ftrack-macro-expansion=0"]
     }
 
     fn fast_linkers(&self, kind: Kind) -> &'static [&'static str] {

@@ -113,6 +113,16 @@ pub trait Driver: Sync {
         Ok(Vec::new())
     }
 
+    /// Flags for precompiling a prelude's header.
+    fn prelude_flags(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Flags for compiling a prelude's support object.
+    fn support_flags(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// Flags to add when one step of a command, such as assembling, is run with the flags of the whole.
     fn flags_for_one_step(&self) -> &'static [&'static str] {
         &[]

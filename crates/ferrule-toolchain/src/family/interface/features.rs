@@ -27,8 +27,10 @@ pub struct Features {
     /// The release to upgrade to, if this one is older than today's C++ ABI.
     pub upgrade_for_cpp_abi: Option<&'static str>,
     pub precompiles_headers: bool,
-    /// It can make and use a prelude, which takes gcc's precompiled headers and ELF objects.
+    /// It can make and use a prelude, which takes precompiled headers and ELF objects.
     pub takes_prelude: bool,
+    /// Its preprocessor can use a precompiled header too, which lists the names that it met. The CUDA split needs that.
+    pub preprocesses_with_header: bool,
     /// It can compile its preprocessor's output, once the headers in that are cut.
     pub takes_header_cut: bool,
     /// It has warnings for that output which it withholds from a macro's text.

@@ -9,6 +9,7 @@ use ferrule_cache::Moment;
 use ferrule_sys::{Error, Outcome, Runner};
 
 use crate::deps::dep_format::DepFormat;
+use crate::family::interface::features::Features;
 use crate::probe::search_path::Probe;
 use crate::step::compile::invocation::Invocation;
 use crate::step::compile::nvcc_steps::pipeline::Pipeline;
@@ -96,8 +97,17 @@ impl<'a> CompilerRun<'a> {
         self.invocation.kind.driver().flags_for_one_step()
     }
 
-    pub fn warns_of_expanded_macros(&self) -> bool {
-        self.invocation.kind.features().warns_of_expanded_macros
+    pub fn prelude_flags(&self) -> &'static [&'static str] {
+        self.invocation.kind.driver().prelude_flags()
+    }
+
+    pub fn support_flags(&self) -> &'static [&'static str] {
+        self.invocation.kind.driver().support_flags()
+    }
+
+    /// The features of the compiler, or of its host compiler if it has one.
+    pub fn features(&self) -> Features {
+        self.invocation.kind.features()
     }
 
     /// Runs the compiler with the compile's flags, and with `ending` in place of its source and product.

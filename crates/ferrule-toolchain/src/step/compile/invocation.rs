@@ -20,7 +20,7 @@ use crate::probe::search_path::Probe;
 use crate::step::compile::compilation::Compilation;
 use crate::step::compile::other_files;
 use crate::step::compile::paths::{Evidence, RealPaths};
-use crate::step::compile::shortcuts::{Mode, Shortcuts};
+use crate::step::compile::shortcuts::{Mode, Precompiled, Shortcuts};
 use crate::step::toolbox::Toolbox;
 
 /// One run of a compile. `roots` has aliases if the compiler cannot accept the real paths.
@@ -290,7 +290,11 @@ impl Invocation<'_> {
                         .iter()
                         .any(|it| path.file_prefix().is_some_and(|name| name == *it))
             };
-            read.retain(|path| *path != header.source && !is_precompiled(path));
+            let is_temporary =
+                |path: &Path| path.file_prefix().is_some_and(|it| it == Precompiled::TEMPORARY);
+            read.retain(|path| {
+                *path != header.source && !is_precompiled(path) && !is_temporary(path)
+            });
         }
         if self.kind.features().has_msvc_flags {
             read.push(self.compilation.source());

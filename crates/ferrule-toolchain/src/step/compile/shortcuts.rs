@@ -47,3 +47,8 @@ pub struct Precompiled {
     /// A moment from before `headers` were checked for changes.
     pub checked_from: Moment,
 }
+
+impl Precompiled {
+    /// Starts the names of the temporary files that a header is made from. clang lists them for each compile that uses it.
+    pub const TEMPORARY: &str = "ferrule-precompiled";
+}

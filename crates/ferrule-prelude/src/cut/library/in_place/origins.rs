@@ -29,6 +29,9 @@ pub trait Headers {
     /// Whether it is a header of a library that Ferrule knows, of the language, or of CUDA.
     fn is_well_known(&self, file: &Path) -> bool;
 
+    /// Whether it is written for nvcc alone.
+    fn needs_nvcc(&self, file: &Path) -> bool;
+
     fn is_installed(&self, file: &Path) -> bool;
 
     /// Whether it is a header of a library that Ferrule knows.
@@ -58,6 +61,8 @@ pub(super) struct Regions {
     /// Whether the headers have only the command's settings, as those of a support object do. No pragma
     /// and no safe macro in the user's files changes them.
     pub has_usual_settings: bool,
+    /// Whether the source includes a well-known header that is for nvcc alone, which gcc is likely to refuse.
+    needs_nvcc: bool,
 }
 
 impl Regions {
@@ -69,7 +74,7 @@ impl Regions {
         has_support: bool,
     ) -> Result<(Vec<u8>, Self), Skip> {
         let (mut is_cuda, mut safe_macros, mut first_pragma) = (false, HashMap::default(), None);
-        let (mut text, mut copied) = (Vec::with_capacity(listing.len()), 0);
+        let (mut text, mut copied, mut needs_nvcc) = (Vec::with_capacity(listing.len()), 0, false);
         let (mut starts, mut open) = (vec![(0, Origin::Source)], Vec::new());
         let (mut file, mut files, mut macros) = (&b""[..], HashSet::default(), HashMap::default());
         for directive in Items::new(listing).directives() {
@@ -96,7 +101,10 @@ impl Regions {
                         _ if file.starts_with(b"<") && header.ends_with(RUNTIME_HEADER) => {
                             Origin::Runtime
                         }
-                        Origin::Source if headers.is_well_known(header) => Origin::Library,
+                        Origin::Source if headers.is_well_known(header) => {
+                            needs_nvcc |= headers.needs_nvcc(header);
+                            Origin::Library
+                        }
                         Origin::Library if !marker.is_system && !headers.is_installed(header) => {
                             Origin::Source
                         }
@@ -139,7 +147,7 @@ impl Regions {
         let has_usual_settings =
             first_pragma.is_none_or(|it| it > last) && first_of(safe_macros).is_none();
         let changing_macro = first_of(macros);
-        Ok((text, Self { starts, changing_macro, has_usual_settings }))
+        Ok((text, Self { starts, changing_macro, has_usual_settings, needs_nvcc }))
     }
 
     /// The runs of headers in a CUDA source, if each starts and ends outside all declarations.
@@ -162,7 +170,8 @@ impl Regions {
             let run = |at| ends.partition_point(|offset| *offset <= tokens.start(at));
             run(it.tokens.start) != run(end.saturating_sub(1))
         };
-        (!all.iter().any(is_divided)).then(|| ends.chunks_exact(2).map(|it| it[0]..it[1]).collect())
+        (!self.needs_nvcc && !all.iter().any(is_divided))
+            .then(|| ends.chunks_exact(2).map(|it| it[0]..it[1]).collect())
     }
 
     pub fn origin(&self, it: &Declaration, tokens: &Tokens) -> Origin {

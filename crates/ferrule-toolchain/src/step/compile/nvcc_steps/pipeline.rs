@@ -137,7 +137,7 @@ impl Pipeline<'_> {
     }
 
     /// Runs a chain's front end, and returns the module id that it used.
-    fn front_end(&self, chain: &Chain, index: usize) -> Result<Vec<u8>, Stop> {
+    pub fn front_end(&self, chain: &Chain, index: usize) -> Result<Vec<u8>, Stop> {
         let id_file = self.scratch.join(format!("{index}.module_id"));
         let _span = self.toolbox.env.span("front end");
         let mut inputs = Vec::from_iter(chain.input().map(PathBuf::from));
