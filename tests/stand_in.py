@@ -19,5 +19,6 @@ def make_library(site, header, cuda="13.2"):
     write(site / "torch/include/torch/extension.h", header)
     (site / "torch/lib").mkdir()
     for name in LIBRARIES:
-        run("cc", "-shared", "-x", "c", os.devnull, "-o", site / f"torch/lib/lib{name}.so")
+        library = site / f"torch/lib/lib{name}.so"
+        run("cc", "-shared", f"-Wl,-soname,{library.name}", "-x", "c", os.devnull, "-o", library)
     return site

@@ -437,8 +437,17 @@ def test_flags_that_are_used_once_get_no_prelude(header):
         return "in the background" in run_ferrule(*command(KERNEL, "--verbose", *more)).stderr
 
     assert ordered()
-    assert not ordered("--cuda-flags", "-O1") and status().endswith("has not been made")
-    assert ordered("--cuda-flags", "-O1 -lineinfo")
+    # These flags need a support object of their own.
+    flags = "-Xcompiler -fwrapv"
+    assert not ordered("--cuda-flags", flags) and status().endswith("has not been made")
+    assert ordered("--cuda-flags", f"{flags} -lineinfo")
+
+
+def test_with_the_support_object_the_fourth_miss_orders_a_prelude(header):
+    warm()
+    options = "--verbose", "--cuda-flags=-O1"
+    runs = [run_ferrule(*command(KERNEL + "\n" * it, *options)).stderr for it in range(5)]
+    assert ["in the background" in it for it in runs] == [False, False, False, True, False]
 
 
 def test_a_harness_that_kills_each_sample_still_gets_the_prelude(header):

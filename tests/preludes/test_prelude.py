@@ -242,9 +242,7 @@ def test_the_second_build_orders_it(library, cache):
     assert build_with(library, INCLUDE, "1")[1].endswith("has not been made")
     assert build_with(library, INCLUDE, "2")[1].endswith("being made for later compiles")
     wait_until(
-        lambda: (
-            {"support.o", "prelude.h.gch"} <= {it.name for it in cache.glob("*files-v1/*/*/*")}
-        )
+        lambda: {"support.o", "prelude.h.gch"} <= {it.name for it in cache.glob("*files-v1/*/*/*")}
     )
     assert build_with(library, INCLUDE) == (1, "applied")
 

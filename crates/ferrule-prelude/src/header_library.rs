@@ -19,6 +19,9 @@ pub struct HeaderLibrary {
     /// The headers and folders whose inline functions matter inside a loop or in every call, so that
     /// an optimised build must be able to inline them.
     pub inlined_headers: &'static [&'static str],
+    /// The headers and folders that nvcc reads otherwise than a C++ compiler does, with no change to what
+    /// their host code computes. Any other must be the same for a source as for its support object.
+    pub varying_headers: &'static [&'static str],
 }
 
 impl HeaderLibrary {

@@ -7,11 +7,11 @@ import sys
 def main() -> None:
     if sys.platform != "win32":
         # The parent waits for this first process only, so no zombie is left.
-        if os.fork():
+        if child := os.fork():
+            # Take the job out of the process group before the parent goes on, so that Ctrl-C does
+            # not reach it. It stays in the session: on desktops, a new one would escape `nice`.
+            os.setpgid(child, child)
             os._exit(0)
-        # Leave the process group, so that Ctrl-C does not reach the job. Stay in the session: on
-        # desktops, a new one would be exempt from `nice`.
-        os.setpgid(0, 0)
         # A lower priority would give the job almost no time on a busy machine.
         os.nice(2)
         os.closerange(3, min(os.sysconf("SC_OPEN_MAX"), 1 << 16))

@@ -46,6 +46,8 @@ pub(crate) struct MemoryBudget<'a> {
     overflow: usize,
     limit: AtomicUsize,
     running: AtomicUsize,
+    /// How many parts of steps are running as extra jobs.
+    extra: AtomicUsize,
     is_closed: AtomicBool,
     has_backed_off: AtomicBool,
     /// Held by the one waiting step that is checking for free memory. The others queue behind it.
@@ -76,7 +78,7 @@ impl<'a> MemoryBudget<'a> {
         cancel: &'a Cancel,
         emit: Emit<'a>,
     ) -> Self {
-        let (running, is_closed, queue, highest_peak) = Default::default();
+        let (running, extra, is_closed, queue, highest_peak) = Default::default();
         Self {
             store,
             register: fallback_store::stores(env).next(),
@@ -86,6 +88,7 @@ impl<'a> MemoryBudget<'a> {
             overflow: if policy.max_jobs.is_some() { 0 } else { 1 },
             limit: AtomicUsize::new(1),
             running,
+            extra,
             is_closed,
             has_backed_off: AtomicBool::new(false),
             queue,
@@ -122,8 +125,10 @@ impl<'a> MemoryBudget<'a> {
                 .unwrap_or(demand.guess.max(self.highest_peak.load(Relaxed)))
                 .max(at_least);
             let limit = self.limit.load(Relaxed);
+            // An extra job that took its slot first must not keep a step from starting.
+            let slots = self.jobs + self.overflow.min(self.extra.load(Relaxed));
             let slot =
-                (self.running.load(Relaxed) < limit).then(|| Slot::try_take(self.jobs)).flatten();
+                (self.running.load(Relaxed) < limit).then(|| Slot::try_take(slots)).flatten();
             let pause = if slot.is_some() { POLL_INTERVAL } else { POLL_INTERVAL / 20 };
             if let Some(_slot) = slot {
                 let _guard = self.lock_admission();
@@ -178,7 +183,9 @@ impl<'a> MemoryBudget<'a> {
         let part = scratch.join(format!("part-{}", PARTS.fetch_add(1, Relaxed)));
         let _job = self.claim(&part, bytes, false);
         drop(turn);
+        self.extra.fetch_add(1, Relaxed);
         work();
+        self.extra.fetch_sub(1, Relaxed);
         true
     }
 

@@ -204,10 +204,12 @@ fn run_attempt(
             None => compilation.run(tools, scratch, shortcuts, earlier)?.into(),
         })
     })?;
-    if outcome.ran.succeeded() && matches!(attempt, CompileAttempt::Prelude(it) if it.lacks_support)
+    if let CompileAttempt::Prelude(used) = attempt
+        && used.lacks_support
+        && outcome.ran.succeeded()
     {
         job.release();
-        outcome.ending = prelude::complete_late(step, &outcome.ran.product)?;
+        outcome.ending = prelude::complete_late(step, used, &outcome.ran.product)?;
     }
     // The next fast path may need a job to find what it needs.
     if outcome.skip().is_some() {

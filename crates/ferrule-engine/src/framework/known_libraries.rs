@@ -22,6 +22,7 @@ const PYBIND11: HeaderLibrary = HeaderLibrary {
     bundled: &[],
     usual_macros: &[],
     inlined_headers: &[],
+    varying_headers: &[],
 };
 
 const NANOBIND: HeaderLibrary = HeaderLibrary {
@@ -34,6 +35,7 @@ const NANOBIND: HeaderLibrary = HeaderLibrary {
     usual_macros: &[],
     // Its functions are small, and the large ones are in a source of its own.
     inlined_headers: &["nanobind"],
+    varying_headers: &[],
 };
 
 pub(crate) const LIBRARIES: &[&HeaderLibrary] = &[&FRAMEWORK.headers, &PYBIND11, &NANOBIND];

@@ -76,7 +76,7 @@ pub(super) fn run(
     let Some(cut) = this.for_compiler.get().filter(|_| has_object) else {
         return Ok((compiled, ending));
     };
-    let support = support.filter(|_| cut.lacks_bodies).map(|it| (it.object.as_path(), &[][..]));
+    let support = support.filter(|_| cut.lacks_bodies).map(|it| it.supply(false));
     let needs_merge = support.is_some() || cut.headers.is_some();
     Ok((compiled, if needs_merge { Ending::of_merge(&run.product(), support)? } else { ending }))
 }

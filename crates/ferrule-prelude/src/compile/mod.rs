@@ -90,9 +90,8 @@ impl Prelude {
     /// Adds the bodies that `object` lacks. If it was compiled while the prelude lacked its support
     /// object, the caller does this later, with the whole prelude.
     pub fn complete(&self, object: &Path) -> io::Result<Ending> {
-        let Some(Support { object: support, omitted, .. }) = &self.support else {
-            return Ok(Ending::Ordinary);
-        };
-        Ending::of_merge(object, Some((support, omitted)))
+        self.support
+            .as_ref()
+            .map_or(Ok(Ending::Ordinary), |it| Ending::of_merge(object, Some(it.supply(true))))
     }
 }

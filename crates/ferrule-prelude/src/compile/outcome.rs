@@ -7,7 +7,7 @@ use ferrule_sys::Error;
 use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Ran, Stop};
 
 use crate::compile::blame;
-use crate::merge;
+use crate::merge::{self, Supply};
 use crate::skip::Skip;
 
 pub struct Outcome {
@@ -27,8 +27,8 @@ pub enum Ending {
 
 impl Ending {
     /// Has the merge complete `object`. One that it refuses is removed.
-    pub(super) fn of_merge(object: &Path, support: Option<(&Path, &[&str])>) -> io::Result<Self> {
-        let Err(skip) = merge::complete(object, support)? else { return Ok(Self::Ordinary) };
+    pub(super) fn of_merge(object: &Path, supply: Option<Supply>) -> io::Result<Self> {
+        let Err(skip) = merge::complete(object, supply)? else { return Ok(Self::Ordinary) };
         fs_err::remove_file(object).map(|()| Self::Declined(skip))
     }
 }

@@ -4,7 +4,7 @@
 //! them. Every declaration stays, so a source means the same without the bodies. They must then
 //! come from an object that was compiled from the whole text.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
@@ -16,15 +16,30 @@ use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
 
-const HINTS: [&str; 2] = ["[ [ maybe_unused ] ]", "__attribute__ ( ( noinline ) )"];
+const HINTS: [&str; 4] = [
+    "__attribute__ ( ( host ) )",
+    "__attribute__ ( ( device ) )",
+    "[ [ maybe_unused ] ]",
+    "__attribute__ ( ( noinline ) )",
+];
 /// The tokens around a condition that is said to be unlikely.
 const LIKELIHOOD_START: &str = "if ( ( __builtin_expect ( static_cast < bool > (";
 const LIKELIHOOD_END: &str = ") , 0 ) )";
 const USED: &str = "__attribute__((used)) ";
 
-/// The [`Body::digest`] of each body that a support object stands for.
-pub type Bodies = BTreeSet<Digest>;
+/// What a support object stands for.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Bodies {
+    /// The [`Body::digest`] of each of its functions.
+    digests: BTreeSet<Digest>,
+    /// The declarations in the library's files, which those functions may use.
+    files: Files,
+}
+
+/// The end of each file's path, and the digests of its declarations.
+type Files = BTreeMap<Vec<u8>, BTreeSet<Digest>>;
 
 /// An ordinary inline function, whose callers need only its symbol.
 pub(crate) struct Body<'d, 'a> {
@@ -42,13 +57,19 @@ pub(crate) struct Shared<'d, 'a> {
     pub private_variables: Vec<&'d Declaration>,
 }
 
-/// The bodies in the files for which `is_cut` holds. `None` if the text is not valid C++.
-pub fn list(text: &[u8], is_cut: impl Fn(&Path) -> bool) -> Option<Bodies> {
+/// The bodies in the files for which `is_cut` holds. They serve only a text that has the same declarations in the files
+/// for which `is_fixed` holds. `None` if the text is not valid C++.
+pub fn list(
+    text: &[u8],
+    is_cut: impl Fn(&Path) -> bool,
+    is_fixed: impl Fn(&Path) -> bool,
+) -> Option<Bodies> {
     let tokens = &Tokens::of(text)?;
     let declarations = parser::declarations(tokens);
     let is_cut = |it: &Body| is_cut(&path(tokens.place(it.tokens().start).file));
     let bodies = Shared::of(tokens, &declarations).bodies;
-    Some(bodies.into_iter().filter(is_cut).map(|it| it.digest).collect())
+    let files = files_of(tokens, &declarations, |file| is_fixed(&path(file)));
+    Some(Bodies { digests: bodies.into_iter().filter(is_cut).map(|it| it.digest).collect(), files })
 }
 
 /// The text without these `bodies`. A function whose text differs from theirs keeps its own.
@@ -65,9 +86,9 @@ pub fn mark_used(text: &[u8], bodies: &Bodies, omitted: &[&str]) -> Option<Vec<u
 fn edit(text: &[u8], bodies: &Bodies, is_emitted: impl Fn(&Body) -> bool) -> Option<Vec<u8>> {
     let tokens = &Tokens::of(text)?;
     let (declarations, mut edits) = (parser::declarations(tokens), Edits::new(tokens));
-    let shared = Shared::of(tokens, &declarations);
+    let shared = Shared::with(bodies, tokens, &declarations);
     shared.private_variables.iter().for_each(|it| share_variable(it, &mut edits));
-    for body in shared.bodies.iter().filter(|it| bodies.contains(&it.digest)) {
+    for body in &shared.bodies {
         match is_emitted(body) {
             true => edits.insert(body.function.specifiers, USED),
             false => body.remove(&mut edits),
@@ -85,7 +106,19 @@ pub(crate) fn share_variable(variable: &Declaration, edits: &mut Edits) {
 }
 
 impl<'d, 'a> Shared<'d, 'a> {
-    pub fn of(tokens: &Tokens<'a>, declarations: &'d [Declaration]) -> Self {
+    /// The functions whose text is that of the `support` object's. There are none if one of the library's files
+    /// differs, since any of them could call a function in it.
+    pub fn with(support: &Bodies, tokens: &Tokens<'a>, declarations: &'d [Declaration]) -> Self {
+        let files = files_of(tokens, declarations, |file| support.files.contains_key(end_of(file)));
+        if files.iter().any(|(name, all)| support.files.get(name) != Some(all)) {
+            return Self::default();
+        }
+        let mut this = Self::of(tokens, declarations);
+        this.bodies.retain(|it| support.digests.contains(&it.digest));
+        this
+    }
+
+    fn of(tokens: &Tokens<'a>, declarations: &'d [Declaration]) -> Self {
         let (mut virtual_names, mut static_names) = (HashSet::default(), HashSet::default());
         for declaration in declarations {
             // A definition or a specialisation need not repeat the `static` of its declaration.
@@ -122,7 +155,7 @@ impl<'d, 'a> Shared<'d, 'a> {
                 position += 1;
                 if is_generic
                     || it.removable_body(tokens).is_none()
-                    || open.contains(&None)
+                    || open.contains(&None) || it.has_attribute(tokens, &["device"])
                     || !is_ordinary(it, is_member, tokens)
                     || !is_member && static_names.contains(it.name(tokens))
                     // A virtual function keeps its definition, which decides where the vtable goes.
@@ -160,6 +193,33 @@ impl Body<'_, '_> {
             edits.replace(self.function.tokens.clone(), "");
         }
     }
+}
+
+impl Bodies {
+    pub fn digest(&self) -> Digest {
+        let all = self.digests.iter().chain(self.files.values().flatten());
+        Digest::of(&bstr::concat(all.map(Digest::as_bytes)))
+    }
+}
+
+fn files_of(
+    tokens: &Tokens,
+    declarations: &[Declaration],
+    is_wanted: impl Fn(&[u8]) -> bool,
+) -> Files {
+    let mut files = Files::new();
+    for it in declarations.iter().filter(|it| !it.is_brace()) {
+        let file = tokens.place(it.tokens.start).file;
+        if is_wanted(file) {
+            files.entry(end_of(file).into()).or_default().insert(digest_of(it, &[], tokens));
+        }
+    }
+    files
+}
+
+/// The file's name and two folders, which are the same wherever the library is installed.
+fn end_of(file: &[u8]) -> &[u8] {
+    &file[file.rfind_iter("/").nth(2).unwrap_or_default()..]
 }
 
 /// Whether the function's definition is also its declaration.
@@ -246,7 +306,7 @@ mod tests {
     use super::*;
 
     fn bodies_in(text: &str) -> Bodies {
-        list(text.as_bytes(), |file| file.starts_with("/lib")).unwrap()
+        list(text.as_bytes(), |file| file.starts_with("/lib"), |_| true).unwrap()
     }
 
     #[test]

@@ -18,7 +18,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
-use ferrule_cache::{Artifact, Moment};
+use ferrule_cache::{Artifact, Digest, Moment};
 use ferrule_toolchain::Precompiled;
 
 use crate::build::Build;
@@ -42,6 +42,8 @@ pub struct Prelude {
     pub lacks_support: bool,
     /// `None` also for a prelude with no cut.
     pub(crate) support: Option<Support>,
+    /// Covers the bodies that its header lacks.
+    pub bodies: Option<Digest>,
     /// Only CUDA has any.
     pub(crate) passes: Vec<PassFiles>,
 }
@@ -125,6 +127,7 @@ impl Recipe {
             installed: installed.into(),
             lacks_support: false,
             support: None,
+            bodies: listed.map(|it| it.bodies),
             passes,
         })
     }

@@ -14,6 +14,7 @@ use ferrule_toolchain::{Setting, settings};
 use crate::build::Build;
 use crate::cut::inline_bodies::Bodies;
 use crate::header_library::HeaderLibrary;
+use crate::merge::Supply;
 use crate::part::finder::Finder;
 use crate::part::job::PartJob;
 use crate::part::{BodyList, Contents, Part};
@@ -34,6 +35,10 @@ pub struct Support {
 }
 
 impl Support {
+    pub(crate) fn supply(&self, are_lacking: bool) -> Supply<'_> {
+        Supply { object: &self.object, omitted: self.omitted, are_lacking }
+    }
+
     pub(crate) fn bodies(&self) -> io::Result<Bodies> {
         Ok(BodyList::read(&self.list)?.bodies)
     }
@@ -69,10 +74,16 @@ impl Recipe {
         })
     }
 
-    /// The passes whose object would serve, the quickest to make first. Optimised code serves any level.
+    /// The passes whose object would serve, the quickest to make first. Optimised code serves any level, unless
+    /// an optimiser could round its numbers otherwise.
     pub(crate) fn support_passes(&self) -> impl DoubleEndedIterator<Item = Pass> {
         let unoptimised = self.support.iter().filter(|it| !it.is_optimised());
-        unoptimised.cloned().chain(self.support.iter().map(Pass::optimised))
+        unoptimised.cloned().chain(
+            self.support
+                .iter()
+                .filter(|it| it.is_optimised() || it.rounds_alike())
+                .map(Pass::optimised),
+        )
     }
 
     /// `None` if the list is missing, and may not be made.
@@ -83,16 +94,21 @@ impl Recipe {
         finder: &mut Finder,
     ) -> Result<Option<Listed>, Skip> {
         let library = HeaderLibrary::of(finder.build.libraries(), &self.header);
-        // Only an optimised build would inline a body.
-        let inlined =
-            library.iter().filter(|_| pass.is_optimised()).flat_map(|it| it.inlined_headers);
-        let inlined = inlined.map(|it| Path::new(&self.folder).join(it)).collect();
-        let contents =
-            Contents { cut: self.own_folders(finder.build), inlined, ..Contents::of(Part::Bodies) };
+        let in_folder =
+            |names: &[&str]| names.iter().map(|it| Path::new(&self.folder).join(it)).collect();
+        let contents = Contents {
+            cut: self.own_folders(finder.build),
+            // Only an optimised build would inline a body.
+            inlined: in_folder(
+                library.filter(|_| pass.is_optimised()).map_or(&[], |it| it.inlined_headers),
+            ),
+            varying: in_folder(library.map_or(&[], |it| it.varying_headers)),
+            ..Contents::of(Part::Bodies)
+        };
         let job = PartJob::new(&self.header, pass.compilation(finder.build)?, contents);
         let Some(list) = finder.quick_part(&job, may_run)? else { return Ok(None) };
         let BodyList { text, bodies } = BodyList::read(&list)?;
-        let bodies = Key::builder("bodies").digests("body", bodies).finish().digest();
+        let bodies = bodies.digest();
         Ok(Some(Listed { pass, list, bodies, text }))
     }
 

@@ -17,7 +17,7 @@ use ferrule_sys::streaming_io;
 use object::{Object, ObjectSection, ObjectSymbol, SectionIndex};
 
 use crate::cut::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK};
-use crate::merge::input::{Input, SUPPORT};
+use crate::merge::input::{Input, OWN, SUPPORT};
 use crate::merge::selection::Selection;
 use crate::skip::Skip;
 
@@ -25,15 +25,22 @@ use crate::skip::Skip;
 const KNOWN_SECTIONS: &[&str] =
     &[".text", ".rodata", ".data", ".bss", ".tdata", ".tbss", ".gcc_except_table"];
 
-/// Completes a source's `object` in place, or only checks it if it needs no `support`. That is an object, and the
-/// namespaces whose bodies the source's lacks although it leaves them out. The inner error says why that is not possible.
-pub(crate) fn complete(
-    object: &Path,
-    support: Option<(&Path, &[&str])>,
-) -> io::Result<Result<(), Skip>> {
+/// Where a source's object gets the bodies that it lacks.
+#[derive(Clone, Copy)]
+pub(crate) struct Supply<'a> {
+    pub object: &'a Path,
+    /// The namespaces whose bodies it leaves out.
+    pub omitted: &'a [&'a str],
+    /// Whether the source lacks those too.
+    pub are_lacking: bool,
+}
+
+/// Completes a source's `object` in place, or only checks it if it needs no `supply`. The inner error says why that is
+/// not possible.
+pub(crate) fn complete(object: &Path, supply: Option<Supply>) -> io::Result<Result<(), Skip>> {
     let own = streaming_io::read(object)?;
     let own = Input::parse(&own)?;
-    let Some((support, omitted)) = support else {
+    let Some(Supply { object: support, omitted, are_lacking }) = supply else {
         let mut undefined = own.file.symbols().filter(|it| it.is_undefined());
         return Ok(undefined
             .find_map(|it| lack_behind(it.name_bytes().ok()?, &[]))
@@ -42,7 +49,10 @@ pub(crate) fn complete(
     let support = streaming_io::read(support)?;
     let inputs = [own, Input::parse(&support)?];
     let selection = Selection::of(&inputs)?;
-    let lack = selection.undefined().find_map(|it| lack_behind(it, omitted));
+    let lack = [OWN, SUPPORT].into_iter().find_map(|input| {
+        let omitted = if input == SUPPORT || are_lacking { omitted } else { &[] };
+        selection.undefined_in[input].iter().find_map(|it| lack_behind(it, omitted))
+    });
     let lack = lack.or_else(|| missing_thunk(&selection));
     match lack.map_or_else(|| unfit_part(&inputs[SUPPORT], &selection), |it| Ok(Some(it)))? {
         Some(refusal) => Ok(Err(refusal)),

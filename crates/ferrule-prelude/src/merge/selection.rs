@@ -19,16 +19,17 @@ pub(crate) struct Selection<'i, 'a> {
     pub kept: [BTreeSet<usize>; 2],
     globals: HashMap<&'a [u8], SymbolRef>,
     twins: HashMap<SectionIndex, SymbolIndex>,
-    undefined: BTreeSet<&'a [u8]>,
+    /// For each input, the symbols that its kept sections use and no input defines.
+    pub undefined_in: [BTreeSet<&'a [u8]>; 2],
     unread: Vec<(usize, SectionIndex)>,
 }
 
 impl<'i, 'a> Selection<'i, 'a> {
     /// Keeps all of the source's own object, and what that uses of the support object.
     pub fn of(inputs: &'i [Input<'a>; 2]) -> io::Result<Self> {
-        let (kept, globals, undefined, unread) = Default::default();
+        let (kept, globals, undefined_in, unread) = Default::default();
         let twins = variables::twins(&inputs[SUPPORT], &inputs[OWN]);
-        let mut this = Self { inputs, kept, globals, twins, undefined, unread };
+        let mut this = Self { inputs, kept, globals, twins, undefined_in, unread };
         for index in [OWN, SUPPORT] {
             let symbols = inputs[index].file.symbols();
             for symbol in symbols.filter(|it| !it.is_local() && !it.is_undefined()) {
@@ -45,7 +46,7 @@ impl<'i, 'a> Selection<'i, 'a> {
 
     /// The symbols that kept sections use and no input defines.
     pub fn undefined(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.undefined.iter().copied()
+        self.undefined_in.iter().flatten().copied()
     }
 
     pub fn defines(&self, symbol: &[u8]) -> bool {
@@ -86,13 +87,13 @@ impl<'i, 'a> Selection<'i, 'a> {
         section.relocations().try_for_each(|(_, it)| self.follow(index, &it))
     }
 
-    fn follow(&mut self, input: usize, relocation: &Relocation) -> io::Result<()> {
+    fn follow(&mut self, user: usize, relocation: &Relocation) -> io::Result<()> {
         let RelocationTarget::Symbol(symbol) = relocation.target() else { return Ok(()) };
-        let (input, symbol) = self.resolve((input, symbol))?;
+        let (input, symbol) = self.resolve((user, symbol))?;
         let symbol = self.inputs[input].symbol(symbol)?;
         match symbol.section_index() {
             Some(section) => self.keep(input, section)?,
-            None => self.undefined.extend(symbol.name_bytes()),
+            None => self.undefined_in[user].extend(symbol.name_bytes()),
         }
         Ok(())
     }

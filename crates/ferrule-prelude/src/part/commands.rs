@@ -107,7 +107,10 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
                 |file: &Path| is_in(&contents.cut, file) && !is_in(&contents.inlined, file);
             let list = BodyList {
                 text: digest,
-                bodies: inline_bodies::list(&text, is_cut).ok_or_else(unpaired)?,
+                bodies: inline_bodies::list(&text, is_cut, |it| {
+                    is_in(&contents.cut, it) && !is_in(&contents.varying, it)
+                })
+                .ok_or_else(unpaired)?,
             };
             fs_err::write(&product, record::encode(&list)?.1)?;
             return Ok(Compiled::new(outcome, read));

@@ -85,6 +85,8 @@ pub(crate) struct Contents {
     pub cut: Vec<PathBuf>,
     /// The folders and files in them that keep their bodies, so that those can be inlined.
     pub inlined: Vec<PathBuf>,
+    /// The folders and files in them that may differ from those of a support object.
+    pub varying: Vec<PathBuf>,
     /// The namespaces whose bodies the support object leaves out.
     pub omitted: &'static [&'static str],
     /// For [`Part::Header`] and [`Part::Support`], the file with the [`BodyList`].
@@ -93,7 +95,8 @@ pub(crate) struct Contents {
 
 impl Contents {
     pub fn of(part: Part) -> Self {
-        let (is_cuda, shares_stubs, libraries, cut, inlined, omitted, bodies) = Default::default();
-        Self { part, is_cuda, shares_stubs, libraries, cut, inlined, omitted, bodies }
+        let (is_cuda, shares_stubs, libraries, cut, inlined, varying, omitted, bodies) =
+            Default::default();
+        Self { part, is_cuda, shares_stubs, libraries, cut, inlined, varying, omitted, bodies }
     }
 }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
+use bstr::ByteSlice;
 use ferrule_cache::KeyBuilder;
 use ferrule_sys::argv;
 use ferrule_toolchain::compilers::Candidate;
@@ -139,6 +140,15 @@ impl Pass {
 
     pub fn is_optimised(&self) -> bool {
         self.level().is_some_and(|it| it != "-O0")
+    }
+
+    /// Whether every level gives the same floating-point results. Fused instructions and fast mathematics do not.
+    pub fn rounds_alike(&self) -> bool {
+        let may_differ = |flag: &OsString| {
+            argv::starts_with(flag, "-m") || flag.as_encoded_bytes().contains_str("math")
+        };
+        let flags = settings(&self.flags).filter(|it| it.0 == Setting::Other).map(|it| &it.1[0]);
+        cfg!(target_arch = "x86_64") && !flags.chain(self.compiler.other_options()).any(may_differ)
     }
 
     fn level(&self) -> Option<&OsString> {

@@ -41,7 +41,8 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
         // A source that has a recipe gets its support object along with its prelude.
         let (tier, may_order) =
             (Tier::needed_by_all(step.own_texts()), step.recipe.get().is_none());
-        Ok(CompileAttempt::HeaderCut(step.provider.support(step.command(), tier, may_order)))
+        let find = || step.provider.support(step.command(), tier, may_order);
+        Ok(CompileAttempt::HeaderCut((!compilation.has_flag_before_source()).then(find).flatten()))
     }
 
     fn check(&self, step: &CompileStep, outcome: &Outcome) -> Result<Option<Objection>, Error> {

@@ -54,10 +54,14 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
 
 /// Waits for the support object, and completes an `object` that was compiled before it was ready. The
 /// caller must hold no job.
-pub(crate) fn complete_late(step: &CompileStep, object: &Path) -> Result<Ending, Error> {
-    let recipe = step.recipe.get();
-    let found =
-        recipe.map_or(Err(Skip::NotMade("the prelude".into())), |it| get(step, it, Need::Whole));
+pub(crate) fn complete_late(
+    step: &CompileStep,
+    used: &Prelude,
+    object: &Path,
+) -> Result<Ending, Error> {
+    let other = || Skip::NotMade("the support object of this prelude".into());
+    let found = get(step, &used.recipe, Need::Whole)
+        .and_then(|it| if it.bodies == used.bodies { Ok(it) } else { Err(other()) });
     step.context.tools.cancel.check()?;
     Ok(found.map_or_else(|skip| Ok(Ending::Declined(skip)), |it| it.complete(object))?)
 }

@@ -29,6 +29,11 @@ pub(crate) struct Order {
 }
 
 impl Order {
+    /// The lock that the process holds from its start. It takes the recipe's own only once its turn has come.
+    pub fn key_for(recipe: &Recipe) -> Key {
+        Key::builder("ordered prelude").digest("prelude", recipe.key.digest()).finish()
+    }
+
     /// Does the background process's work.
     pub fn fill(&self, context: &BuildContext) -> Result<(), Error> {
         let wait = |key, limit| {
@@ -36,10 +41,14 @@ impl Order {
             context.lock_unless(key, || Instant::now() > end, "")
         };
         // A build holds the lock for a moment, to learn whether anyone else does.
-        let Some(_lock) = wait(self.recipe.key, Duration::from_secs(1))? else { return Ok(()) };
+        let Some(_ordered) = wait(Self::key_for(&self.recipe), Duration::from_secs(1))? else {
+            return Ok(());
+        };
         drop(self.after.map(|it| wait(it, LONGEST_HEAD_START)).transpose()?);
-        // Makers take turns, so that the second can use the first one's support object.
-        let _turn = context.lock(Key::builder("a maker's turn").finish())?;
+        // The makers for each language take turns, so that a stream of new flags cannot fill the machine.
+        let turn = Key::builder("a maker's turn").texts("cuda", self.recipe.is_cuda.then_some(""));
+        let _turn = context.lock(turn.finish())?;
+        let _lock = context.lock(self.recipe.key)?;
         maker::make(&self.recipe, self.wanted, context, true).map(drop)
     }
 }

@@ -71,10 +71,12 @@ pub(crate) fn make(
     is_background: bool,
 ) -> Result<Recipe, Error> {
     let make_all = || {
-        let failed = |skip: Skip| {
-            context.tools.cancel.check().map_or_else(Error::from, |()| {
-                Error::Invalid(format!("<{}> cannot be precompiled: {skip}", likely.header))
-            })
+        let failed = |skip: Skip| match context.tools.cancel.check() {
+            Ok(()) => Error::setup(
+                format!("<{}> cannot be precompiled: {skip}", likely.header),
+                "check that a source which includes it compiles with these options",
+            ),
+            Err(interrupted) => interrupted.into(),
         };
         let recipe = likely.confirm(&[], context).map_err(failed)?;
         let omissions = wanted.tier.omissions(&recipe.header);

@@ -26,6 +26,8 @@ impl Notes<'_> {
     /// Records a try at making the prelude. A failure lasts only if it is the second of its kind in a
     /// row, since a killed compiler or a changing header is gone by the next try.
     pub fn tried(&self, failure: Option<String>) {
+        // A prelude that `ferrule warm` makes counts as the first too.
+        self.is_first();
         let is_lasting = failure == self.last_failure();
         self.1.set_note(
             self.key("prelude failed"),

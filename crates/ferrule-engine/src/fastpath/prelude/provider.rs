@@ -12,7 +12,7 @@ use ferrule_prelude::{Command, Opening, Prelude, Recipe, Skip, Support};
 use ferrule_toolchain::{Compilation, Language, own_sources};
 
 use crate::context::build_context::BuildContext;
-use crate::fastpath::prelude::background::Background;
+use crate::fastpath::prelude::background::{Background, Order};
 use crate::fastpath::prelude::maker::{self, Wanted};
 use crate::fastpath::prelude::notes::Notes;
 use crate::framework::{FRAMEWORK, LIBRARIES, Tier};
@@ -96,7 +96,8 @@ impl<'a> PreludeProvider<'a> {
         let mut found = look_up(omissions);
         if found.is_none() {
             self.check_room(recipe)?;
-            found = self.wait_if_nearly_made(recipe).then(|| look_up(omissions)).flatten();
+            found =
+                self.wait_for_maker(recipe, command, tier).then(|| look_up(omissions)).flatten();
         }
         let is_due = || {
             found.is_none()
@@ -177,22 +178,28 @@ impl<'a> PreludeProvider<'a> {
         Notes(recipe, self.context.store).set_time_without(Duration::from_secs_f64(seconds));
     }
 
-    /// Waits for a maker that is expected to end sooner than a compile without the prelude would, and for no longer than
-    /// that. This also leaves it the processors. Gives whether it has ended.
-    fn wait_if_nearly_made(&self, recipe: &Recipe) -> bool {
+    /// Waits for the prelude's maker, at most as long as a compile takes without it, and gives whether there is none now.
+    /// That also leaves it the processors. With the support object, a compile is too quick for a wait that may be in vain.
+    fn wait_for_maker(&self, recipe: &Recipe, command: Command, tier: Tier) -> bool {
         let (notes, started) = (Notes(recipe, self.context.store), Instant::now());
-        let limit = notes.time_without();
-        let is_soon = |seconds: &u64| {
-            *seconds < limit.as_secs()
-                && recipe.is_cut()
+        let (limit, left) = (notes.time_without(), notes.seconds_left());
+        let is_worth_it = |seconds: &u64| {
+            recipe.is_cut()
                 && !self.missed().contains_key(&recipe.key)
+                && (*seconds < limit.as_secs() || !self.has_support(recipe, command, tier))
         };
-        let Some(seconds) = notes.seconds_left().filter(is_soon) else { return false };
+        let Some(seconds) = left.filter(is_worth_it) else { return false };
         let gives_up = || {
-            self.tell_of_wait(recipe, seconds);
+            self.tell_of_wait(recipe, seconds.min(limit.as_secs()));
             started.elapsed() >= limit
         };
         matches!(self.context.lock_unless(recipe.key, gives_up, ACTIVITY), Ok(Some(_)))
+    }
+
+    fn has_support(&self, recipe: &Recipe, command: Command, tier: Tier) -> bool {
+        recipe
+            .look_up_support(&tier.omissions(&recipe.header), command.installed, self.context)
+            .is_some()
     }
 
     fn tell_of_wait(&self, recipe: &Recipe, seconds: u64) {
@@ -219,7 +226,9 @@ impl<'a> PreludeProvider<'a> {
         *self.missed().entry(recipe.key).or_insert_with(|| {
             // Builds take turns at testing the lock, or one would take another for a maker.
             let turn = context.lock(Key::builder("testing a prelude's lock").finish());
-            let is_free = matches!(context.store.try_lock(recipe.key), Attempt::Acquired(_));
+            let is_free = [recipe.key, Order::key_for(recipe)]
+                .into_iter()
+                .all(|it| matches!(context.store.try_lock(it), Attempt::Acquired(_)));
             drop(turn);
             !is_free
                 || !Notes(recipe, context.store).has_lasting_failure()
@@ -260,14 +269,10 @@ impl<'a> PreludeProvider<'a> {
     fn order(&self, recipe: &Recipe, command: Command, tier: Tier) -> bool {
         let (Some(background), context) = (&self.background, self.context) else { return false };
         let notes = Notes(recipe, context.store);
-        let has_support = || {
-            recipe
-                .look_up_support(&tier.omissions(&recipe.header), command.installed, context)
-                .is_some()
-        };
         let is_due = self.is_eager || self.has_cuda && recipe.is_cut() && notes.is_first() || {
             let misses = notes.add_miss();
-            misses >= MISSES_WITH_SUPPORT || misses >= MISSES_WITHOUT_SUPPORT && !has_support()
+            misses >= MISSES_WITH_SUPPORT
+                || misses >= MISSES_WITHOUT_SUPPORT && !self.has_support(recipe, command, tier)
         };
         is_due
             .then(|| background.order(recipe, Wanted { tier, optimises: self.optimises }))

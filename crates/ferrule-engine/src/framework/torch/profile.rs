@@ -48,6 +48,13 @@ const HEADERS: HeaderLibrary = HeaderLibrary {
         "c10/util",
         "torch/headeronly",
     ],
+    varying_headers: &[
+        "ATen/core/TensorAccessor.h",
+        "c10/core/TensorImpl.h",
+        "c10/macros",
+        "c10/util",
+        "torch/headeronly",
+    ],
 };
 
 pub(crate) const FRAMEWORK: Profile = Profile {

@@ -92,11 +92,9 @@ fn cut(
     let mut shared = Shared::default();
     if let Some((bodies, omitted)) = support.filter(|_| is_unchanged && regions.has_usual_settings)
     {
-        shared = Shared::of(tokens, &declarations);
+        shared = Shared::with(bodies, tokens, &declarations);
         shared.private_variables.retain(|it| is_library(it));
-        shared.bodies.retain(|it| {
-            is_library(it.function) && bodies.contains(&it.digest) && !it.is_in(omitted)
-        });
+        shared.bodies.retain(|it| is_library(it.function) && !it.is_in(omitted));
     }
     let mut is_gone = vec![false; tokens.len()];
     shared.bodies.iter().for_each(|it| is_gone[it.tokens()].fill(true));
