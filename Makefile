@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BENCHMARKS ?= kernels edit_loop package launcher inductor built_code shared_cache triton_builds scaling
+BENCHMARKS ?= kernels mixed edit_loop package launcher inductor built_code shared_cache triton_builds scaling
 FUZZ_SECONDS ?= 180
 DIST_TARGETS ?= x86_64-unknown-linux-gnu aarch64-unknown-linux-gnu
 # The cargo profile of the extension in .venv, and of the wheel that the tests install.

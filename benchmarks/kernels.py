@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ FEW_HEADERS, TVM_FFI = "torch, `no_implicit_headers`", "tvm-ffi"
 SIDES = TORCH, WITH_PCH, FEW_HEADERS, TVM_FFI, FERRULE
 FLAGS = ["--no-compress"]
 BATCH = 20
+# More flags for C++, and for nvcc.
+Flags = tuple[Sequence[str], Sequence[str]]
 # Each is the body of an unrelated kernel.
 BODIES = [
     "out[i] = x[i] > 0 ? x[i] : by * expm1f(x[i]);",
@@ -98,23 +101,24 @@ def new_kernel(side: str, number: int, is_file: bool = False) -> dict[str, Any]:
     return {"name": name, "source": source, "mark": mark, "is_file": is_file}
 
 
-def load_library(side: str, name: str, source: str, is_file: bool, folder: Path) -> Path:
+def load_library(
+    side: str, name: str, source: str, is_file: bool, folder: Path, flags: Flags
+) -> Path:
+    given = {"extra_cflags": list(flags[0]), "extra_cuda_cflags": [*FLAGS, *flags[1]]}
     if side == TVM_FFI:
         cpp = importlib.import_module("tvm_ffi.cpp")
-        path = cpp.build_inline(name, cuda_sources=source, functions=name, extra_cuda_cflags=FLAGS)
+        path = cpp.build_inline(name, cuda_sources=source, functions=name, **given)
         importlib.import_module("tvm_ffi").load_module(path)
         return Path(path)
     loader = importlib.import_module(OURS if side == FERRULE else PEER)
     if is_file:
         (folder / f"{name}.cu").write_text(source)
-        return Path(loader.load(name, str(folder / f"{name}.cu"), extra_cuda_cflags=FLAGS).__file__)
+        return Path(loader.load(name, str(folder / f"{name}.cu"), **given).__file__)
     declaration = (
         BINDING_HEADERS * (side == FEW_HEADERS) + DECLARATION.replace("FUNCTION", name) + ";"
     )
     options = {"use_pch": side == WITH_PCH, "no_implicit_headers": side == FEW_HEADERS}
-    module = loader.load_inline(
-        name, declaration, source, functions=name, extra_cuda_cflags=FLAGS, **options
-    )
+    module = loader.load_inline(name, declaration, source, functions=name, **given, **options)
     return Path(module.__file__)
 
 
@@ -124,12 +128,18 @@ def check_mark(library: Path, mark: int) -> None:
 
 
 def time_one_load(
-    side: str, folder: Path, name: str, source: str, mark: int, is_file: bool
+    side: str,
+    folder: Path,
+    name: str,
+    source: str,
+    mark: int,
+    is_file: bool,
+    flags: Flags = ((), ()),
 ) -> float:
     importlib.import_module("torch")
     start = time.perf_counter()
     try:
-        library = load_library(side, name, source, is_file, folder)
+        library = load_library(side, name, source, is_file, folder, flags)
     except RuntimeError as error:
         if "thredIdx" not in str(error):
             raise

@@ -43,7 +43,7 @@ fn scan_preprocessed(text: &[u8]) {
 
     let lines = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
     let bodies = inline_bodies::list(&header, |_| true, |_| true).unwrap_or_default();
-let rewritten = [inline_bodies::remove(&header, &bodies), generated::with_guards(&own)];
+    let rewritten = [inline_bodies::remove(&header, &bodies), generated::with_guards(&own)];
     assert!(
         unpaired::error_in(&own).is_none()
             || host_headers::of(&own, host_headers::Stubs::Private).is_none()
@@ -54,7 +54,7 @@ let rewritten = [inline_bodies::remove(&header, &bodies), generated::with_guards
             .map(|it| it.cut_for(&own));
     let both = [own, in_file("/lib/a.h")].concat();
     let _ = library::in_place::for_compiler(&both, &InLib, Some((&bodies, &[])));
-let _ = library::in_place::for_front_end(&both, &InLib);
+    let _ = library::in_place::for_front_end(&both, &InLib);
 }
 
 struct InLib;
@@ -68,7 +68,9 @@ impl library::in_place::origins::Headers for InLib {
         self.is_well_known(file)
     }
 
-fn needs_nvcc(&self, _: &Path) -> bool { false }
+    fn needs_nvcc(&self, _: &Path) -> bool {
+        false
+    }
 
     fn is_installed(&self, file: &Path) -> bool {
         self.is_well_known(file)

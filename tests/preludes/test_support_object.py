@@ -1,15 +1,27 @@
 """One support object serves many builds, and only where it means the same. The torch here is a miniature."""
 
+import json
 import os
 import shutil
 import stat
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 
 import stand_in
 from reports import applied, fast_path, last_report
-from support import ask_ferrule, run, run_ferrule, run_python, wheel_toolkit, write
+from support import (
+    ask_ferrule,
+    need_program,
+    run,
+    run_ferrule,
+    run_python,
+    wheel_toolkit,
+    write,
+)
 
 HEADER = """#pragma once
 #include <c10/core/inner.h>
@@ -143,6 +155,26 @@ def test_a_prelude_in_a_layer_that_has_moved_serves_new_sources(include, cache, 
     assert build(FIRST, "torch::ask()", name="main.cu") == (1, {"cuda_split"}, True)
     assert before == {it: it.stat()[stat.ST_MTIME] for it in layer.rglob("*")}
     assert not list(cache.rglob("*.gch"))
+
+
+@pytest.mark.parametrize("variable", ["FERRULE_CACHE_LAYERS", "FERRULE_CACHE_DIR"])
+def test_the_manuals_image_serves_another_user_who_cannot_write_it(include, cache, variable):
+    # The user may pass through the private folders of the test and of its Python, but not write.
+    user = [need_program("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups"]
+    user += [f"--{it}-caps=+dac_read_search" for it in ("inh", "ambient")]
+    if subprocess.run([*user, "true"], check=False).returncode:
+        pytest.skip("this process cannot become another user; run the tests as root")
+    warm("--dep", "cuda")
+    run("chmod", "-R", "a+rX", cache)
+    with tempfile.TemporaryDirectory(dir="/tmp") as own:
+        os.chown(own, 65534, 65534)
+        source = str(write(Path(own, "k.cu"), f"{FIRST}int a = torch::ask();"))
+        variables = {"TMPDIR": own, "FERRULE_CACHE_DIR": f"{own}/cache", variable: cache}
+        command = "env", *(f"{it}={value}" for it, value in variables.items()), sys.executable
+        built = f"ferrule.build('k', {source!r}, deps='torch')"
+        code = f"import ferrule, json; print(json.dumps({built}.report))"
+        report = json.loads(run(*user, *command, "-c", code, cwd=own))
+    assert applied(report)["k.cu"] == {"cuda_split"}
 
 
 def test_whoever_waits_for_one_is_told_how_long_in_a_pipe_too(include):
