@@ -12,8 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import kernels
 from edit_loop import FERRULE, TORCH, environment
+
+import kernels
 from kernels import TVM_FFI
 
 MAIN = "#include <torch/extension.h>\n"

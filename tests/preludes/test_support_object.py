@@ -1,4 +1,4 @@
-"""One support object serves many builds, and only where it means the same. The torch here is a miniature."""
+"""One support object serves many builds, where it means the same. The torch here is a miniature."""
 
 import json
 import os
@@ -57,7 +57,7 @@ def warm(*options):
 
 
 def build(opening, value, *options, name="main.cpp"):
-    """Gives the value, the source's fast paths, and whether its library has a body from the support object."""
+    """Gives the value, the fast paths, and whether a body came from the support object."""
     source = write(Path(name).absolute(), f'{opening}extern "C" int value() {{ return {value}; }}')
     library = ask_ferrule("build", "tiny", source, "--dep", "torch", *options)["path"]
     needed = [*Path(os.environ["PYTHONPATH"].split(os.pathsep)[0]).glob("torch/lib/*")]
