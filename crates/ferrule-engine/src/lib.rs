@@ -25,7 +25,6 @@ mod plan;
 mod report;
 mod request;
 mod retry;
-mod sharing;
 mod warm;
 
 pub use build::{Built, build};

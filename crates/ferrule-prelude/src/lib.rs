@@ -36,6 +36,7 @@
 mod build;
 mod compile;
 pub mod cut;
+mod finder;
 mod header_library;
 mod make;
 mod merge;

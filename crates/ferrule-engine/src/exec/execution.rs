@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use crate::context::build_context::{BuildContext, Made};
 use crate::error::Error;
 use crate::fastpath::runner;
+use crate::lookup::sharing::Sharing;
 use crate::plan::steps::Compile;
 use crate::report::data::{Reason, StepOutcome};
 use crate::report::history::LastBuild;
 use crate::report::reporter::Reporter;
 use crate::request::Request;
-use crate::sharing::Sharing;
 
 pub(crate) struct Execution<'a> {
     pub request: Request<'a>,

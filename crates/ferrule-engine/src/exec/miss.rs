@@ -12,6 +12,7 @@ use crate::exec::execution::Execution;
 use crate::exec::single_flight::SingleFlight;
 use crate::exec::{hint, link, objects};
 use crate::lookup::portable::Portable;
+use crate::lookup::sharing::Sharing;
 use crate::lookup::suspect::{self, Suspect};
 use crate::observer::Event;
 use crate::plan::steps::{Compile, Plan};
@@ -21,7 +22,6 @@ use crate::report::reporter::Reporter;
 use crate::report::{kernels, reasons};
 use crate::request::Request;
 use crate::request::spec::Source;
-use crate::sharing::Sharing;
 
 /// One try at a request that missed.
 pub(crate) struct Missed<'a> {

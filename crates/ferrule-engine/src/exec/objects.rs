@@ -9,10 +9,10 @@ use crate::context::build_context::Made;
 use crate::error::{self, Error};
 use crate::exec::compile;
 use crate::exec::execution::{Execution, Object};
+use crate::lookup::sharing::TRANSFERS_AT_ONCE;
 use crate::report::data::StepOutcome;
 use crate::report::reasons;
 use crate::report::replay::Replay;
-use crate::sharing::TRANSFERS_AT_ONCE;
 
 /// The objects in the order of their sources, and whether none had to be compiled.
 pub(crate) fn get_all(execution: &Execution) -> Result<(Vec<Object>, bool), Error> {

@@ -14,6 +14,7 @@ use crate::exec::execution::{Execution, Object};
 use crate::exec::objects;
 use crate::launcher::call::Call;
 use crate::launcher::outputs;
+use crate::lookup::sharing::Sharing;
 use crate::observer::{Event, Observer, supervise};
 use crate::report::counts::Counted;
 use crate::report::history::{LastBuild, Outcome};
@@ -22,7 +23,6 @@ use crate::report::replay::Replay;
 use crate::report::reporter::Reporter;
 use crate::request::Request;
 use crate::request::policy::Policy;
-use crate::sharing::Sharing;
 
 /// A compile that fails sooner than this is run again as it was given. Such failures are those that
 /// Ferrule's added flags could cause, and those by which configure scripts learn of a compiler.

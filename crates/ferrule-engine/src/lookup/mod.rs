@@ -4,4 +4,5 @@
 pub mod imported;
 pub mod local;
 pub mod portable;
+pub mod sharing;
 pub mod suspect;

@@ -22,8 +22,8 @@ use ferrule_cache::{Artifact, Digest, Moment};
 use ferrule_toolchain::Precompiled;
 
 use crate::build::Build;
+use crate::finder::Finder;
 use crate::make::support::{Listed, Omitted, Support};
-use crate::part::finder::Finder;
 use crate::part::job::PartJob;
 use crate::part::{Contents, Part};
 use crate::recipe::Recipe;

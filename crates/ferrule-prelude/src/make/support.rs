@@ -13,9 +13,9 @@ use ferrule_toolchain::{Setting, settings};
 
 use crate::build::Build;
 use crate::cut::inline_bodies::Bodies;
+use crate::finder::Finder;
 use crate::header_library::HeaderLibrary;
 use crate::merge::Supply;
-use crate::part::finder::Finder;
 use crate::part::job::PartJob;
 use crate::part::{BodyList, Contents, Part};
 use crate::recipe::Recipe;

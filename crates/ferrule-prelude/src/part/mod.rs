@@ -1,7 +1,6 @@
 //! The files that a prelude consists of. Each is made from one preprocessor pass.
 
 mod commands;
-pub mod finder;
 pub mod job;
 pub mod source;
 

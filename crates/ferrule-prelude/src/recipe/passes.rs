@@ -14,7 +14,7 @@ use ferrule_toolchain::{Compilation, Compiler, Language, Role, Setting, settings
 use serde::{Deserialize, Serialize};
 
 use crate::build::Build;
-use crate::part::finder::Finder;
+use crate::finder::Finder;
 use crate::part::job::PartJob;
 use crate::part::{Contents, Part};
 use crate::recipe::command::Command;

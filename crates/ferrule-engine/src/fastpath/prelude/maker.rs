@@ -16,10 +16,10 @@ use crate::context::job::Job;
 use crate::error::{self, Error};
 use crate::fastpath::prelude::notes::Notes;
 use crate::framework::{FRAMEWORK, LIBRARIES, Tier};
+use crate::lookup::sharing::Sharing;
 use crate::observer::Event;
 use crate::plan::demand::Demand;
 use crate::plan::revision::Revision;
-use crate::sharing::Sharing;
 
 /// A person is told of a wait that is expected to take this many seconds.
 const NOTABLE_WAIT: u64 = 5;
