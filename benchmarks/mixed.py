@@ -6,6 +6,7 @@ Each side starts with an empty cache, and each load runs in a new process, as in
 from __future__ import annotations
 
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -52,8 +53,12 @@ def main() -> None:
     sides = sys.argv[1:] or [TORCH, TVM_FFI, FERRULE]
     figures = []
     for side in sides:
-        with tempfile.TemporaryDirectory() as folder:
-            times = stream(side, Path(folder))
+        folder = Path(tempfile.mkdtemp())
+        try:
+            times = stream(side, folder)
+        finally:
+            # A prelude's maker ends once its cache is gone, and may write there until then.
+            shutil.rmtree(folder.rename(folder.with_suffix(".used")), ignore_errors=True)
         figures.append([times[0], max(times), statistics.median(times[len(MIXES) :]), sum(times)])
     print("| Load |", " | ".join(sides), "| Ratio |\n|---|" + "---:|" * (len(sides) + 1))
     labels = "The first", "The slowest", "The median of the second round", "All together"
