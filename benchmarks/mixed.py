@@ -32,11 +32,17 @@ MIXES = [
 
 
 def stream(side: str, folder: Path) -> list[float]:
-    """Two rounds of the mixes. torch's second would cost what its first does, so it is not run."""
+    """Two rounds of the mixes. torch's time depends little on the flags, so it builds one kernel for
+    each of its two main headers.
+    """
     variables = environment(side, "cuda", folder)
     variables.update(TVM_FFI_CACHE_DIR=str(folder / "tvm"), TVM_FFI_CUDA_ARCH_LIST="9.0")
-    times = []
-    for number, (start, cflags, nvcc) in enumerate(MIXES * (1 if side == TORCH else 2)):
+    times: list[float] = []
+    by_header: dict[bool, float] = {}
+    for number, (start, cflags, nvcc) in enumerate(MIXES * 2):
+        if side == TORCH and (MAIN in start) in by_header:
+            times.append(by_header[MAIN in start])
+            continue
         kernel = kernels.new_kernel(side, number)
         kernel["source"] = kernel["source"].replace(MAIN, start)
         kernel["flags"] = cflags.split(), nvcc.split()
@@ -45,8 +51,9 @@ def stream(side: str, folder: Path) -> list[float]:
             [sys.executable, kernels.__file__, "--one", job], env=variables
         )
         times.append(float(printed.split()[-1]))
+        by_header[MAIN in start] = times[-1]
         print(side, number, f"{times[-1]:.2f}", file=sys.stderr)
-    return times * (2 if side == TORCH else 1)
+    return times
 
 
 def main() -> None:

@@ -84,7 +84,7 @@ def cache(tmp_path, monkeypatch):
 
 @functools.cache
 def _warm(*options, compiler):
-    done = run_ferrule("warm", *options)
+    done = run_ferrule("warm", "--cflags=", *options)
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
     return done.stdout.splitlines()
 

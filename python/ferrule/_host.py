@@ -37,6 +37,7 @@ def describe(deps: Sequence[str]) -> Host:
         "glibc": _glibc(),
         "windows_home": sys.base_exec_prefix if sys.platform == "win32" else None,
         "compiler": sysconfig.get_config_var("CC"),
+        "package_flags": sysconfig.get_config_var("CFLAGS"),
         "import_path": [entry or os.curdir for entry in sys.path if isinstance(entry, str)],
         "prefix": sys.prefix,
         "site_packages": _site_packages(),

@@ -81,6 +81,7 @@ class Host(TypedDict):
     glibc: str | None
     windows_home: str | None
     compiler: str | None
+    package_flags: str | None
     import_path: list[str]
     prefix: str
     site_packages: str

@@ -48,7 +48,7 @@ def environment(machine, folder, way):
 
 def arguments(name, way, device):
     if (name, way) == WARM:
-        return ["ferrule", "warm", "--dep", "cuda"]
+        return ["ferrule", "warm", "--cflags=", "--dep", "cuda"]
     if name == TRITON:
         return ["gpu.launch_triton", way, device]
     return ["gpu.launch_kernel", name, way, device]

@@ -111,7 +111,7 @@ def header(tmp_path, monkeypatch):
 
 
 def warm(*options):
-    done = run_ferrule("warm", "--dep", "cuda", *options)
+    done = run_ferrule("warm", "--cflags=", "--dep", "cuda", *options)
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
 
 
@@ -253,7 +253,7 @@ def test_a_body_that_the_prelude_was_made_without_is_not_missed(header, monkeypa
     assert status_with("lib::checked(4)") == "applied"
     assert status_with("JOIN(n, n)::width()").startswith("fell_back: the code uses `torch::nn`")
     assert status_with("nn::width()").endswith("has not been made")
-    assert run_ferrule("warm").returncode == 0
+    assert run_ferrule("warm", "--cflags=").returncode == 0
     assert status_with("0 + nn::width()") == "applied"
 
 
@@ -428,7 +428,7 @@ def test_an_edit_to_the_library_is_seen_and_the_prelude_is_made_anew(header):
     assert value(build(), 1) == [2] and status() == "applied"
     write(header, HEADER % 10)
     assert value(build(), 1) == [11]
-    assert status().endswith("is not ready yet; it is being made for later compiles")
+    assert status().endswith("has not been made")
     assert value(build_until_split(), 1) == [11]
 
 
@@ -436,18 +436,38 @@ def test_flags_that_are_used_once_get_no_prelude(header):
     def ordered(*more):
         return "in the background" in run_ferrule(*command(KERNEL, "--verbose", *more)).stderr
 
-    assert ordered()
+    # The cache's first build orders only the support object.
+    assert ordered() and status().endswith("has not been made")
+    wait_until(lambda: "1 support object" in run_ferrule("cache", "export", "all.zip").stdout)
     # These flags need a support object of their own.
     flags = "-Xcompiler -fwrapv"
     assert not ordered("--cuda-flags", flags) and status().endswith("has not been made")
-    assert ordered("--cuda-flags", f"{flags} -lineinfo")
+    assert ordered("--cuda-flags", f"{flags} -lineinfo") and "is being made" in status()
 
 
-def test_with_the_support_object_the_fourth_miss_orders_a_prelude(header):
+def test_among_other_flags_the_eighth_miss_orders_a_prelude(header):
     warm()
-    options = "--verbose", "--cuda-flags=-O1"
-    runs = [run_ferrule(*command(KERNEL + "\n" * it, *options)).stderr for it in range(5)]
-    assert ["in the background" in it for it in runs] == [False, False, False, True, False]
+
+    def ordered(number, level):
+        options = "--verbose", f"--cuda-flags=-O{level}"
+        return "in the background" in run_ferrule(*command(KERNEL + "\n" * number, *options)).stderr
+
+    assert [ordered(it, 1 + it % 2) for it in range(15)] == [False] * 14 + [True]
+
+
+def test_another_main_header_is_another_prelude(header):
+    write(header.with_name("types.h"), "int a;")
+    warm()
+    for name in "extension", "types":
+        done = run_ferrule(*command(f"#include <torch/{name}.h>", "--verbose", "--cuda-flags=-O1"))
+        assert done.returncode == 0 and "in the background" not in done.stderr
+
+
+def test_a_heavier_header_after_code_gets_the_header_cut_and_no_lighter_prelude(header):
+    write(header.with_name("types.h"), "int a;")
+    build(f"#include <torch/types.h>\nint code;\n{KERNEL}")
+    assert "surely included before line 2" in status()
+    assert fast_path(last_report("tiny"), "header_cut") == "applied"
 
 
 def test_a_harness_that_kills_each_sample_still_gets_the_prelude(header):
@@ -463,7 +483,10 @@ def test_a_harness_that_kills_each_sample_still_gets_the_prelude(header):
 
 def test_a_prelude_that_cannot_be_made_is_not_ordered_again(header):
     write(header, HEADER % 1 + "// TORCH_EXTENSION_NAME\n")
-    assert [run_ferrule("warm", "--dep", "cuda").returncode for _ in range(2)] == [1, 1]
+    assert [run_ferrule("warm", "--cflags=", "--dep", "cuda").returncode for _ in range(2)] == [
+        1,
+        1,
+    ]
     assert value(build(), 1) == [2]
     assert re.match(
         "skipped: the prelude for <torch/extension.h> and these flags could not be made", status()
@@ -472,9 +495,9 @@ def test_a_prelude_that_cannot_be_made_is_not_ordered_again(header):
 
 def test_one_failure_does_not_keep_it_from_being_ordered(header):
     write(header, HEADER % 1 + "#error half installed\n")
-    assert run_ferrule("warm", "--dep", "cuda").returncode == 1
+    assert run_ferrule("warm", "--cflags=", "--dep", "cuda").returncode == 1
     write(header, HEADER % 1)
-    assert value(build(), 1) == [2] and "is being made" in status()
+    assert value(build_until_split(), 1) == [2]
 
 
 def test_a_small_cache_gets_no_prelude(header, monkeypatch):

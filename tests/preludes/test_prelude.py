@@ -42,7 +42,7 @@ def make_library(folder):
 
 
 def warm(*options):
-    done = run_ferrule("warm", *options)
+    done = run_ferrule("warm", "--cflags=", *options)
     assert done.returncode == 0 and "support.o" in done.stdout, done.stderr
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import stand_in
-from reports import applied, fast_path, last_report
+from reports import applied, last_report
 from support import (
     ask_ferrule,
     need_program,
@@ -50,7 +50,7 @@ def include(tmp_path, monkeypatch):
 
 def warm(*options):
     """Gives the support objects that it names, and whether it compiled one."""
-    done = run_ferrule("warm", "--verbose", *options)
+    done = run_ferrule("warm", "--cflags=", "--verbose", *options)
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
     objects = {Path(it) for it in done.stdout.splitlines() if it.endswith("support.o")}
     return objects, "/support.o\n" in done.stderr
@@ -75,6 +75,22 @@ def test_one_serves_every_level_both_languages_and_macros_that_it_does_not_use(i
     for options in ["--cflags=-O3 -g -D_OWN"], ["--dep", "cuda", "--cuda-archs", "8.0"]:
         assert warm(*options) == ({first}, False)
     assert warm("--cflags=-O2 -fwrapv")[1]
+
+
+def test_plain_warm_covers_the_usual_flags_of_loads_and_of_wheels(include):
+    assert run_ferrule("warm", "--dep", "cuda").returncode == 0
+    for flags in [], ["--cflags=-O3", "--cuda-flags=-O3"]:
+        assert build(FIRST, "torch::ask()", *flags) == (1, {"prelude"}, True)
+        assert build(FIRST, "torch::ask()", *flags, name="main.cu") == (1, {"cuda_split"}, True)
+    write(Path("part.cpp"), f"{FIRST}int value() {{ return torch::count(); }}")
+    extension = "wheels.Extension('part', ['part.cpp'], deps=['torch'])"
+    arguments = f"ext_modules=[{extension}], cmdclass={{'build_ext': wheels.BuildExtension}}"
+    write(
+        Path("setup.py"),
+        f"import setuptools\nfrom ferrule import wheels\nsetuptools.setup({arguments})",
+    )
+    run(sys.executable, "setup.py", "build_ext", "--build-lib", "out")
+    assert " t torch::count" in run("nm", "--demangle", *Path("out").glob("part*.so"))
 
 
 @pytest.mark.parametrize("name", ["main.cpp", "main.cu"])
@@ -114,8 +130,7 @@ def test_a_body_that_calls_one_which_was_left_out_is_not_taken(include, monkeypa
     sources = [write(Path(f"{number}.cpp").absolute(), FIRST) for number in range(7)]
     ask_ferrule("build", "many", *sources, "--dep", "torch")
     assert build(LATER, "torch::count()")[2]
-    assert build(LATER, "torch::outer()")[0] == 9
-    assert "uses `torch::nn`" in fast_path(last_report("tiny"), "header_cut")
+    assert build(LATER, "torch::outer()") == (9, {"header_cut"}, False)
 
 
 def move_to_another_machine(include, monkeypatch):
@@ -179,4 +194,4 @@ def test_the_manuals_image_serves_another_user_who_cannot_write_it(include, cach
 
 def test_whoever_waits_for_one_is_told_how_long_in_a_pipe_too(include):
     told = "'prelude' is precompiling <torch/extension.h>, which later builds share: about 60 s"
-    assert run_ferrule("warm").stderr.splitlines() == [told]
+    assert run_ferrule("warm", "--cflags=").stderr.splitlines() == [told]

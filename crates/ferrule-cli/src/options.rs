@@ -25,6 +25,11 @@ pub(crate) struct CompileOptions {
 }
 
 impl CompileOptions {
+    /// An empty `--cflags` counts.
+    pub fn has_flags(&self) -> bool {
+        !self.cflags.is_empty() || !self.cuda_flags.is_empty()
+    }
+
     pub fn spec(&self, name: &str) -> Result<Spec, Error> {
         let mut spec = Spec {
             name: name.into(),

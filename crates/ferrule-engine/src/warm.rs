@@ -1,11 +1,12 @@
 //! Makes precompiled headers outside a build: on request, or in the background.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 
 use ferrule_cache::{Moment, Store};
 use ferrule_prelude::Recipe;
-use ferrule_sys::Env;
+use ferrule_sys::{Env, argv};
 use ferrule_toolchain::Language;
 
 use crate::context::build_context::BuildContext;
@@ -17,13 +18,44 @@ use crate::observer::{Event, Observer, supervise};
 use crate::plan::gpu::toolkit::Gpu;
 use crate::plan::recipe;
 use crate::plan::tool::Tool;
+use crate::request::dependency::Dependency;
 use crate::request::host::Host;
 use crate::request::policy::Policy;
 use crate::request::spec::Spec;
 
-/// Makes the precompiled headers that builds with this spec's dependencies and flags would use.
+/// The flag that most of the framework's callers give, if they give any.
+const USUAL_FLAG: &str = "-O3";
+
+/// Makes the precompiled headers that builds with this spec's dependencies and flags would use. With
+/// `adds_usual_flags`, it also makes those for the framework's usual flags, and the support object for wheels.
 pub fn warm(
     spec: &Spec,
+    adds_usual_flags: bool,
+    host: &Host,
+    env: &Env,
+    observer: &mut dyn Observer,
+) -> Result<Vec<PathBuf>, Error> {
+    let mut paths = make_for(spec, true, host, env, observer)?;
+    if adds_usual_flags && spec.uses(Dependency::Framework) {
+        let optimised = Spec {
+            cflags: vec![USUAL_FLAG.into()],
+            cuda_flags: vec![USUAL_FLAG.into()],
+            ..spec.clone()
+        };
+        paths.extend(make_for(&optimised, true, host, env, observer)?);
+        // A precompiled header would serve only this folder, and pip builds with a copy of the framework.
+        let cflags = argv::split(host.package_flags.as_deref().unwrap_or_default())?;
+        paths.extend(make_for(&Spec { cflags, ..spec.clone() }, false, host, env, observer)?);
+    }
+    let mut seen = HashSet::new();
+    paths.retain(|it| seen.insert(it.clone()));
+    Ok(paths)
+}
+
+/// Without `has_header` it makes only the support object, if the compiler takes one.
+fn make_for(
+    spec: &Spec,
+    has_header: bool,
     host: &Host,
     env: &Env,
     observer: &mut dyn Observer,
@@ -52,6 +84,12 @@ pub fn warm(
                 let found = made.look_up(&[&[]], &installed, Moment::mark(), context);
                 Ok::<_, Error>(found.map(|it| it.files()).unwrap_or_default())
             };
+            let command = tool.command(Language::Cpp, &recipe.workdir, host, &installed);
+            if !has_header {
+                let has_cut = Recipe::for_header(library, header, command, context).is_ok();
+                let support = Recipe::for_support(library, command, context).filter(|_| has_cut);
+                return support.as_ref().map_or(Ok(Vec::new()), make);
+            }
             let cut = |command| Recipe::for_header(library, header, command, context);
             let mut paths = Vec::new();
             match nvcc
@@ -64,7 +102,6 @@ pub fn warm(
                 }
                 None => {}
             }
-            let command = tool.command(Language::Cpp, &recipe.workdir, host, &installed);
             let prelude = cut(command).or_else(|_| Recipe::uncut(header, command, context));
             let invalid =
                 |skip| Error::Invalid(format!("<{header}> cannot be precompiled: {skip}"));

@@ -23,6 +23,9 @@ pub trait Build: Sync {
     /// The libraries whose headers are worth a prelude.
     fn libraries(&self) -> &'static [&'static HeaderLibrary];
 
+    /// The macro that has the extension's name, and so differs between builds that share all else.
+    fn name_macro(&self) -> &'static str;
+
     /// Goes into every key. It must change whenever this crate or the `libraries` do.
     fn revision(&self) -> &'static str;
 

@@ -134,7 +134,7 @@ impl Skip {
             Self::NoPrecompiledHeaders(_) => "set CXX to g++ or clang++",
             Self::NvccWrapper(_) => "name nvcc itself",
             Self::NotMade(_) => {
-                "the next build makes it in the background, or run `ferrule warm` with the same options"
+                "a second build like this one makes it in the background, or run `ferrule warm` with the same options"
             }
             Self::NoRoom(_) => "raise FERRULE_CACHE_MAX_SIZE",
             Self::CouldNotBeMade { .. } => "run `ferrule warm` with the same options to try again",

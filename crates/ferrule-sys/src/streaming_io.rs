@@ -10,8 +10,12 @@ const PIECE: u64 = 64 << 10;
 const NEVER_KEPT: usize = 33 << 20;
 
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    read_all(fs_err::File::open(path)?)
+}
+
+pub fn read_all(mut source: impl Read) -> io::Result<Vec<u8>> {
     let mut text = Vec::with_capacity(NEVER_KEPT);
-    fs_err::File::open(path)?.read_to_end(&mut text).map(|_| text)
+    source.read_to_end(&mut text).map(|_| text)
 }
 
 /// Copies a file to `sink`, passing batches of whole lines through `change`. A binary file is

@@ -36,7 +36,7 @@ pub use step::compile::as_given::dependency_file::DependencyFile;
 pub use step::compile::compilation::Compilation;
 pub use step::compile::compiler_run::CompilerRun;
 pub use step::compile::launcher::{LAUNCHER, Launcher};
-pub use step::compile::nvcc_steps::pipeline::{Pipeline, Stop};
+pub use step::compile::nvcc_steps::pipeline::{Pipeline, Preprocessing, Stop};
 pub use step::compile::paths::{OMIT_PATHS, Omit, is_installers_folder};
 pub use step::compile::shortcuts::{Mode, Precompiled, Shortcuts};
 pub use step::device_link::DeviceLink;

@@ -12,7 +12,7 @@ pub(crate) const NAME: &str = "prelude";
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Give the options that the builds will have. With no --dep but cuda, torch is assumed."
+    after_help = "Give the options that the builds will have. With no --dep but cuda, torch is assumed. With no flags, torch's usual ones are covered too."
 )]
 pub(crate) struct Arguments {
     #[command(flatten)]
@@ -30,6 +30,9 @@ pub(crate) fn run(
     }
     let host = terminal.interpreter.describe(&spec.deps)?;
     let paths: Vec<OsString> =
-        ferrule_engine::warm(&spec, &host, env, terminal)?.into_iter().map(Into::into).collect();
+        ferrule_engine::warm(&spec, !arguments.compile.has_flags(), &host, env, terminal)?
+            .into_iter()
+            .map(Into::into)
+            .collect();
     Ok(Answer::plain(paths.join("\n".as_ref())))
 }

@@ -8,9 +8,11 @@ use crate::unit::tokens::Tokens;
 
 pub struct Edits<'t, 'a> {
     tokens: &'t Tokens<'a>,
-    /// Each range of bytes, and its replacement.
-    list: Vec<(Range<usize>, Vec<u8>)>,
+    list: Vec<Edit>,
 }
+
+/// A range of bytes, and its replacement.
+pub type Edit = (Range<usize>, Vec<u8>);
 
 impl<'t, 'a> Edits<'t, 'a> {
     pub fn new(tokens: &'t Tokens<'a>) -> Self {
@@ -40,37 +42,56 @@ impl<'t, 'a> Edits<'t, 'a> {
         }
     }
 
+    /// Gives the edits so far, for a later [`apply`].
+    pub fn take(&mut self) -> Vec<Edit> {
+        std::mem::take(&mut self.list)
+    }
+
     /// Appends these bytes of the text to `result`, with the edits up to their end, which are then used up.
     pub fn apply(&mut self, bytes: Range<usize>, result: &mut Vec<u8>) {
-        let (text, mut copied) = (self.tokens.text, bytes.start);
-        // At one offset, insertions come first and in their order, and then the longest edit.
-        self.list.sort_by_key(|(it, _)| (it.start, !it.is_empty(), std::cmp::Reverse(it.end)));
-        let is_last = bytes.end == text.len();
-        let count = self.list.partition_point(|(it, _)| is_last || it.start < bytes.end);
-        for (range, replacement) in self.list.drain(..count) {
-            if range.start < copied {
-                continue;
-            }
-            result.extend_from_slice(&text[copied..range.start]);
-            result.extend_from_slice(&replacement);
-            copied = range.start;
-            let mut written = replacement.len();
-            for directive in self.tokens.directives_in(range.clone()).iter().filter(|it| lasts(it))
-            {
-                copy_newlines(&text[copied..directive.start], result);
-                result.extend_from_slice(directive.text);
-                copied = directive.end();
-            }
-            if let Some(newline) = memchr::memrchr(b'\n', &text[copied..range.end]) {
-                copy_newlines(&text[copied..range.end], result);
-                (copied, written) = (copied + newline + 1, 0);
-            }
-            // Spaces keep the columns of the tokens that follow on this line.
-            result.resize(result.len() + (range.end - copied).saturating_sub(written), b' ');
-            copied = range.end;
-        }
-        result.extend_from_slice(&text[copied..bytes.end]);
+        apply((self.tokens.text, &lasting_directives(self.tokens)), &mut self.list, bytes, result);
     }
+}
+
+/// The bytes of each directive that stays when the code around it is replaced.
+pub fn lasting_directives(tokens: &Tokens) -> Vec<Range<usize>> {
+    tokens.directives.iter().filter(|it| lasts(it)).map(|it| it.start..it.end()).collect()
+}
+
+/// Like [`Edits::apply`], for a text and its [`lasting_directives`].
+pub fn apply(
+    (text, lasting): (&[u8], &[Range<usize>]),
+    edits: &mut Vec<Edit>,
+    bytes: Range<usize>,
+    result: &mut Vec<u8>,
+) {
+    // At one offset, insertions come first and in their order, and then the longest edit.
+    edits.sort_by_key(|(it, _)| (it.start, !it.is_empty(), std::cmp::Reverse(it.end)));
+    let (is_last, mut copied) = (bytes.end == text.len(), bytes.start);
+    let count = edits.partition_point(|(it, _)| is_last || it.start < bytes.end);
+    let first_from = |offset| lasting.partition_point(|it| it.start < offset);
+    for (range, replacement) in edits.drain(..count) {
+        if range.start < copied {
+            continue;
+        }
+        result.extend_from_slice(&text[copied..range.start]);
+        result.extend_from_slice(&replacement);
+        copied = range.start;
+        let mut written = replacement.len();
+        for directive in &lasting[first_from(range.start)..first_from(range.end)] {
+            copy_newlines(&text[copied..directive.start], result);
+            result.extend_from_slice(&text[directive.clone()]);
+            copied = directive.end;
+        }
+        if let Some(newline) = memchr::memrchr(b'\n', &text[copied..range.end]) {
+            copy_newlines(&text[copied..range.end], result);
+            (copied, written) = (copied + newline + 1, 0);
+        }
+        // Spaces keep the columns of the tokens that follow on this line.
+        result.resize(result.len() + (range.end - copied).saturating_sub(written), b' ');
+        copied = range.end;
+    }
+    result.extend_from_slice(&text[copied..bytes.end]);
 }
 
 /// Whether a directive has an effect beyond the statement or declaration that follows it.

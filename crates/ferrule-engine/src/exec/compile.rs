@@ -16,7 +16,6 @@ use crate::fastpath::prelude::provider::PreludeProvider;
 use crate::fastpath::runner::Runner;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::fastpath::workers::Workers;
-use crate::framework::LIBRARIES;
 use crate::observer::Event;
 use crate::report::counts::Counted;
 use crate::report::data::Reason;
@@ -183,7 +182,7 @@ fn run_attempt(
         }
         CompileAttempt::Prelude(it) => Some(Headers::Prelude(it)),
         CompileAttempt::HeaderCut(support) => {
-            Some(Headers::Cut { libraries: LIBRARIES, installed, support: support.as_ref() })
+            Some(Headers::Cut { installed, support: support.as_ref() })
         }
         CompileAttempt::NvccSteps => Some(Headers::Whole),
     };
@@ -199,7 +198,7 @@ fn run_attempt(
         let shortcuts = Shortcuts { job_tokens: Some(&job_tokens), ..shortcuts };
         Ok(match headers {
             Some(it) => {
-                ferrule_prelude::compile(compilation, it, tools, scratch, shortcuts, earlier)?
+                ferrule_prelude::compile(compilation, it, context, scratch, shortcuts, earlier)?
             }
             None => compilation.run(tools, scratch, shortcuts, earlier)?.into(),
         })

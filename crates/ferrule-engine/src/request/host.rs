@@ -17,6 +17,8 @@ pub struct Host {
     pub windows_home: Option<PathBuf>,
     /// The compiler command that Python was built with.
     pub compiler: Option<OsString>,
+    /// The flags that setuptools gives every compile.
+    pub package_flags: Option<OsString>,
     pub prefix: PathBuf,
     pub site_packages: PathBuf,
     pub include_dirs: Vec<PathBuf>,

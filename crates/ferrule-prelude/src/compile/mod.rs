@@ -16,12 +16,10 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use ferrule_sys::Error;
-use ferrule_toolchain::{
-    Compilation, Compiled, CompilerRun, Language, Mode, Shortcuts, Symptom, Toolbox,
-};
+use ferrule_toolchain::{Compilation, Compiled, CompilerRun, Language, Mode, Shortcuts, Symptom};
 
+use crate::build::Build;
 use crate::compile::outcome::{Ending, Halt, Outcome};
-use crate::header_library::HeaderLibrary;
 use crate::make::Prelude;
 use crate::make::support::Support;
 
@@ -33,7 +31,6 @@ pub enum Headers<'a> {
     Prelude(&'a Prelude),
     /// `installed` are the folders of headers that only a package manager changes.
     Cut {
-        libraries: &'a [&'a HeaderLibrary],
         installed: &'a [PathBuf],
         support: Option<&'a Support>,
     },
@@ -43,12 +40,12 @@ pub enum Headers<'a> {
 pub fn compile(
     compilation: &Compilation,
     headers: Headers,
-    tools: &Toolbox,
+    build: &dyn Build,
     scratch: &Path,
     shortcuts: Shortcuts,
     earlier: &[Symptom],
 ) -> Result<Outcome, Error> {
-    let is_cuda = compilation.language() == Language::Cuda;
+    let (is_cuda, tools) = (compilation.language() == Language::Cuda, build.tools());
     let shortcuts = match headers {
         Headers::Prelude(Prelude { header, .. }) => {
             Shortcuts { mode: Mode::Using(header), by_steps: is_cuda, ..shortcuts }
@@ -56,12 +53,15 @@ pub fn compile(
         Headers::Whole | Headers::Cut { .. } => Shortcuts { by_steps: true, ..shortcuts },
     };
     // The toolchain records what the tools read. The ending is this crate's, and leaves the closure here.
-    let kept = OnceLock::new();
+    let (kept, start) = (OnceLock::new(), OnceLock::new());
     let ran = compilation.run_with(tools, scratch, shortcuts, earlier, |run| {
         let (compiled, ending) = match headers {
             Headers::Whole => Halt::run_steps(run, |it| Ok(it.run()?))?,
-            Headers::Cut { libraries, installed, support } => {
-                header_cut::run(run, is_cuda, (libraries, installed), support)?
+            Headers::Cut { installed, support } => {
+                let (compiled, ending, draft) =
+                    header_cut::run((run, compilation), installed, support, build)?;
+                draft.into_iter().for_each(|it| _ = start.set(it));
+                (compiled, ending)
             }
             Headers::Prelude(it) if is_cuda => split::run(run, it)?,
             Headers::Prelude(it) => run_gcc(run, it)?,
@@ -76,6 +76,9 @@ pub fn compile(
         });
         Ok(compiled)
     })?;
+    if let Some((start, facts)) = start.into_inner().zip(ran.facts.as_ref().ok()) {
+        start.save(facts.clone(), compilation, build);
+    }
     Ok(Outcome { ran, ending: kept.into_inner().unwrap_or(Ending::Ordinary) })
 }
 

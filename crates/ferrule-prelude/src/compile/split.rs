@@ -16,7 +16,7 @@ use bstr::ByteSlice;
 use ferrule_cache::Digest;
 use ferrule_cxx::directives::{Item, Items};
 use ferrule_cxx::unit::unpaired;
-use ferrule_sys::{Error, Outcome, argv, streaming_io};
+use ferrule_sys::{Error, Outcome, argv};
 use ferrule_toolchain::nvcc_plan::{Chain, Plan, RUNTIME_HEADER};
 use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Stop};
 
@@ -92,8 +92,7 @@ impl Split<'_> {
     }
 
     fn library(&self, chain: &Chain, keeps_templates: bool) -> Result<Library, Stop> {
-        let bytes = streaming_io::read(&self.files(chain)?.text)?;
-        read_library(&bytes, keeps_templates).ok_or(Stop::NotUnderstood)
+        read_library(&self.files(chain)?.text, keeps_templates)?.ok_or(Stop::NotUnderstood)
     }
 
     /// Makes the host code, its stubs and the fat binary.

@@ -32,6 +32,8 @@ pub struct Support {
     pub(crate) object: PathBuf,
     pub(crate) omitted: Omitted,
     list: PathBuf,
+    /// Covers the bodies in the list.
+    pub(crate) digest: Digest,
 }
 
 impl Support {
@@ -120,7 +122,12 @@ impl Recipe {
     ) -> Option<Support> {
         omissions.iter().find_map(|omitted| {
             let (hit, _) = finder.find(&self.support_job(listed, omitted, finder.build).ok()?)?;
-            Some(Support { object: hit.path, omitted, list: listed.list.clone() })
+            Some(Support {
+                object: hit.path,
+                omitted,
+                list: listed.list.clone(),
+                digest: listed.bodies,
+            })
         })
     }
 

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
 use bstr::ByteSlice;
 use ferrule_cache::{Digest, record};
@@ -26,144 +27,155 @@ const PREINCLUDE: &[u8] = b"#if __has_include(<stdc-predef.h>)\n#include <stdc-p
 /// way there it would keep a table of 100 MB, and every compile would have to load that.
 const BLANK_LINES: usize = 2_500_000;
 
+const PREPROCESS: &[&str] = &["-x", "c++", "-E", "-fno-working-directory"];
+
+/// Each method makes one kind of part from the source's listing, and gives how its last tool ended.
+struct Maker<'a> {
+    compiler: &'a CompilerRun<'a>,
+    contents: &'a Contents,
+    /// The file that has the listing at first.
+    input: PathBuf,
+}
+
+/// Ends a maker whose tool has failed.
+macro_rules! succeed {
+    ($outcome:expr) => {
+        match $outcome {
+            outcome if outcome.status.success() => {}
+            outcome => return Ok(outcome),
+        }
+    };
+}
+
 pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compiled, Error> {
     if contents.part == Part::Whole {
         return compiler.compile();
     }
-    let (runner, source, product) = (compiler.runner, compiler.source(), compiler.product());
-    let scratch = runner.scratch;
-    let temporary = |suffix| scratch.join(Precompiled::TEMPORARY).with_extension(suffix);
-    let (input, list) = (temporary("input"), temporary("d"));
-    let run = |flags: &[&str], input: &Path, output: &Path, more: &[OsString]| {
-        let files = [input.into(), "-o".into(), output.into()];
-        compiler.with_ending(&[&["-w".into()], &argv::list(flags)[..], more, &files].concat())
-    };
-
+    let temporary =
+        |suffix| compiler.runner.scratch.join(Precompiled::TEMPORARY).with_extension(suffix);
+    let (maker, list) = (Maker { compiler, contents, input: temporary("input") }, temporary("d"));
     let mut more = depfile::flags(&list);
     more.extend(argv::list(match contents.part {
-        Part::Header | Part::Macros | Part::Order | Part::Bodies | Part::Support => &["-dD"],
         Part::Names => &["-dD", "-dI"],
-        Part::Whole | Part::Text => &[],
+        Part::Text => &[],
+        _ => &["-dD"],
     }));
-    let outcome = run(&["-x", "c++", "-E", "-fno-working-directory"], &source, &input, &more)?;
+    let outcome = maker.run(PREPROCESS, &compiler.source(), &maker.input, &more)?;
     if !outcome.status.success() {
         return Ok(Compiled::new(outcome, None));
     }
-    let read = depfile::parse(&fs_err::read(list)?);
-    if contents.part == Part::Names {
-        let texts = read.iter().flatten().map(|file| fs_err::read(runner.workdir.join(file)));
-        let texts = texts.collect::<io::Result<Vec<_>>>()?;
-        let is_file = |file| runner.workdir.join(file).is_file();
-        let listing = fs_err::read(&input)?;
-        if !compiler.features().preprocesses_with_header {
-            fs_err::write(&product, NameIndex::of(&listing, &texts, None, is_file).0)?;
-            return Ok(Compiled::new(outcome, read));
-        }
-        let (empty, precompiled) = (scratch.join("empty"), scratch.join("names.gch"));
-        fs_err::write(&empty, "")?;
-        let outcome =
-            run(&["-x", "c++-header"], &empty, &precompiled, &["-imacros".into(), source.into()])?;
-        if outcome.status.success() {
-            let precompiled = fs_err::read(precompiled)?;
-            let seen = name_index::identifiers_in(&precompiled);
-            fs_err::write(&product, NameIndex::of(&listing, &texts, Some(&seen), is_file).0)?;
-        }
-        return Ok(Compiled::new(outcome, read));
+    let (read, listing) = (depfile::parse(&fs_err::read(list)?), fs_err::read(&maker.input)?);
+    let outcome = match contents.part {
+        Part::Names => maker.names(&listing, read.as_deref().unwrap_or_default()),
+        Part::Order => maker.order(&listing),
+        Part::Text => maker.write(rewritten(&listing, contents)?),
+        Part::Bodies | Part::Support => maker.bodies(&listing),
+        Part::Header | Part::Macros | Part::Whole => maker.header(listing, &temporary("reader")),
+    };
+    Ok(Compiled::new(outcome?, read))
+}
+
+impl Maker<'_> {
+    fn run(
+        &self,
+        flags: &[&str],
+        input: &Path,
+        output: &Path,
+        more: &[OsString],
+    ) -> Result<Outcome, Error> {
+        let files = [input.into(), "-o".into(), output.into()];
+        self.compiler.with_ending(&[&["-w".into()], &argv::list(flags)[..], more, &files].concat())
     }
-    if contents.part == Part::Order {
-        let (reversed, other) = (scratch.join("reversed"), scratch.join("other"));
-        let flags = ["-x", "c++", "-E", "-fno-working-directory", "-dD"];
-        fs_err::write(&reversed, with_last_line_first(&fs_err::read(&source)?))?;
-        let outcome = run(&flags, &reversed, &other, &[])?;
-        if outcome.status.success() {
-            let listings = [&fs_err::read(&input)?[..], &fs_err::read(other)?];
-            let is_standard = |file: &Path| {
-                !contents.libraries.iter().any(|it| runner.workdir.join(file).starts_with(it))
-            };
-            fs_err::write(
-                &product,
-                order::first_difference(listings, is_standard).unwrap_or_default(),
-            )?;
+
+    fn write(&self, part: impl AsRef<[u8]>) -> Result<Outcome, Error> {
+        fs_err::write(self.compiler.product(), part)?;
+        Ok(Outcome { status: ExitStatus::default(), output: Vec::new() })
+    }
+
+    fn scratch(&self, name: &str) -> PathBuf {
+        self.compiler.runner.scratch.join(name)
+    }
+
+    fn empty_file(&self) -> io::Result<PathBuf> {
+        fs_err::write(self.scratch("empty"), "").map(|()| self.scratch("empty"))
+    }
+
+    fn names(&self, listing: &[u8], read: &[PathBuf]) -> Result<Outcome, Error> {
+        let workdir = self.compiler.runner.workdir;
+        let texts =
+            read.iter().map(|it| fs_err::read(workdir.join(it))).collect::<io::Result<Vec<_>>>()?;
+        let mut precompiled = None;
+        if self.compiler.features().preprocesses_with_header {
+            let (file, macros) =
+                (self.scratch("names.gch"), ["-imacros".into(), self.compiler.source().into()]);
+            succeed!(self.run(&["-x", "c++-header"], &self.empty_file()?, &file, &macros)?);
+            precompiled = Some(fs_err::read(file)?);
         }
-        return Ok(Compiled::new(outcome, read));
+        let seen = precompiled.as_deref().map(name_index::identifiers_in);
+        self.write(
+            NameIndex::of(listing, &texts, seen.as_deref(), |it| workdir.join(it).is_file()).0,
+        )
     }
-    if contents.part == Part::Text {
-        fs_err::write(&product, rewritten(&fs_err::read(&input)?, contents)?)?;
-        return Ok(Compiled::new(outcome, read));
+
+    fn order(&self, listing: &[u8]) -> Result<Outcome, Error> {
+        let (reversed, other) = (self.scratch("reversed"), self.scratch("other"));
+        fs_err::write(&reversed, with_last_line_first(&fs_err::read(self.compiler.source())?))?;
+        succeed!(self.run(PREPROCESS, &reversed, &other, &["-dD".into()])?);
+        let is_standard = |file: &Path| {
+            !is_in(&self.contents.libraries, &self.compiler.runner.workdir.join(file))
+        };
+        self.write(
+            order::first_difference([listing, &fs_err::read(other)?], is_standard)
+                .unwrap_or_default(),
+        )
     }
-    if matches!(contents.part, Part::Bodies | Part::Support) {
+
+    /// Lists the bodies, or compiles them.
+    fn bodies(&self, listing: &[u8]) -> Result<Outcome, Error> {
+        let (contents, version) = (self.contents, self.scratch("version"));
         // The assembly of nothing has the compiler's full version.
-        let (empty, version) = (scratch.join("empty"), scratch.join("version"));
-        fs_err::write(&empty, "")?;
-        let outcome = run(&["-x", "c++", "-S"], &empty, &version, &[])?;
-        if !outcome.status.success() {
-            return Ok(Compiled::new(outcome, None));
-        }
-        let listing = fs_err::read(&input)?;
+        succeed!(self.run(&["-x", "c++", "-S"], &self.empty_file()?, &version, &[])?);
         let (digest, text) =
-            (digest_of(&listing, &fs_err::read(version)?), Macros::separate(&listing, b"").1);
+            (digest_of(listing, &fs_err::read(version)?), Macros::separate(listing, b"").1);
         if contents.part == Part::Bodies {
-            let is_cut =
-                |file: &Path| is_in(&contents.cut, file) && !is_in(&contents.inlined, file);
-            let list = BodyList {
-                text: digest,
-                bodies: inline_bodies::list(&text, is_cut, |it| {
-                    is_in(&contents.cut, it) && !is_in(&contents.varying, it)
-                })
-                .ok_or_else(unpaired)?,
-            };
-            fs_err::write(&product, record::encode(&list)?.1)?;
-            return Ok(Compiled::new(outcome, read));
+            let is_cut = |it: &Path| is_in(&contents.cut, it) && !is_in(&contents.inlined, it);
+            let is_fixed = |it: &Path| is_in(&contents.cut, it) && !is_in(&contents.varying, it);
+            let bodies = inline_bodies::list(&text, is_cut, is_fixed).ok_or_else(unpaired)?;
+            return self.write(record::encode(&BodyList { text: digest, bodies })?.1);
         }
         let list = BodyList::read(&contents.bodies)?;
         if list.text != digest {
-            return Ok(Compiled::new(
-                Outcome::failure("error: a header has just changed".into()),
-                None,
-            ));
+            return Ok(Outcome::failure("error: a header has just changed".into()));
         }
         let text = inline_bodies::mark_used(
             &with_system_headers(&text, |_| true),
             &list.bodies,
             contents.omitted,
         );
-        fs_err::write(&input, text.ok_or_else(unpaired)?)?;
-        let flags = [
-            compiler.support_flags(),
-            &["-x", "c++-cpp-output", "-c", "-ffunction-sections", "-fdata-sections"],
-        ]
-        .concat();
-        return Ok(Compiled::new(run(&flags, &input, &product, &[])?, read));
+        fs_err::write(&self.input, text.ok_or_else(unpaired)?)?;
+        let flags = ["-x", "c++-cpp-output", "-c", "-ffunction-sections", "-fdata-sections"];
+        self.run(
+            &[self.compiler.support_flags(), &flags].concat(),
+            &self.input,
+            &self.compiler.product(),
+            &[],
+        )
     }
 
-    let (last, reader) = (scratch.join("macros"), temporary("reader"));
-    let outcome = run(&["-x", "c++", "-E", "-dM"], &source, &last, &[])?;
-    if !outcome.status.success() {
-        return Ok(Compiled::new(outcome, None));
+    /// `reader` is a file for the text that makes gcc note which headers it has read.
+    fn header(&self, listing: Vec<u8>, reader: &Path) -> Result<Outcome, Error> {
+        let (source, last) = (self.compiler.source(), self.scratch("macros"));
+        succeed!(self.run(&["-x", "c++", "-E", "-dM"], &source, &last, &[])?);
+        {
+            let (listing, last) = (listing, fs_err::read(last)?);
+            let (macros, text) = Macros::separate(&listing, &last);
+            let restored = macros.restored_after(&fs_err::read(&source)?);
+            fs_err::write(reader, [&vec![b'\n'; BLANK_LINES], &restored, PREINCLUDE].concat())?;
+            fs_err::write(&self.input, macros.defined_after(&rewritten(&text, self.contents)?))?;
+        }
+        let flags = [&["-x", "c++-header"], self.compiler.prelude_flags()].concat();
+        self.run(&flags, &self.input, &self.compiler.product(), &["-imacros".into(), reader.into()])
     }
-    {
-        let (listing, last) = (fs_err::read(&input)?, fs_err::read(last)?);
-        let (macros, text) = Macros::separate(&listing, &last);
-        fs_err::write(
-            &reader,
-            [
-                &vec![b'\n'; BLANK_LINES],
-                &macros.restored_after(&fs_err::read(&source)?),
-                PREINCLUDE,
-            ]
-            .concat(),
-        )?;
-        fs_err::write(&input, macros.defined_after(&rewritten(&text, contents)?))?;
-    }
-    Ok(Compiled::new(
-        run(
-            &[&["-x", "c++-header"], compiler.prelude_flags()].concat(),
-            &input,
-            &product,
-            &["-imacros".into(), reader.into()],
-        )?,
-        read,
-    ))
 }
 
 /// The code that a part is compiled from.

@@ -4,10 +4,11 @@ mod commands;
 pub mod job;
 pub mod source;
 
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use ferrule_cache::{Digest, record};
+use ferrule_sys::streaming_io;
 use serde::{Deserialize, Serialize};
 
 use crate::cut::inline_bodies::Bodies;
@@ -51,10 +52,15 @@ impl Part {
 
 /// Reads a [`Part::Text`]. That holds a length, and then the library twice: without its own templates'
 /// bodies, and with them.
-pub(crate) fn read_library(part: &[u8], keeps_templates: bool) -> Option<Library> {
-    let (length, both) = part.split_first_chunk()?;
-    let (without, with) = both.split_at_checked(u64::from_le_bytes(*length).try_into().ok()?)?;
-    Some(record::decode(if keeps_templates { with } else { without })?.1)
+pub(crate) fn read_library(part: &Path, keeps_templates: bool) -> io::Result<Option<Library>> {
+    let (mut file, mut length) = (fs_err::File::open(part)?, [0; 8]);
+    file.read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    if keeps_templates {
+        file.seek(SeekFrom::Current(length as i64))?;
+    }
+    let bytes = streaming_io::read_all(file.take(if keeps_templates { u64::MAX } else { length }))?;
+    Ok(record::decode(&bytes).map(|it| it.1))
 }
 
 /// A [`Part::Bodies`].

@@ -104,6 +104,12 @@ impl Candidate<'_> {
         self.earlier.iter().filter_map(|it| it.action.header()).filter(is_new).collect()
     }
 
+    /// The library's headers that take longer to parse.
+    pub fn heavier_headers(&self) -> &'static [&'static str] {
+        let all = self.library.heavy_headers;
+        all.split(|it| *it == self.header).next().unwrap_or_default()
+    }
+
     /// Whether only an index of the header's names can tell if it may be read first.
     pub(crate) fn needs_names(&self) -> bool {
         self.without_names().is_err()

@@ -177,7 +177,7 @@ impl Pass {
                 .for_wheel(self.is_for_wheel);
         // The folders' paths are in the key, since a precompiled header holds them and so cannot move.
         let roots = compilation.roots();
-        let key = compilation.key(env).text("revision", build.revision());
+        let key = compilation.key(env).text("revision", build.revision()).bytes("text", &self.text);
         // Only clang reads the text again, so the other parts may be in a layer that has moved.
         let anchors = roots
             .anchors

@@ -1,7 +1,7 @@
 //! Compiles a source that has no precompiled header with only the declarations that it reaches.
 
 use bstr::ByteSlice;
-use ferrule_prelude::{Outcome, check_takes_header_cut};
+use ferrule_prelude::{Outcome, Skip, check_takes_header_cut};
 use ferrule_toolchain::Language;
 
 use crate::error::Error;
@@ -38,10 +38,12 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
             ));
         }
         check_takes_header_cut(compilation).map_err(|it| Reason::from(&it))?;
-        // A source that has a recipe gets its support object along with its prelude.
-        let (tier, may_order) =
-            (Tier::needed_by_all(step.own_texts()), step.recipe.get().is_none());
-        let find = || step.provider.support(step.command(), tier, may_order);
+        let (tier, is_coming) = (
+            Tier::needed_by_all(step.own_texts()),
+            matches!(step.declined.get(), Some(Skip::NotReady(_))),
+        );
+        // A prelude that is being made brings its support object.
+        let find = || step.provider.support(step.command(), tier, !is_coming);
         Ok(CompileAttempt::HeaderCut((!compilation.has_flag_before_source()).then(find).flatten()))
     }
 

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use ferrule_prelude::{Candidate, Ending, Outcome, Prelude, Recipe, Skip, check_takes_cut};
+use ferrule_cxx::mentions;
+use ferrule_prelude::{
+    Candidate, Ending, Outcome, Prelude, Recipe, Skip, check_takes_cut, check_takes_header_cut,
+};
 use ferrule_toolchain::Language;
 
 use crate::error::Error;
@@ -10,7 +13,7 @@ use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::prelude::provider::Need;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::fastpath::verify;
-use crate::framework::Tier;
+use crate::framework::{FRAMEWORK, Tier};
 use crate::report::data::Reason;
 
 /// The fast path for the sources in one language.
@@ -68,6 +71,18 @@ pub(crate) fn complete_late(
 
 /// Tries the source's heavy headers, from the `heaviest` on, until one may be read first.
 fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> Result<Prelude, Skip> {
+    // Behind a prelude nothing is cut, so a heavier header that follows would cost more than the header cut does.
+    let is_too_light = |it: &Candidate| {
+        FRAMEWORK.headers.has(it.header.as_ref())
+            && check_takes_header_cut(&step.compile.compilation).is_ok()
+            && step
+                .own_texts()
+                .iter()
+                .any(|text| mentions::first_of(text, it.heavier_headers()).is_some())
+    };
+    if is_too_light(&heaviest) {
+        return Err(step.opening().obstacle(&FRAMEWORK.headers));
+    }
     let of = |candidate| {
         let recipe = Recipe::for_source(candidate, step.command(), step.context)?;
         let found = get(step, &recipe, need).and_then(|it| {
@@ -78,7 +93,13 @@ fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> Result<Prelude
             found => Ok((found, recipe)),
         }
     };
-    let lighter = || step.opening().candidates().skip(1).find_map(|it| of(it).ok());
+    let lighter = || {
+        step.opening()
+            .candidates()
+            .skip(1)
+            .filter(|it| !is_too_light(it))
+            .find_map(|it| of(it).ok())
+    };
     let (found, recipe) = of(heaviest).or_else(|skip| lighter().ok_or(skip))?;
     step.recipe.get_or_init(|| recipe);
     found

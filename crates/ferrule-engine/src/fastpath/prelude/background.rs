@@ -82,6 +82,14 @@ impl<'a> Background<'a> {
             let key = Key::builder("busy build").text("folder", scratch.path()).finish();
             let hold = || Some((key, self.context.lock(key).ok()?)).filter(|_| !self.has_spare_job);
             let after = self.busy.get_or_init(hold).as_ref().map(|it| it.0);
+            // An optimised support object serves all, so once one is ordered no other is, even before it is ready.
+            let optimised =
+                Key::builder("optimised support is wanted").text("folder", &recipe.folder).finish();
+            let wanted = Wanted {
+                optimises: wanted.optimises || store.note(optimised) == Some(true),
+                ..wanted
+            };
+            store.set_note(optimised, &wanted.optimises);
             let order = Order { cache: store.root().into(), recipe: recipe.clone(), wanted, after };
             let order = postcard::to_stdvec(&order).map_err(io::Error::other)?;
             Ok(tools.runner(scratch.path(), scratch.path()).launch(self.command, &order)?)

@@ -53,6 +53,10 @@ impl Build for BuildContext<'_> {
         LIBRARIES
     }
 
+    fn name_macro(&self) -> &'static str {
+        FRAMEWORK.name_macro
+    }
+
     fn revision(&self) -> &'static str {
         Revision::Cut.text()
     }
@@ -122,19 +126,19 @@ pub(super) fn tell_of_wait(activity: &str, seconds: u64, context: &BuildContext)
 /// Each job counts with the time of the last one of its kind, if there has been one.
 fn expected_seconds(jobs: &[&PartJob], context: &BuildContext) -> u64 {
     let each = jobs.iter().map(|it| {
-        let usual = it.usual_seconds() / if is_frameworks(it) { 1 } else { 8 };
+        let usual = it.usual_seconds() / if is_frameworks(&it.header) { 1 } else { 8 };
         demand_of(it).last_time(context.store).map_or(usual, |milliseconds| milliseconds / 1000)
     });
     let each = Vec::from_iter(each);
     (each.iter().sum::<u64>() / context.budget.jobs as u64).max(each.into_iter().max().unwrap_or(0))
 }
 
-fn is_frameworks(part: &PartJob) -> bool {
-    FRAMEWORK.headers.has(part.header.as_ref())
+pub(super) fn is_frameworks(header: &str) -> bool {
+    FRAMEWORK.headers.has(header.as_ref())
 }
 
 fn demand_of(part: &PartJob) -> Demand {
-    Demand::of_compile(part.subject(), Language::Cpp, is_frameworks(part))
+    Demand::of_compile(part.subject(), Language::Cpp, is_frameworks(&part.header))
 }
 
 fn make_part(

@@ -8,34 +8,22 @@ use ferrule_prelude::Recipe;
 /// How long after a lasting failure no build orders the same prelude again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60);
 
+const FAILURE: &str = "prelude failed";
+const MISSES: &str = "misses of a prelude";
+const EXPECTED_END: &str = "expected end of a prelude";
+const TIME_WITHOUT: &str = "time without a prelude";
+
 pub(super) struct Notes<'a>(pub &'a Recipe, pub &'a Store);
 
 impl Notes<'_> {
-    /// Whether this is the first prelude for its language that the cache has been asked for.
-    pub fn is_first(&self) -> bool {
-        let Self(recipe, store) = self;
-        let first =
-            Key::builder("first prelude").texts("cuda", recipe.is_cuda.then_some("")).finish();
-        let is_first = store.note::<Key>(first).is_none_or(|key| key == recipe.key);
-        if is_first {
-            store.set_note(first, &recipe.key);
-        }
-        is_first
-    }
-
     /// Records a try at making the prelude. A failure lasts only if it is the second of its kind in a
     /// row, since a killed compiler or a changing header is gone by the next try.
     pub fn tried(&self, failure: Option<String>) {
-        // A prelude that `ferrule warm` makes counts as the first too.
-        self.is_first();
         let is_lasting = failure == self.last_failure();
-        self.1.set_note(
-            self.key("prelude failed"),
-            &failure.map(|it| (SystemTime::now(), it, is_lasting)),
-        );
+        self.1.set_note(self.key(FAILURE), &failure.map(|it| (SystemTime::now(), it, is_lasting)));
         self.1.set_note(self.rounds_key(), &0_f32);
-        self.1.set_note(self.key("expected end of a prelude"), &None::<SystemTime>);
-        self.1.set_note(self.key("misses of a prelude"), &0_u32);
+        self.1.set_note(self.key(EXPECTED_END), &None::<SystemTime>);
+        self.1.set_note(self.key(MISSES), &0_u32);
     }
 
     /// Why the last try failed, if that was recent.
@@ -49,7 +37,7 @@ impl Notes<'_> {
 
     fn recent_failure(&self) -> Option<(String, bool)> {
         let (time, error, is_lasting): (SystemTime, _, _) =
-            self.1.note::<Option<_>>(self.key("prelude failed"))??;
+            self.1.note::<Option<_>>(self.key(FAILURE))??;
         time.elapsed().is_ok_and(|age| age < PAUSE_AFTER_FAILURE).then_some((error, is_lasting))
     }
 
@@ -65,31 +53,42 @@ impl Notes<'_> {
 
     /// Counts a build that has missed the prelude, and gives how many have since it was last tried.
     pub fn add_miss(&self) -> u32 {
-        let count = self.1.note(self.key("misses of a prelude")).unwrap_or(0) + 1;
-        self.1.set_note(self.key("misses of a prelude"), &count);
+        let count = self.1.note(self.key(MISSES)).unwrap_or(0) + 1;
+        self.1.set_note(self.key(MISSES), &count);
         count
+    }
+
+    /// Makes it the last prelude that was missed in its language, and gives whether it was that already.
+    pub fn set_missed_last(&self) -> bool {
+        let Self(recipe, store) = self;
+        let last = Key::builder("last missed prelude")
+            .texts("cuda", recipe.is_cuda.then_some(""))
+            .finish();
+        let is_repeated = store.note(last) == Some(recipe.key);
+        store.set_note(last, &recipe.key);
+        is_repeated
     }
 
     pub fn set_expected_end(&self, seconds: u64) {
         self.1.set_note(
-            self.key("expected end of a prelude"),
+            self.key(EXPECTED_END),
             &Some(SystemTime::now() + Duration::from_secs(seconds)),
         );
     }
 
     /// How long the process that is making it is expected to go on.
     pub fn seconds_left(&self) -> Option<u64> {
-        let end: SystemTime = self.1.note::<Option<_>>(self.key("expected end of a prelude"))??;
+        let end: SystemTime = self.1.note::<Option<_>>(self.key(EXPECTED_END))??;
         Some(end.duration_since(SystemTime::now()).unwrap_or_default().as_secs())
     }
 
     /// How long the last source took that had to go without the prelude. No build waits longer for it.
     pub fn time_without(&self) -> Duration {
-        self.1.note(self.key("time without a prelude")).unwrap_or_default()
+        self.1.note(self.key(TIME_WITHOUT)).unwrap_or_default()
     }
 
     pub fn set_time_without(&self, time: Duration) {
-        self.1.set_note(self.key("time without a prelude"), &time);
+        self.1.set_note(self.key(TIME_WITHOUT), &time);
     }
 
     fn key(&self, purpose: &str) -> Key {

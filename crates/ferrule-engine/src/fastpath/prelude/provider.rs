@@ -13,7 +13,7 @@ use ferrule_toolchain::{Compilation, Language, own_sources};
 
 use crate::context::build_context::BuildContext;
 use crate::fastpath::prelude::background::{Background, Order};
-use crate::fastpath::prelude::maker::{self, Wanted};
+use crate::fastpath::prelude::maker::{self, Wanted, is_frameworks};
 use crate::fastpath::prelude::notes::Notes;
 use crate::framework::{FRAMEWORK, LIBRARIES, Tier};
 use crate::request::Request;
@@ -22,12 +22,11 @@ use crate::request::Request;
 /// libraries. A smaller cache would soon remove it, and then make it again.
 const ROOM_FOR_FRAMEWORK: u64 = 2 << 30;
 const ROOM_FOR_OTHERS: u64 = 400 << 20;
-/// How often a waiting compile looks whether the prelude's header is ready.
-const HEADER_POLL: Duration = Duration::from_millis(500);
-/// The miss at which a prelude is ordered, since some callers have new flags in every build. With the support
-/// object a miss costs little, so more must come to repay the header.
-const MISSES_WITHOUT_SUPPORT: u32 = 2;
-const MISSES_WITH_SUPPORT: u32 = 4;
+/// How often a waiting compile looks whether the prelude is ready.
+const POLL: Duration = Duration::from_millis(250);
+/// The miss at which a prelude is ordered, unless two come in a row. It costs about as much as that
+/// many builds lose without it.
+const MISSES: u32 = 8;
 const ACTIVITY: &str = "precompiling headers for this build";
 
 /// How much of a prelude its user needs now.
@@ -45,8 +44,6 @@ pub(crate) struct PreludeProvider<'a> {
     is_eager: bool,
     /// The sources that are compiled in this build, or by the whole `setup.py` that asked for it.
     sources: Vec<PathBuf>,
-    /// Whether this build compiles a CUDA source. One that is a hit does not count.
-    has_cuda: bool,
     /// Whether any of its compiles is optimised.
     optimises: bool,
     /// Each prelude that this build has missed, and whether it is being made. A build counts as one
@@ -74,7 +71,6 @@ impl<'a> PreludeProvider<'a> {
             background,
             is_eager,
             sources,
-            has_cuda,
             optimises,
             missed: Mutex::default(),
             has_told: false.into(),
@@ -89,76 +85,87 @@ impl<'a> PreludeProvider<'a> {
         (tier, read_from): (Tier, Moment),
         need: Need,
     ) -> Result<Prelude, Skip> {
-        let (context, notes) = (self.context, Notes(recipe, self.context.store));
         let look_up =
-            |omissions: &[_]| recipe.look_up(omissions, command.installed, read_from, context);
+            |omissions: &[_]| recipe.look_up(omissions, command.installed, read_from, self.context);
         let omissions = &tier.omissions(&recipe.header);
         let mut found = look_up(omissions);
         if found.is_none() {
             self.check_room(recipe)?;
-            found =
-                self.wait_for_maker(recipe, command, tier).then(|| look_up(omissions)).flatten();
+            found = self.wait_for_maker(recipe).then(|| look_up(omissions)).flatten();
         }
-        let is_due = || {
-            found.is_none()
-                && !self.missed().contains_key(&recipe.key)
-                && !notes.has_lasting_failure()
-        };
-        let to_make = is_due().then(|| self.tier_to_make_now(recipe, command)).flatten();
+        let to_make = found.is_none().then(|| self.tier_to_make_now(recipe, command)).flatten();
         if found.is_some() || to_make.is_some() {
-            let confirmed = recipe.confirm(command.installed, context)?;
+            let confirmed = recipe.confirm(command.installed, self.context)?;
             if confirmed.key != recipe.key {
                 return self.get(&confirmed, command, (tier, read_from), need);
             }
         }
-        if let Some(tier) = to_make.map(|it| it.max(tier)) {
-            let (mut polled, mut header) = (Instant::now(), None);
-            let left = notes.seconds_left();
-            let has_header = || {
-                // An ordinary precompiled header saves too little to be worth a wait.
-                if !recipe.is_cut() && !is_for_generated_code(recipe) {
-                    return true;
-                }
-                left.into_iter().for_each(|it| self.tell_of_wait(recipe, it));
-                if need == Need::Header && polled.elapsed() >= HEADER_POLL {
-                    (header, polled) = (look_up(&[]), Instant::now());
-                }
-                header.is_some()
-            };
-            let lock = context.lock_unless(recipe.key, has_header, ACTIVITY).ok().flatten();
-            if lock.is_some() && !notes.has_lasting_failure() && look_up(omissions).is_none() {
-                self.has_told.store(true, Relaxed);
-                // A failure is noted in the cache, and is reported below.
-                let _ =
-                    maker::make(recipe, Wanted { tier, optimises: self.optimises }, context, false);
-            }
-            if let Some(prelude) = header.or_else(|| look_up(omissions)) {
-                return Ok(prelude);
-            }
+        if let Some(wanted) = to_make.map(|it| it.max(tier)) {
+            let header = || (need == Need::Header).then(|| look_up(&[])).flatten();
+            found = self.make_now(recipe, wanted, header, || look_up(omissions));
         }
-        if let Some(prelude) = found {
-            return Ok(prelude);
+        found.ok_or_else(|| self.reason_for_miss(recipe, command, tier))
+    }
+
+    /// Makes the prelude, or waits for whoever does until there is a `header` or the `whole`.
+    fn make_now(
+        &self,
+        recipe: &Recipe,
+        tier: Tier,
+        header: impl Fn() -> Option<Prelude>,
+        whole: impl Fn() -> Option<Prelude>,
+    ) -> Option<Prelude> {
+        let notes = self.notes(recipe);
+        let (left, mut polled, mut found) = (notes.seconds_left(), Instant::now(), None);
+        let gives_up = || {
+            // An ordinary precompiled header saves too little to be worth a wait.
+            if !recipe.is_cut() && !is_for_generated_code(recipe) {
+                return true;
+            }
+            left.into_iter().for_each(|it| self.tell_of_wait(recipe, it));
+            if polled.elapsed() >= POLL {
+                (found, polled) = (header(), Instant::now());
+            }
+            found.is_some()
+        };
+        let lock = self.context.lock_unless(recipe.key, gives_up, ACTIVITY).ok().flatten();
+        if lock.is_some() && !notes.has_lasting_failure() && whole().is_none() {
+            self.has_told.store(true, Relaxed);
+            // A failure is noted in the cache, and the miss reports it.
+            let _ = maker::make(
+                recipe,
+                Wanted { tier, optimises: self.optimises },
+                self.context,
+                false,
+            );
         }
-        let is_coming = self.miss(recipe, command, tier);
-        let missing = format!(
-            "the {} for <{}> and these flags",
-            if recipe.is_cut() { "prelude" } else { "precompiled header" },
-            recipe.header
-        );
-        Err(match (is_coming, notes.last_failure()) {
+        found.or_else(whole)
+    }
+
+    /// Counts the miss, and says why there is no prelude.
+    fn reason_for_miss(&self, recipe: &Recipe, command: Command, tier: Tier) -> Skip {
+        let kind = if recipe.is_cut() { "prelude" } else { "precompiled header" };
+        let (notes, missing) =
+            (self.notes(recipe), format!("the {kind} for <{}> and these flags", recipe.header));
+        let is_coming = self.miss(recipe, tier, || {
+            let (count, is_repeated) = (notes.add_miss(), notes.set_missed_last());
+            self.is_eager || is_repeated || count >= MISSES
+        });
+        match (is_coming, notes.last_failure()) {
             (true, _) => Skip::NotReady(missing),
             (_, Some(error)) => Skip::CouldNotBeMade { prelude: missing, error },
             _ if self.background.is_some() => Skip::NotMade(missing),
             _ => {
                 let side_by_side =
-                    self.sources_behind(recipe, command).len().min(context.budget.jobs);
+                    self.sources_behind(recipe, command).len().min(self.context.budget.jobs);
                 notes.add_rounds_without(1.0 / side_by_side.max(1) as f32);
                 Skip::NotWorthMaking(missing)
             }
-        })
+        }
     }
 
-    /// The support object for a source that gets the header cut. With `may_order`, a miss counts towards one.
+    /// The support object for a source that gets the header cut. With `may_order`, the cache's first is
+    /// ordered at once, and any other at its second miss.
     pub fn support(&self, command: Command, tier: Tier, may_order: bool) -> Option<Support> {
         let recipe = Recipe::for_support(&FRAMEWORK.headers, command, self.context)?;
         // The cut keeps any body that the object leaves out.
@@ -168,38 +175,50 @@ impl<'a> PreludeProvider<'a> {
             self.context,
         );
         if found.is_none() && may_order && self.check_room(&recipe).is_ok() {
-            self.miss(&recipe, command, tier);
+            self.miss(&recipe, tier, || {
+                self.notes(&recipe).add_miss() > 1
+                    || self.context.store.support_objects().is_empty()
+            });
         }
         found
     }
 
     /// Records how long a source took without the prelude.
     pub fn note_time_without(&self, recipe: &Recipe, seconds: f64) {
-        Notes(recipe, self.context.store).set_time_without(Duration::from_secs_f64(seconds));
+        self.notes(recipe).set_time_without(Duration::from_secs_f64(seconds));
     }
 
-    /// Waits for the prelude's maker, at most as long as a compile takes without it, and gives whether there is none now.
-    /// That also leaves it the processors. With the support object, a compile is too quick for a wait that may be in vain.
-    fn wait_for_maker(&self, recipe: &Recipe, command: Command, tier: Tier) -> bool {
-        let (notes, started) = (Notes(recipe, self.context.store), Instant::now());
-        let (limit, left) = (notes.time_without(), notes.seconds_left());
-        let is_worth_it = |seconds: &u64| {
-            recipe.is_cut()
-                && !self.missed().contains_key(&recipe.key)
-                && (*seconds < limit.as_secs() || !self.has_support(recipe, command, tier))
-        };
-        let Some(seconds) = left.filter(is_worth_it) else { return false };
-        let gives_up = || {
-            self.tell_of_wait(recipe, seconds.min(limit.as_secs()));
-            started.elapsed() >= limit
-        };
-        matches!(self.context.lock_unless(recipe.key, gives_up, ACTIVITY), Ok(Some(_)))
+    /// Waits for the prelude's maker, at most as long as a compile takes without it, and gives whether it has ended.
+    /// That also leaves it the processors. C++ gains less by a prelude, and waits only for one that is due in that time.
+    fn wait_for_maker(&self, recipe: &Recipe) -> bool {
+        let (notes, started) = (self.notes(recipe), Instant::now());
+        let limit = notes.time_without();
+        let left = notes.seconds_left().filter(|it| *it < limit.as_secs());
+        if !recipe.is_cut()
+            || self.missed().contains_key(&recipe.key)
+            || left.is_none() && !recipe.is_cuda
+        {
+            return false;
+        }
+        while self.is_being_made(recipe) {
+            self.tell_of_wait(recipe, left.unwrap_or(limit.as_secs()));
+            if started.elapsed() >= limit || self.context.tools.cancel.check().is_err() {
+                return false;
+            }
+            std::thread::sleep(POLL);
+        }
+        started.elapsed() >= POLL
     }
 
-    fn has_support(&self, recipe: &Recipe, command: Command, tier: Tier) -> bool {
-        recipe
-            .look_up_support(&tier.omissions(&recipe.header), command.installed, self.context)
-            .is_some()
+    /// Builds take turns at testing the locks, or one would take another for a maker.
+    fn is_being_made(&self, recipe: &Recipe) -> bool {
+        let _turn = self.context.lock(Key::builder("testing a prelude's lock").finish());
+        let is_free = |key| matches!(self.context.store.try_lock(key), Attempt::Acquired(_));
+        !is_free(recipe.key) || !is_free(Order::key_for(recipe))
+    }
+
+    fn notes<'r>(&'r self, recipe: &'r Recipe) -> Notes<'r> {
+        Notes(recipe, self.context.store)
     }
 
     fn tell_of_wait(&self, recipe: &Recipe, seconds: u64) {
@@ -211,7 +230,7 @@ impl<'a> PreludeProvider<'a> {
     }
 
     fn check_room(&self, recipe: &Recipe) -> Result<(), Skip> {
-        let room = if is_frameworks(recipe) { ROOM_FOR_FRAMEWORK } else { ROOM_FOR_OTHERS };
+        let room = if is_frameworks(&recipe.header) { ROOM_FOR_FRAMEWORK } else { ROOM_FOR_OTHERS };
         let is_small = self.context.policy.size_limit.is_some_and(|limit| limit < room);
         if is_small { Err(Skip::NoRoom(room >> 20)) } else { Ok(()) }
     }
@@ -220,37 +239,39 @@ impl<'a> PreludeProvider<'a> {
         ferrule_sys::lock(&self.missed)
     }
 
-    /// Counts this build's miss of the prelude, and gives whether it is being made.
-    fn miss(&self, recipe: &Recipe, command: Command, tier: Tier) -> bool {
-        let context = self.context;
-        *self.missed().entry(recipe.key).or_insert_with(|| {
-            // Builds take turns at testing the lock, or one would take another for a maker.
-            let turn = context.lock(Key::builder("testing a prelude's lock").finish());
-            let is_free = [recipe.key, Order::key_for(recipe)]
-                .into_iter()
-                .all(|it| matches!(context.store.try_lock(it), Attempt::Acquired(_)));
-            drop(turn);
-            !is_free
-                || !Notes(recipe, context.store).has_lasting_failure()
-                    && self.order(recipe, command, tier)
-        })
+    /// Notes this build's miss of the prelude, and orders it in the background if that `is_due`. Gives whether it is
+    /// being made.
+    fn miss(&self, recipe: &Recipe, tier: Tier, is_due: impl FnOnce() -> bool) -> bool {
+        let order = || {
+            let background = self
+                .background
+                .as_ref()
+                .filter(|_| !self.notes(recipe).has_lasting_failure() && is_due());
+            background
+                .map(|it| it.order(recipe, Wanted { tier, optimises: self.optimises }))
+                .is_some()
+        };
+        *self.missed().entry(recipe.key).or_insert_with(|| self.is_being_made(recipe) || order())
     }
 
     /// The tier that this build's sources need, if it pays to make the prelude first. That takes as
     /// long as three rounds of compiles, or six where the header cut shortens those. It pays if this
     /// build has more, or if earlier builds have already spent as much without it.
     fn tier_to_make_now(&self, recipe: &Recipe, command: Command) -> Option<Tier> {
+        if self.missed().contains_key(&recipe.key) || self.notes(recipe).has_lasting_failure() {
+            return None;
+        }
         if is_for_generated_code(recipe) {
             return Some(Tier::Whole);
         }
-        let cost: u8 = if is_frameworks(recipe) { 6 } else { 3 };
+        let cost: u8 = if is_frameworks(&recipe.header) { 6 } else { 3 };
         let folders = command.folders();
         let tier_of =
             |it: &PathBuf| Tier::needed_by_all(&own_sources(it, &folders, command.installed));
         let sources = self.sources_behind(recipe, command);
         let pays = |count: usize| {
             count > usize::from(cost) * self.context.budget.jobs
-                || Notes(recipe, self.context.store).rounds_without() >= f32::from(cost)
+                || self.notes(recipe).rounds_without() >= f32::from(cost)
         };
         pays(sources.len()).then(|| sources.into_iter().map(tier_of).max())?
     }
@@ -264,27 +285,9 @@ impl<'a> PreludeProvider<'a> {
         };
         self.sources.iter().filter(is_behind).collect()
     }
-
-    /// Has the prelude made in the background if that is due, and returns whether it was.
-    fn order(&self, recipe: &Recipe, command: Command, tier: Tier) -> bool {
-        let (Some(background), context) = (&self.background, self.context) else { return false };
-        let notes = Notes(recipe, context.store);
-        let is_due = self.is_eager || self.has_cuda && recipe.is_cut() && notes.is_first() || {
-            let misses = notes.add_miss();
-            misses >= MISSES_WITH_SUPPORT
-                || misses >= MISSES_WITHOUT_SUPPORT && !self.has_support(recipe, command, tier)
-        };
-        is_due
-            .then(|| background.order(recipe, Wanted { tier, optimises: self.optimises }))
-            .is_some()
-    }
 }
 
 /// The framework's own builder precompiles this header before its first kernel, and so does Ferrule.
 fn is_for_generated_code(recipe: &Recipe) -> bool {
     recipe.header == FRAMEWORK.generated_code_header
-}
-
-fn is_frameworks(recipe: &Recipe) -> bool {
-    FRAMEWORK.headers.has(recipe.header.as_ref())
 }

@@ -4,26 +4,34 @@
 //! there. For CUDA that is done in each chain of nvcc's steps. As in the split, `cudafe++` gets a smaller cut
 //! than gcc, which has its own copy of the headers. Where that cannot be, it gets gcc's.
 
+mod cutter;
+mod headers;
+mod source_text;
+pub mod start;
+mod stored;
+
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bstr::ByteSlice;
-use ferrule_cxx::lexer::words;
-use ferrule_cxx::unit::unpaired;
-use ferrule_sys::{Error, Outcome, argv, streaming_io};
+use ferrule_sys::{Error, Outcome, argv, schedule, streaming_io};
 use ferrule_toolchain::nvcc_plan::{Chain, has};
-use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Stop, depfile};
+use ferrule_toolchain::{
+    Compilation, Compiled, CompilerRun, Language, Pipeline, Preprocessing, Stop, depfile,
+};
 
+use crate::build::Build;
+use crate::compile::header_cut::cutter::Cutter;
+use crate::compile::header_cut::headers::KnownHeaders;
+use crate::compile::header_cut::start::{Draft, Starts};
 use crate::compile::outcome::{Ending, Halt};
 use crate::compile::{blame, host_code};
 use crate::cut::generated;
 use crate::cut::host_headers::Stubs;
-use crate::cut::library::in_place::origins::Headers;
-use crate::cut::library::in_place::{self, Cut};
-use crate::header_library::HeaderLibrary;
+use crate::cut::library::in_place::Cut;
+use crate::cut::library::in_place::listing::Listing;
 use crate::make::support::Support;
-use crate::recipe::opening::is_independent;
 use crate::recipe::requirements::check_splittable;
 use crate::skip::Skip;
 
@@ -46,193 +54,207 @@ const MACRO_WARNINGS: &[&str] = &[
     "[-Wbitwise-",
 ];
 
-/// What the cut knows of a compile's headers.
 struct HeaderCut<'a> {
-    libraries: &'a [&'a HeaderLibrary],
-    installed: &'a [PathBuf],
-    search_path: Vec<PathBuf>,
-    workdir: &'a Path,
-    is_cuda: bool,
-    support: Option<&'a Support>,
+    cutter: Cutter<'a>,
     /// The cut for gcc, once it is made.
-    for_compiler: OnceLock<Cut>,
+    for_compiler: OnceLock<Arc<Cut>>,
+    draft: OnceLock<Draft>,
 }
 
+/// `installed` are the folders of headers that only a package manager changes.
 pub(super) fn run(
-    run: &CompilerRun,
-    is_cuda: bool,
-    (libraries, installed): (&[&HeaderLibrary], &[PathBuf]),
+    (run, compilation): (&CompilerRun, &Compilation),
+    installed: &[PathBuf],
     support: Option<&Support>,
-) -> Result<(Compiled, Ending), Error> {
+    build: &dyn Build,
+) -> Result<(Compiled, Ending, Option<Draft>), Error> {
+    let (is_cuda, libraries) = (compilation.language() == Language::Cuda, build.libraries());
     let (search_path, workdir) = (run.search_path()?, run.runner.workdir);
-    let for_compiler = OnceLock::new();
-    let this =
-        HeaderCut { libraries, installed, search_path, workdir, is_cuda, support, for_compiler };
-    let (compiled, ending) =
-        if is_cuda { Halt::run_steps(run, |it| this.run_nvcc(it)) } else { this.run_cpp(run) }?;
+    let headers = &KnownHeaders { libraries, installed, search_path, workdir, is_cuda };
+    let key = run.key_for_headers(build.name_macro())?;
+    let is_worth_saving = key.is_some();
+    let starts = key.filter(|_| {
+        run.features().preprocesses_with_header && !compilation.has_flag_before_source()
+    });
+    let starts = starts.and_then(|key| {
+        let key = key.text("revision", build.revision()).texts("installed", installed);
+        Starts::of(
+            run,
+            key.texts("support", support.map(|_| "")),
+            compilation.roots(),
+            headers,
+            build,
+        )
+    });
+    let (scratch, new_starts, cuts) = (run.runner.scratch, Mutex::default(), Mutex::default());
+    let cutter =
+        Cutter { build, headers, support, starts, scratch, is_worth_saving, new_starts, cuts };
+    let this = HeaderCut { cutter, for_compiler: OnceLock::new(), draft: OnceLock::new() };
+    let (compiled, ending) = match is_cuda {
+        true => Halt::run_steps(run, |it| this.run_nvcc(it)),
+        false => this.run_cpp(run).or_else(Halt::end),
+    }?;
     let has_object = matches!(ending, Ending::Ordinary)
         && compiled.outcome.status.success()
         && run.product().is_file();
-    let Some(cut) = this.for_compiler.get().filter(|_| has_object) else {
-        return Ok((compiled, ending));
+    let Some((lacks_bodies, has_own_headers)) = this
+        .for_compiler
+        .get()
+        .filter(|_| has_object)
+        .map(|it| (it.lacks_bodies, it.headers.is_some()))
+    else {
+        return Ok((compiled, ending, None));
     };
-    let support = support.filter(|_| cut.lacks_bodies).map(|it| it.supply(false));
-    let needs_merge = support.is_some() || cut.headers.is_some();
-    Ok((compiled, if needs_merge { Ending::of_merge(&run.product(), support)? } else { ending }))
+    let supply = support.filter(|_| lacks_bodies).map(|it| it.supply(false));
+    let ending = if lacks_bodies || has_own_headers {
+        Ending::of_merge(&run.product(), supply)?
+    } else {
+        ending
+    };
+    let draft = this.draft.into_inner();
+    match ending {
+        Ending::Declined(Skip::DeviceFunctionOnHost | Skip::KernelWithoutDeviceCode) => {}
+        // The support object lacks something that the source's own bodies have.
+        Ending::Declined(_) if lacks_bodies => {
+            return self::run((run, compilation), installed, None, build);
+        }
+        _ => {}
+    }
+    Ok((compiled, ending, draft))
 }
 
 impl HeaderCut<'_> {
-    fn run_cpp(&self, run: &CompilerRun) -> Result<(Compiled, Ending), Error> {
+    fn run_cpp(&self, run: &CompilerRun) -> Result<(Compiled, Ending), Halt> {
         let [whole, cut, list] =
             ["whole.ii", "cut.ii", "cut.d"].map(|it| run.runner.scratch.join(it));
         let ending = |flags: &[&str], input: &Path, output: &Path| {
             [argv::list(flags), vec![input.into(), "-o".into(), output.into()]].concat()
         };
-        let listing =
-            [depfile::flags(&list), ending(&["-E", LIST_MACROS], &run.source_as_named(), &whole)];
-        let preprocessed = run.with_ending(&listing.concat())?;
-        if !preprocessed.status.success() {
-            return blame_preprocessor(preprocessed).end();
-        }
-        match self.cut_for_compiler(&streaming_io::read(&whole)?, false) {
-            Ok(it) => fs_err::write(&cut, &it.text)?,
-            Err(halt) => return halt.end(),
-        }
+        let (cutter, source) = (&self.cutter, run.source_as_named());
+        let preprocess = |copy: Option<&Path>| {
+            let listing = ending(&["-E", LIST_MACROS], copy.unwrap_or(&source), &whole);
+            let outcome = run.with_ending(&[depfile::flags(&list), listing].concat())?;
+            if !outcome.status.success() {
+                return Err(blame_preprocessor(outcome));
+            }
+            let read = depfile::parse(&fs_err::read(&list)?).ok_or(Stop::NotUnderstood)?;
+            Ok((streaming_io::read(&whole)?, Preprocessing { printed: outcome.output, read }))
+        };
+        let (text, Preprocessing { printed, read }) =
+            cutter.pass(0, preprocess, |it| cutter.for_compiler(it, cutter.support))?;
+        fs_err::write(&cut, &self.for_compiler.get_or_init(|| text).text)?;
         let flags = [run.flags_for_one_step(), &["-c", "-x", "c++-cpp-output"]].concat();
-        let mut outcome = run.with_ending(&ending(&flags, &cut, &run.product()))?;
-        let is_users_error = blame::is_gccs_verdict(&outcome.output, self.installed, |name| {
-            has_lost(name, &whole, &cut)
-        });
+        let mut outcome =
+            self.while_drafting(1, || run.with_ending(&ending(&flags, &cut, &run.product())))?;
+        let is_users_error =
+            blame::is_gccs_verdict(&outcome.output, cutter.headers.installed, |it| {
+                cutter.has_lost(it)
+            });
         let may_be_false = MACRO_WARNINGS.iter().any(|it| outcome.output.contains_str(it));
         if outcome.status.success() && may_be_false && run.features().warns_of_expanded_macros {
-            return Halt::Declined(Skip::Warnings).end();
+            return Err(Halt::Declined(Skip::Warnings));
         }
-        outcome.output.splice(..0, preprocessed.output);
-        let compiled = Compiled::new(outcome, depfile::parse(&fs_err::read(list)?));
-        Ok((compiled, if is_users_error { Ending::UsersError } else { Ending::Ordinary }))
+        outcome.output.splice(..0, printed);
+        Ok((
+            Compiled::new(outcome, Some(read)),
+            if is_users_error { Ending::UsersError } else { Ending::Ordinary },
+        ))
     }
 
     fn run_nvcc(&self, pipeline: &Pipeline) -> Result<(), Halt> {
-        let chains = &pipeline.plan.chains;
+        let (chains, cutter) = (&pipeline.plan.chains, &self.cutter);
         if chains.iter().any(Chain::is_strict) {
             return Err(Halt::Declined(Skip::WarningsAreErrors));
         }
         let may_part = pipeline.host.features().preprocesses_with_header
             && check_splittable(&pipeline.plan).is_ok();
-        let whole_of = |input: &Path| input.with_added_extension("whole");
         let made = pipeline.make_fat_binary(|index, chain| {
             let input = chain.input().ok_or(Stop::NotUnderstood)?;
-            let command = [&chain.preprocess[..], &[OsString::from(LIST_MACROS)]].concat();
-            pipeline.preprocess(&command, index).map_err(|stop| match stop {
-                Stop::Failed(outcome) => blame_preprocessor(outcome),
-                stop => stop.into(),
-            })?;
-            fs_err::rename(input, whole_of(input))?;
-            let _span = pipeline.toolbox.env.span("cut");
-            fs_err::write(
-                input,
-                self.input_of(chain, &streaming_io::read(&whole_of(input))?, may_part)?,
-            )?;
+            let preprocess = |copy: Option<&Path>| {
+                let command =
+                    copy.map_or_else(|| chain.preprocess.clone(), |it| chain.preprocess_only(it));
+                let run = pipeline
+                    .try_preprocess(&[command, vec![OsString::from(LIST_MACROS)]].concat(), index);
+                let run = run.map_err(|stop| match stop {
+                    Stop::Failed(outcome) => blame_preprocessor(outcome),
+                    stop => stop.into(),
+                })?;
+                Ok((streaming_io::read(input)?, run))
+            };
+            let ((text, for_compiler), run) =
+                cutter.pass(index, preprocess, |it| self.input_of(chain, it, may_part))?;
+            pipeline.count(run);
+            for_compiler.into_iter().for_each(|it| _ = self.for_compiler.set(it));
+            fs_err::write(input, text)?;
             Ok(pipeline.rename_source(chain)?)
         });
-        let is_cut = |name: &str| {
-            chains.iter().filter_map(Chain::input).any(|it| has_lost(name, &whole_of(it), it))
-        };
-        made.map_err(|it: Halt| it.blamed(self.installed, is_cut))?;
-        let Cut { text, headers, .. } = self.for_compiler.get().ok_or(Stop::NotUnderstood)?;
-        if let Some(runs) = headers {
+        made.map_err(|it: Halt| it.blamed(cutter.headers.installed, |name| cutter.has_lost(name)))?;
+        Ok(self.while_drafting(chains.len(), || self.compile_host(pipeline, may_part))?)
+    }
+
+    fn compile_host(&self, pipeline: &Pipeline, may_part: bool) -> Result<(), Stop> {
+        let (chains, cut) =
+            (&pipeline.plan.chains, self.for_compiler.get().ok_or(Stop::NotUnderstood)?);
+        if let Some(runs) = cut.headers.as_ref().filter(|_| may_part) {
             let stubs =
                 if chains.iter().any(Chain::shares_stubs) { Stubs::Shared } else { Stubs::Private };
-            let start = text.lines().next().unwrap_or_default();
+            let start = cut.text.lines().next().unwrap_or_default();
             match host_code::compile(pipeline, start, |code| {
-                generated::with_runs(code, text, runs, stubs)
+                generated::with_runs(code, &cut.text, runs, stubs)
             }) {
                 // gcc refuses some code that it takes once `cudafe++` has written it anew.
                 Err(Stop::Failed(outcome)) if !outcome.was_killed() => {}
                 Err(Stop::NotUnderstood) => {}
-                result => return Ok(result?),
+                result => return result,
             }
             let (index, chain) = chains
                 .iter()
                 .enumerate()
                 .find(|it| it.1.is_for_host())
                 .ok_or(Stop::NotUnderstood)?;
-            fs_err::write(chain.input().ok_or(Stop::NotUnderstood)?, text)?;
+            fs_err::write(chain.input().ok_or(Stop::NotUnderstood)?, &cut.text)?;
             pipeline.front_end(chain, index)?;
         }
         streaming_io::change_lines(pipeline.plan.host_source(), generated::with_guarded_stubs)?;
-        Ok(pipeline.compile_host()?)
+        pipeline.compile_host()
     }
 
-    /// What the chain's front end gets in place of the `listing`.
-    fn input_of(&self, chain: &Chain, listing: &[u8], may_part: bool) -> Result<Vec<u8>, Halt> {
-        let for_front_end = || blamed(in_place::for_front_end(listing, self), listing);
-        // Other sources may call relocatable device code, so it loses no more than host code does.
-        let is_relocatable = has(&chain.front_end, "--device-c");
-        if !chain.is_for_host() {
-            return Ok(match is_relocatable {
-                true => blamed(in_place::for_compiler(listing, self, None), listing)?.text,
-                false => for_front_end()?.text,
-            });
-        }
-        let for_compiler = self.cut_for_compiler(listing, may_part)?;
-        if for_compiler.headers.is_none() {
-            return Ok(for_compiler.text.clone());
-        }
-        let Cut { text, headers, .. } = for_front_end()?;
-        Ok(generated::input_with_runs(&text, &headers.ok_or(Stop::NotUnderstood)?))
-    }
-
-    /// The names under which an installed file may be included.
-    fn names_of<'f>(&self, file: &'f Path) -> impl Iterator<Item = &'f Path> {
-        let folders = if self.is_installed(file) { &self.search_path[..] } else { &[] };
-        folders.iter().filter_map(|it| file.strip_prefix(it).ok())
-    }
-
+    /// What the chain's front end gets in place of the `listing`, and for the host's chain what gcc gets.
     /// `may_part` lets gcc have its own copy of the headers, if they allow that.
-    fn cut_for_compiler(&self, listing: &[u8], may_part: bool) -> Result<&Cut, Halt> {
-        let bodies =
-            self.support.map(|it| it.bodies().map(|bodies| (bodies, it.omitted))).transpose()?;
-        let support = bodies.as_ref().map(|(bodies, omitted)| (bodies, *omitted));
-        let mut cut = blamed(in_place::for_compiler(listing, self, support), listing)?;
-        cut.headers.take_if(|_| !may_part);
-        Ok(self.for_compiler.get_or_init(|| cut))
-    }
-}
-
-/// A bracket with no partner is the user's error. Any other obstacle to the cut declines it.
-fn blamed(cut: Result<Cut, Skip>, listing: &[u8]) -> Result<Cut, Halt> {
-    cut.map_err(|skip| match unpaired::error_in(listing) {
-        Some(error) => Halt::UsersError(Outcome::failure(error.into())),
-        None => Halt::Declined(skip),
-    })
-}
-
-impl Headers for HeaderCut<'_> {
-    fn is_well_known(&self, file: &Path) -> bool {
-        (self.is_librarys(file) || self.names_of(file).any(is_independent))
-            && (self.is_cuda || !self.needs_nvcc(file))
-    }
-
-    fn needs_nvcc(&self, file: &Path) -> bool {
-        self.names_of(file)
-            .any(|it| it.extension().is_some_and(|it| it == "cuh") || it.starts_with("thrust"))
-    }
-
-    fn is_librarys(&self, file: &Path) -> bool {
-        self.names_of(file).any(|name| self.libraries.iter().any(|it| it.has(name)))
+    fn input_of(
+        &self,
+        chain: &Chain,
+        listing: &Listing,
+        may_part: bool,
+    ) -> Result<(Vec<u8>, Option<Arc<Cut>>), Skip> {
+        let cutter = &self.cutter;
+        if !chain.is_for_host() {
+            // Other sources may call relocatable device code, so it loses no more than host code does.
+            let cut = match has(&chain.front_end, "--device-c") {
+                true => cutter.for_compiler(listing, None),
+                false => cutter.for_front_end(listing),
+            };
+            return Ok((cut?.text.clone(), None));
+        }
+        let (for_compiler, for_front_end) = schedule::beside(
+            || cutter.for_compiler(listing, cutter.support),
+            || (may_part && listing.outline.may_part).then(|| cutter.for_front_end(listing)),
+        );
+        let for_compiler = for_compiler?;
+        let input = match for_front_end.filter(|_| for_compiler.headers.is_some()).transpose()? {
+            Some(cut) => {
+                let unusual =
+                    || Skip::UnusualSteps("the two cuts of the host's pass differ".into());
+                generated::input_with_runs(&cut.text, cut.headers.as_ref().ok_or_else(unusual)?)
+            }
+            None => for_compiler.text.clone(),
+        };
+        Ok((input, Some(for_compiler)))
     }
 
-    fn is_installed(&self, file: &Path) -> bool {
-        self.installed.iter().any(|it| file.starts_with(it))
-    }
-
-    fn is_usual_macro(&self, name: &[u8]) -> bool {
-        self.libraries.iter().flat_map(|it| it.usual_macros).any(|it| it.as_bytes() == name)
-    }
-
-    fn text(&self, file: &Path) -> Vec<u8> {
-        fs_err::read(self.workdir.join(file)).unwrap_or_default()
+    /// Does the `work`, and meanwhile checks whether the start of these `passes` may be cached.
+    fn while_drafting<T>(&self, passes: usize, work: impl FnOnce() -> T) -> T {
+        schedule::beside(work, || self.cutter.draft(passes).map(|it| self.draft.set(it))).0
     }
 }
 
@@ -243,10 +265,4 @@ fn blame_preprocessor(outcome: Outcome) -> Halt {
         true => Stop::Failed(outcome).into(),
         false => Halt::UsersError(outcome),
     }
-}
-
-/// Whether the cut may have removed a declaration of this name.
-fn has_lost(name: &str, whole: &Path, cut: &Path) -> bool {
-    let count = |file| Some(words::find(&streaming_io::read(file).ok()?, name.as_bytes()).count());
-    count(whole) != count(cut)
 }

@@ -35,7 +35,7 @@ pub(super) enum Fact<'a> {
 /// A condition, which is met if any of its facts holds.
 pub(super) type Need<'a> = Vec<Fact<'a>>;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(super) enum Use {
     /// It may name a member of any class.
     Member,
@@ -67,6 +67,8 @@ pub(super) enum Use {
     BareInSource,
     /// The source has it where it may name a namespace.
     NamespaceInSource,
+    /// The source instantiates a class template of that name explicitly.
+    Instantiated,
 }
 
 /// Gives each fact a number.

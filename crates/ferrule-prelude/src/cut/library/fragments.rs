@@ -9,7 +9,7 @@ use ferrule_cxx::unit::tokens::{Place, Tokens};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::cut::library::pieces::ALWAYS;
+use crate::cut::library::graph::ALWAYS;
 
 /// A fragment keeps its column up to this one. A macro can put thousands on one line.
 const WIDEST_INDENT: usize = 200;

@@ -11,6 +11,7 @@
 mod classes;
 mod facts;
 mod fragments;
+mod graph;
 mod host_bodies;
 pub mod in_place;
 mod parameters;
@@ -28,12 +29,10 @@ use ferrule_cxx::names::path;
 use ferrule_cxx::unit::outline::Declaration;
 use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
-use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::cut::library::facts::{Fact, Use};
 use crate::cut::library::fragments::Fragment;
-use crate::cut::library::pieces::{Piece, Pieces};
+use crate::cut::library::graph::Graph;
 use crate::cut::library::rules::Reader;
 use crate::skip::Skip;
 
@@ -44,10 +43,7 @@ pub struct Library {
     start: usize,
     files: Vec<Vec<u8>>,
     fragments: Vec<Fragment>,
-    pieces: Vec<Piece>,
-    count_of_facts: usize,
-    /// The facts that a source can give, with their numbers.
-    uses: Vec<(u32, BString, Use)>,
+    pieces: Graph,
     /// The pieces that only a plain compile can build, each with its variable's name.
     obstacles: Vec<(u32, String)>,
 }
@@ -70,20 +66,14 @@ impl Library {
         let declarations = parser::declarations(tokens);
         let files = declarations.iter().map(|it| path(tokens.place(it.tokens.start).file));
         let is_own = Vec::from_iter(files.map(|it| is_own(&it)));
-        let Pieces { numbers, list: pieces, owners, .. } =
-            Pieces::of(tokens, &declarations, Reader::FrontEnd { is_own: &is_own }).with_all_uses();
+        let reader = Reader::FrontEnd { is_own: &is_own };
+        let (pieces, owners) = pieces::of(tokens, &declarations, reader, &[]);
         let (mut fragments, files) = fragments::of(tokens, &owners, start);
         let later = declarations.iter().filter(|it| tokens.start(it.tokens.start) >= start);
         let obstacles =
             later.filter_map(|it| Some((owners[it.tokens.start], obstacle(it, tokens)?))).collect();
-        let mut uses = Vec::from_iter(numbers.0.iter().filter_map(|(fact, number)| match *fact {
-            Fact::Word(word, how) => Some((*number, word.into(), how)),
-            _ => None,
-        }));
-        uses.sort_by_key(|it| it.0);
-        let (count_of_facts, text) =
-            (numbers.0.len(), fragments::compact(&text, start, &mut fragments).into());
-        Some(Self { text, start, files, fragments, pieces, count_of_facts, uses, obstacles })
+        let text = fragments::compact(&text, start, &mut fragments).into();
+        Some(Self { text, start, files, fragments, pieces, obstacles })
     }
 
     /// Whether the headers have this identifier outside the bodies that are dropped.
@@ -93,13 +83,8 @@ impl Library {
 
     /// The text that stands for the headers before `source`, which is preprocessed.
     pub fn cut_for(&self, source: &[u8]) -> Result<Vec<u8>, Skip> {
-        let (mut used, mut holds) = (HashSet::default(), vec![false; self.count_of_facts]);
-        uses::in_source_or_implicit(source, |word, how| _ = used.insert((word, how)))?;
-        for (number, word, how) in &self.uses {
-            holds[*number as usize] = used.contains(&(word, *how));
-        }
         let (is_kept, mut result) =
-            (pieces::kept(&self.pieces, holds), self.text[..self.start].to_vec());
+            (self.pieces.kept_for(source)?, self.text[..self.start].to_vec());
         if let Some((_, name)) = self.obstacles.iter().find(|it| is_kept[it.0 as usize]) {
             return Err(Skip::LibrarysDeviceVariable(name.clone()));
         }

@@ -3,42 +3,39 @@
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
-use serde::{Deserialize, Serialize};
 
 use crate::cut::library::facts::{Fact, Need, Numbers, OPERATOR, Use};
+use crate::cut::library::graph::{ALWAYS, Graph, Piece};
 use crate::cut::library::rules::{Reader, Rules};
 use crate::cut::library::scopes::{GLOBAL, Scopes};
 use crate::cut::library::uses::{self, Context};
 
-/// The piece that is always kept.
-pub(super) const ALWAYS: u32 = 0;
-
-/// A declaration without those of its members that are pieces themselves, or a namespace's braces.
-/// A piece with no text states one step of lookup.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Piece {
-    /// The piece of the class around it.
-    pub parent: u32,
-    /// It is kept if its parent is, and each of these lists has a fact that holds.
-    pub needs: Vec<Vec<u32>>,
-    /// The facts that hold once it is kept.
-    pub gives: Vec<u32>,
+/// The pieces of a text, and the piece of each token. The tokens that are marked in `is_gone` use nothing.
+pub(super) fn of(
+    tokens: &Tokens,
+    declarations: &[Declaration],
+    reader: Reader,
+    is_gone: &[bool],
+) -> (Graph, Vec<u32>) {
+    let mut divider = Divider::of(tokens, declarations, reader);
+    (0..declarations.len()).for_each(|index| divider.add_uses(index, is_gone));
+    (Graph::of(divider.list, &divider.numbers), divider.owners)
 }
 
-pub(super) struct Pieces<'t, 'a> {
+struct Divider<'t, 'a> {
     tokens: &'t Tokens<'a>,
-    pub numbers: Numbers<'a>,
-    pub list: Vec<Piece>,
+    numbers: Numbers<'a>,
+    list: Vec<Piece>,
     /// Each token's piece.
-    pub owners: Vec<u32>,
+    owners: Vec<u32>,
     declarations: &'t [Declaration],
     scopes: Scopes<'t, 'a>,
     reader: Reader<'t>,
 }
 
-impl<'t, 'a> Pieces<'t, 'a> {
+impl<'t, 'a> Divider<'t, 'a> {
     /// The pieces and their needs. What their text uses is not read yet.
-    pub fn of(tokens: &'t Tokens<'a>, declarations: &'t [Declaration], reader: Reader<'t>) -> Self {
+    fn of(tokens: &'t Tokens<'a>, declarations: &'t [Declaration], reader: Reader<'t>) -> Self {
         let (list, owners) = (vec![Piece::default()], vec![ALWAYS; tokens.len()]);
         let (numbers, scopes) = (Numbers::default(), Scopes::of(tokens, &[]));
         let mut this = Self { tokens, numbers, list, owners, declarations, scopes, reader };
@@ -58,33 +55,6 @@ impl<'t, 'a> Pieces<'t, 'a> {
         this.add_lookup(declarations, &scopes);
         this.add_braces(declarations);
         Self { scopes, ..this }
-    }
-
-    /// Reads the uses of every piece, so that any source can choose among them.
-    pub fn with_all_uses(mut self) -> Self {
-        (0..self.declarations.len()).for_each(|index| self.add_uses(index, &[]));
-        for Piece { gives, .. } in &mut self.list {
-            gives.sort_unstable();
-            gives.dedup();
-        }
-        self
-    }
-
-    /// Like [`kept`], but reads the uses of only those declarations that stay. The tokens that are marked in
-    /// `is_gone` use nothing.
-    pub fn kept_for(&mut self, holds: Vec<bool>, is_gone: &[bool]) -> Vec<bool> {
-        let mut unread = vec![None; self.list.len()];
-        for (index, it) in self.declarations.iter().enumerate() {
-            unread[self.owners[it.tokens.start] as usize] = Some(index);
-        }
-        settle(
-            self,
-            |it| &it.list,
-            holds,
-            |this, piece| {
-                unread[piece].into_iter().for_each(|index| this.add_uses(index, is_gone));
-            },
-        )
     }
 
     fn add(&mut self, parent: u32, needs: Vec<Need<'a>>) -> u32 {
@@ -231,39 +201,6 @@ impl<'t, 'a> Pieces<'t, 'a> {
                 context.read(at, |fact| give(at, fact));
             }
         });
-    }
-}
-
-/// Which of the pieces are kept, if the facts in `holds` hold from the start.
-pub(super) fn kept(mut pieces: &[Piece], holds: Vec<bool>) -> Vec<bool> {
-    settle(&mut pieces, |it| it, holds, |_, _| {})
-}
-
-/// Keeps pieces until no more have their needs met. `on_keep` may add to what a piece and its members give.
-fn settle<T>(
-    holder: &mut T,
-    pieces: impl Fn(&T) -> &[Piece],
-    mut holds: Vec<bool>,
-    on_keep: impl Fn(&mut T, usize),
-) -> Vec<bool> {
-    let mut is_kept = vec![false; pieces(holder).len()];
-    let mut waiting = Vec::from_iter(0..is_kept.len());
-    loop {
-        let count = waiting.len();
-        waiting.retain(|&index| {
-            let Piece { parent, needs, .. } = &pieces(holder)[index];
-            let is_met = |need: &Vec<u32>| need.iter().any(|it| holds[*it as usize]);
-            is_kept[index] =
-                index == ALWAYS as usize || is_kept[*parent as usize] && needs.iter().all(is_met);
-            if is_kept[index] {
-                on_keep(holder, index);
-                pieces(holder)[index].gives.iter().for_each(|it| holds[*it as usize] = true);
-            }
-            !is_kept[index]
-        });
-        if waiting.len() == count {
-            return is_kept;
-        }
     }
 }
 

@@ -44,8 +44,13 @@ fn in_source<'a>(tokens: &Tokens<'a>, mut add: impl FnMut(&'a [u8], Use)) {
         add(OPERATOR, Use::Probed);
     }
     let mut sees_members = vec![false; tokens.len()];
-    for it in parser::declarations(tokens).iter().filter(|it| sees_other_members(it, tokens)) {
-        sees_members[it.tokens.clone()].fill(true);
+    for it in &parser::declarations(tokens) {
+        if sees_other_members(it, tokens) {
+            sees_members[it.tokens.clone()].fill(true);
+        }
+        if it.kind == Kind::Instantiation && !it.has(tokens, &["extern"]) {
+            add(it.name(tokens), Use::Instantiated);
+        }
     }
     let mut follows_namespace = false;
     for (at, sees_members) in sees_members.into_iter().enumerate() {

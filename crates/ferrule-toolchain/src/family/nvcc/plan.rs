@@ -41,6 +41,17 @@ impl Chain {
         value(&self.preprocess, "-o").map(Path::new)
     }
 
+    /// The preprocessor's command for another `source`, with no header before it.
+    pub fn preprocess_only(&self, source: &Path) -> Command {
+        let mut command = self.preprocess.clone();
+        let at = command.len() - 3;
+        command[at] = source.into();
+        if let Some(at) = command.windows(2).position(|it| it == ["-include", RUNTIME_HEADER]) {
+            command.drain(at..at + 2);
+        }
+        command
+    }
+
     /// Whether it is the host's, and lets sources share the stub of a kernel template.
     pub fn shares_stubs(&self) -> bool {
         self.is_for_host() && !has(&self.front_end, "--static-host-stub")

@@ -2,12 +2,14 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ferrule_cache::Moment;
+use bstr::ByteSlice;
+use ferrule_cache::{KeyBuilder, Moment};
 use ferrule_sys::{Error, Outcome, Runner};
 
+use crate::args::flags;
 use crate::deps::dep_format::DepFormat;
 use crate::family::interface::features::Features;
 use crate::probe::search_path::Probe;
@@ -58,6 +60,38 @@ impl<'a> CompilerRun<'a> {
     /// The folders in which the compiler seeks `<header>`.
     pub fn search_path(&self) -> Result<Vec<PathBuf>, Error> {
         Ok((self.probe)()?.map(|it| it.angle.clone()).unwrap_or_default())
+    }
+
+    /// A key for how the compile reads headers. It covers every path, except the source's name and an inline
+    /// source's folder, and every macro but `left_out`. `None` if the paths are aliases, which no other run has.
+    pub fn key_for_headers(&self, left_out: &str) -> io::Result<Option<KeyBuilder>> {
+        let Invocation { compilation, toolbox, roots, scratch, .. } = self.invocation;
+        let folder = roots.path(&compilation.source.folder());
+        let is_inline = folder.starts_with(toolbox.store.root());
+        let matters = |word: &&OsString| {
+            let word = word.as_encoded_bytes();
+            let defined =
+                word.strip_prefix(b"-D").unwrap_or(word).strip_prefix(left_out.as_bytes());
+            let has = |it: &Path| word.contains_str(it.as_os_str().as_encoded_bytes());
+            let is_own_map =
+                word.contains_str("-prefix-map=") && (has(scratch) || is_inline && has(&folder));
+            !is_own_map && !defined.is_some_and(|it| it.starts_with(b"="))
+        };
+        let words = [&self.program[..], &self.invocation.flags()?].concat();
+        let key = compilation
+            .compiler
+            .key("headers", toolbox.env)
+            .texts("word", words.iter().filter(matters));
+        let folders = roots
+            .anchors
+            .iter()
+            .map(|it| if is_inline && *it == folder { Path::new("") } else { it });
+        let named = self.source_as_named().with_file_name("");
+        let key = key.texts("folder", folders).texts("beside", (!is_inline).then_some(named));
+        let key = key.text("language", compilation.input_language());
+        let has_aliases = roots.anchors != compilation.roots().anchors
+            || roots.workdir != compilation.roots().workdir;
+        Ok((!has_aliases).then(|| flags::key_processor(key, &compilation.literal_flags())))
     }
 
     /// The file that the tools must make.

@@ -3,32 +3,57 @@
 //! Nothing is moved, and what stays keeps its body unless a support object has the same. So the result
 //! compiles by itself. The rules are those for a prelude's text, less the ones that rely on gcc's own copy
 //! of the headers, and with those in `effects`.
+//!
+//! Nearly all the work is on the listing's head, and gives a [`Prepared`] that serves any tail.
 
+pub mod listing;
 pub mod origins;
 
 use std::ops::Range;
 use std::path::Path;
 
-use bstr::ByteSlice;
-use ferrule_cxx::lexer::Kind;
+use bstr::{BString, ByteSlice};
+use ferrule_cxx::directives::Items;
+use ferrule_cxx::lexer::{Kind, words};
 use ferrule_cxx::names::path;
-use ferrule_cxx::unit::edits::Edits;
+use ferrule_cxx::unit::edits::{self, Edit, Edits};
 use ferrule_cxx::unit::outline::Declaration;
 use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
-use crate::cut::callbacks;
 use crate::cut::inline_bodies::{self, Bodies, Shared};
-use crate::cut::library::facts::Fact;
+use crate::cut::library::graph::Graph;
+use crate::cut::library::host_bodies;
+use crate::cut::library::in_place::listing::{Head, Listing};
 use crate::cut::library::in_place::origins::{Headers, Origin, Regions};
-use crate::cut::library::pieces::Pieces;
+use crate::cut::library::pieces;
 use crate::cut::library::rules::Reader;
 use crate::cut::library::rules::effects::registering_template;
-use crate::cut::library::{host_bodies, uses};
 use crate::skip::Skip;
 
 /// A support object's bodies, and the namespaces that it leaves out.
 pub type Supported<'a> = (&'a Bodies, &'a [&'a str]);
+
+/// A head in pieces, with the edits that go with each. A `u32` is a piece's number.
+#[derive(Serialize, Deserialize)]
+pub struct Prepared {
+    text: BString,
+    lasting_directives: Vec<Range<usize>>,
+    pieces: Graph,
+    /// The parts of the text whose names all count as used.
+    always_used: BString,
+    /// The library's outermost namespaces.
+    namespaces: Vec<BString>,
+    if_dropped: Vec<(u32, Range<usize>)>,
+    if_kept: Vec<(u32, Edit)>,
+    /// The functions whose bodies are left to the support object.
+    without_bodies: Vec<u32>,
+    /// The device variables. gcc's copy of the headers would lack nvcc's shadow of one.
+    device_variables: Vec<u32>,
+    runs_of_headers: Option<Vec<Range<usize>>>,
+}
 
 pub struct Cut {
     /// It has no macros.
@@ -37,112 +62,159 @@ pub struct Cut {
     pub lacks_bodies: bool,
     /// The runs of headers in the text, if gcc can compile those without nvcc's front end.
     pub headers: Option<Vec<Range<usize>>>,
+    /// The head before the cut, and its length after it.
+    head: (BString, usize),
 }
 
-/// The cut for whoever makes the object. `listing` is the output of `-E -dD`.
-pub fn for_compiler(
-    listing: &[u8],
-    headers: &impl Headers,
-    support: Option<Supported>,
-) -> Result<Cut, Skip> {
-    cut(listing, headers, false, support)
+impl Cut {
+    /// Whether a declaration of this name may have been removed.
+    pub fn has_lost(&self, name: &str) -> bool {
+        let count = |text| words::find(text, name.as_bytes()).count();
+        count(&self.head.0) != count(&self.text[..self.head.1])
+    }
 }
 
-/// The cut for one of nvcc's front ends. gcc compiles and judges the headers' host code, so here the rules
-/// for a prelude's text apply. Bodies stay in the files that may launch kernels. If another does that, the
-/// guards in `generated` find out.
-pub fn for_front_end(listing: &[u8], headers: &impl Headers) -> Result<Cut, Skip> {
-    let (text, regions) = Regions::of(listing, headers, false)?;
-    let has_callbacks = callbacks::may_reach_device_code(&regions.text_of_source(&text), &[]);
-    let may_go = |file: &Path, is_generic: bool| match headers.is_librarys(file) {
-        true => !(is_generic && has_callbacks) && file.extension().is_none_or(|it| it != "cuh"),
-        false => !is_generic && is_standard(file),
-    };
-    let (runtime, rest) = text.split_at(regions.end_of_runtime());
-    cut(
-        &[runtime, &host_bodies::remove(rest, may_go).ok_or(Skip::Digraph)?].concat(),
-        headers,
-        true,
-        None,
-    )
-}
-
-fn cut(
-    listing: &[u8],
-    headers: &impl Headers,
-    is_for_front_end: bool,
-    support: Option<Supported>,
-) -> Result<Cut, Skip> {
-    let (text, mut regions) = Regions::of(listing, headers, support.is_some())?;
-    let tokens = &Tokens::of(&text).ok_or(Skip::Digraph)?;
-    let declarations = parser::declarations(tokens);
-    let is_unchanged = regions.keep_changed_headers(tokens, &declarations)?;
-    let file = |it: &Declaration| path(tokens.place(it.tokens.start).file);
-    let is_library = |it: &Declaration| regions.origin(it, tokens) == Origin::Library;
-    let is_own = is_for_front_end
-        .then(|| Vec::from_iter(declarations.iter().map(|it| headers.is_librarys(&file(it)))));
-    let reader = is_own.as_deref().map_or(Reader::Compiler, |is_own| Reader::FrontEnd { is_own });
-    let mut theirs = declarations.iter().filter(|it| is_library(it));
-    if let Some(name) =
-        theirs.find_map(|it| registering_template(it, tokens).filter(|_| !is_standard(&file(it))))
-    {
-        return Err(Skip::Uninitialised(name.as_bstr().to_string()));
+impl Prepared {
+    /// For whoever makes the object.
+    pub fn for_compiler(head: &Head, support: Option<Supported>) -> Result<Self, Skip> {
+        Self::of(&head.text, head.regions.clone(), None, support)
     }
 
-    let mut shared = Shared::default();
-    if let Some((bodies, omitted)) = support.filter(|_| is_unchanged && regions.has_usual_settings)
-    {
-        shared = Shared::with(bodies, tokens, &declarations);
-        shared.private_variables.retain(|it| is_library(it));
-        shared.bodies.retain(|it| is_library(it.function) && !it.is_in(omitted));
+    /// For one of nvcc's front ends. gcc compiles and judges the headers' host code, so here the rules for a
+    /// prelude's text apply. Bodies stay in the files that may launch kernels. If another does that, the
+    /// guards in `generated` find out.
+    pub fn for_front_end(
+        head: &Head,
+        headers: &impl Headers,
+        has_callbacks: bool,
+    ) -> Result<Self, Skip> {
+        let known = std::cell::RefCell::new(HashMap::default());
+        let is_librarys = |file: &Path| {
+            *known
+                .borrow_mut()
+                .entry(file.as_os_str().to_owned())
+                .or_insert_with(|| headers.is_librarys(file))
+        };
+        let may_go = |file: &Path, is_generic: bool| match is_librarys(file) {
+            true => !(is_generic && has_callbacks) && file.extension().is_none_or(|it| it != "cuh"),
+            false => !is_generic && is_standard(file),
+        };
+        let (runtime, rest) = head.text.split_at(head.regions.end_of_runtime());
+        let text = [runtime, &host_bodies::remove(rest, may_go).ok_or(Skip::Digraph)?].concat();
+        let (text, regions, _) = Regions::of(&text, headers, false)?;
+        Self::of(&text, regions, Some(&is_librarys), None)
     }
-    let mut is_gone = vec![false; tokens.len()];
-    shared.bodies.iter().for_each(|it| is_gone[it.tokens()].fill(true));
 
-    let mut pieces = Pieces::of(tokens, &declarations, reader);
-    let mut holds = vec![false; pieces.numbers.0.len()];
-    let source = [regions.text_of_source(&text), calls_in_pragmas(tokens)].concat();
-    uses::in_source_or_implicit(&source, |word, how| {
-        let number = pieces.numbers.0.get(&Fact::Word(word, how));
-        number.into_iter().for_each(|it| holds[*it as usize] = true)
-    })?;
-    let (is_kept, owners) = (pieces.kept_for(holds, &is_gone), &pieces.owners);
-    let stays = |it: &Declaration| is_kept[owners[it.tokens.start] as usize];
-
-    let mut edits = Edits::new(tokens);
-    for it in declarations.iter().filter(|it| is_library(it) && !it.is_brace()) {
-        let mut start = it.tokens.start;
-        for run in owners[it.tokens.clone()].chunk_by(PartialEq::eq) {
-            if !is_kept[run[0] as usize] {
-                edits.remove(start..start + run.len());
-            }
-            start += run.len();
+    /// Only a front end's cut has `is_librarys`.
+    fn of(
+        text: &[u8],
+        mut regions: Regions,
+        is_librarys: Option<&dyn Fn(&Path) -> bool>,
+        support: Option<Supported>,
+    ) -> Result<Self, Skip> {
+        let tokens = &Tokens::of(text).ok_or(Skip::Digraph)?;
+        let declarations = parser::declarations(tokens);
+        let is_unchanged = regions.keep_changed_headers(tokens, &declarations)?;
+        let file = |it: &Declaration| path(tokens.place(it.tokens.start).file);
+        let is_library = |it: &Declaration| regions.origin(it, tokens) == Origin::Library;
+        let theirs = || declarations.iter().filter(|it| is_library(it));
+        let registering = |it| registering_template(it, tokens).filter(|_| !is_standard(&file(it)));
+        if let Some(name) = theirs().find_map(registering) {
+            return Err(Skip::Uninitialised(name.as_bstr().to_string()));
         }
+
+        let mut shared = Shared::default();
+        if let Some((bodies, omitted)) =
+            support.filter(|_| is_unchanged && regions.has_usual_settings)
+        {
+            shared = Shared::with(bodies, tokens, &declarations);
+            shared.private_variables.retain(|it| is_library(it));
+            shared.bodies.retain(|it| is_library(it.function) && !it.is_in(omitted));
+        }
+        let mut is_gone = vec![false; tokens.len()];
+        shared.bodies.iter().for_each(|it| is_gone[it.tokens()].fill(true));
+        let is_own =
+            is_librarys.map(|test| Vec::from_iter(declarations.iter().map(|it| test(&file(it)))));
+        let reader =
+            is_own.as_deref().map_or(Reader::Compiler, |is_own| Reader::FrontEnd { is_own });
+        let (pieces, owners) = pieces::of(tokens, &declarations, reader, &is_gone);
+        let piece = |it: &Declaration| owners[it.tokens.start];
+
+        let (mut edits, mut if_dropped, mut if_kept) = (Edits::new(tokens), Vec::new(), Vec::new());
+        for it in theirs().filter(|it| !it.is_brace()) {
+            let mut start = it.tokens.start;
+            for run in owners[it.tokens.clone()].chunk_by(PartialEq::eq) {
+                edits.remove(start..start + run.len());
+                if_dropped.extend(edits.take().into_iter().map(|edit| (run[0], edit.0)));
+                start += run.len();
+            }
+        }
+        for it in &shared.bodies {
+            it.remove(&mut edits);
+            if_kept.extend(edits.take().into_iter().map(|edit| (piece(it.function), edit)));
+        }
+        for it in &shared.private_variables {
+            inline_bodies::share_variable(it, &mut edits);
+            if_kept.extend(edits.take().into_iter().map(|edit| (piece(it), edit)));
+        }
+        let headers = declarations.iter().filter(|it| regions.origin(it, tokens) != Origin::Source);
+        Ok(Self {
+            text: text.into(),
+            lasting_directives: edits::lasting_directives(tokens),
+            pieces,
+            always_used: [regions.text_of_source(text), calls_in_pragmas(text)].concat().into(),
+            namespaces: origins::namespaces_of(headers, tokens),
+            if_dropped,
+            if_kept,
+            without_bodies: shared.bodies.iter().map(|it| piece(it.function)).collect(),
+            device_variables: theirs()
+                .filter(|it| it.is_mutable_device_variable(tokens))
+                .map(piece)
+                .collect(),
+            runs_of_headers: regions
+                .runs_of_headers(tokens, &declarations)
+                .filter(|_| is_unchanged),
+        })
     }
-    shared.bodies.retain(|it| stays(it.function));
-    shared.bodies.iter().for_each(|it| it.remove(&mut edits));
-    for variable in shared.private_variables.into_iter().filter(|it| stays(it)) {
-        inline_bodies::share_variable(variable, &mut edits);
+
+    /// Cuts the `listing` that it is the head of.
+    pub fn cut(self, listing: &Listing) -> Result<Cut, Skip> {
+        let (Listing { paths, outline, .. }, tail) = (listing, &listing.outline.tail[..]);
+        origins::check_additions(&outline.own_text(), &self.namespaces)?;
+        let is_kept = self
+            .pieces
+            .kept_for(&[&self.always_used[..], tail, &calls_in_pragmas(tail)].concat())?;
+        let stays = |piece: &u32| is_kept[*piece as usize];
+        let removals =
+            self.if_dropped.into_iter().filter(|it| !stays(&it.0)).map(|it| (it.1, Vec::new()));
+        let mut edits = Vec::from_iter(
+            removals.chain(self.if_kept.into_iter().filter(|it| stays(&it.0)).map(|it| it.1)),
+        );
+
+        let runs = self.runs_of_headers.filter(|_| !self.device_variables.iter().any(stays));
+        let (mut text, mut copied, mut ends) = (Vec::with_capacity(self.text.len()), 0, Vec::new());
+        for end in runs.iter().flatten().flat_map(|it| [it.start, it.end]).chain([self.text.len()])
+        {
+            let mut part = Vec::new();
+            edits::apply(
+                (&self.text, &self.lasting_directives),
+                &mut edits,
+                copied..end,
+                &mut part,
+            );
+            text.extend(paths.restore_in(part));
+            ends.push(text.len());
+            copied = end;
+        }
+        let head = (self.text, text.len());
+        text.extend(paths.restore_in(outline.tail.to_vec()));
+        Ok(Cut {
+            text,
+            lacks_bodies: self.without_bodies.iter().any(stays),
+            headers: runs.map(|_| ends.chunks_exact(2).map(|it| it[0]..it[1]).collect()),
+            head,
+        })
     }
-    // gcc's copy of the headers would lack nvcc's shadow of a device variable.
-    let is_state =
-        |it: &Declaration| stays(it) && it.is_mutable_device_variable(tokens) && is_library(it);
-    let runs = regions.runs_of_headers(tokens, &declarations);
-    let runs = runs.filter(|_| is_unchanged && !declarations.iter().any(is_state));
-    let (mut result, mut copied, mut headers) = (Vec::with_capacity(text.len()), 0, Vec::new());
-    for run in runs.iter().flatten() {
-        edits.apply(copied..run.start, &mut result);
-        let start = result.len();
-        edits.apply(run.clone(), &mut result);
-        headers.push(start..result.len());
-        copied = run.end;
-    }
-    edits.apply(copied..text.len(), &mut result);
-    Ok(Cut {
-        text: result,
-        lacks_bodies: !shared.bodies.is_empty(),
-        headers: runs.map(|_| headers),
-    })
 }
 
 fn is_standard(file: &Path) -> bool {
@@ -150,8 +222,9 @@ fn is_standard(file: &Path) -> bool {
 }
 
 /// A call of each name in OpenMP's pragmas, whose clauses are code too.
-fn calls_in_pragmas(tokens: &Tokens) -> Vec<u8> {
-    let pragmas = tokens.directives.iter().filter(|it| it.text.starts_with(b"#pragma omp"));
+fn calls_in_pragmas(text: &[u8]) -> Vec<u8> {
+    let pragmas = text.find_iter("#pragma omp").filter_map(|at| text[at..].lines().next());
+    let pragmas = pragmas.flat_map(|it| Items::new(it).directives());
     let names = pragmas.flat_map(|it| it.tokens()).filter(|it| it.kind == Kind::Identifier);
     names.flat_map(|it| [b"\n", it.text, b"::", it.text, b"(0);"].concat()).collect()
 }

@@ -3,17 +3,20 @@
 //! The compiler never sees the part that is cut, so it must be known to compile. That holds for a
 //! well-known header, unless the user's earlier text changes it. From such a line on, nothing is cut.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use bstr::ByteSlice;
-use ferrule_cxx::directives::{Directive, Items};
+use bstr::{BString, ByteSlice};
+use ferrule_cxx::directives::{Directive, Item, Items};
 use ferrule_cxx::lexer::{self, Token, words};
 use ferrule_cxx::names::path;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
+use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use ferrule_toolchain::nvcc_plan::RUNTIME_HEADER;
 use foldhash::{HashMap, HashSet};
+use serde::Serialize;
 
 use crate::cut::library::scopes::Scopes;
 use crate::cut::macros::macro_name;
@@ -25,7 +28,9 @@ const SAFE_MACROS: &str = "NDEBUG _GNU_SOURCE _REENTRANT _FORTIFY_SOURCE _STDC_P
     CUDA_API_PER_THREAD_DEFAULT_STREAM";
 
 /// What the cut must know of the files behind a listing.
-pub trait Headers {
+pub trait Headers: Sync {
+    fn is_cuda(&self) -> bool;
+
     /// Whether it is a header of a library that Ferrule knows, of the language, or of CUDA.
     fn is_well_known(&self, file: &Path) -> bool;
 
@@ -44,7 +49,7 @@ pub trait Headers {
     fn text(&self, file: &Path) -> Vec<u8>;
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
 pub(super) enum Origin {
     /// The user's text, and any header that is not cut. All of its names count as used.
     Source,
@@ -53,6 +58,22 @@ pub(super) enum Origin {
     Library,
 }
 
+/// A change to the preprocessor's state, at an offset in the text.
+pub struct Change {
+    pub offset: usize,
+    pub kind: ChangeKind,
+}
+
+pub enum ChangeKind {
+    /// The name of a macro from the compiler or the command.
+    Given(Vec<u8>),
+    /// A `#define` or an `#undef` in a file.
+    Macro { directive: Vec<u8>, is_system: bool },
+    /// The start of a file.
+    File(PathBuf),
+}
+
+#[derive(Clone, Serialize)]
 pub(super) struct Regions {
     /// The offset at which each region starts, in order.
     starts: Vec<(usize, Origin)>,
@@ -62,7 +83,7 @@ pub(super) struct Regions {
     /// and no safe macro in the user's files changes them.
     pub has_usual_settings: bool,
     /// Whether the source includes a well-known header that is for nvcc alone, which gcc is likely to refuse.
-    needs_nvcc: bool,
+    pub needs_nvcc: bool,
 }
 
 impl Regions {
@@ -72,17 +93,32 @@ impl Regions {
         listing: &[u8],
         headers: &impl Headers,
         has_support: bool,
-    ) -> Result<(Vec<u8>, Self), Skip> {
-        let (mut is_cuda, mut safe_macros, mut first_pragma) = (false, HashMap::default(), None);
+    ) -> Result<(Vec<u8>, Self, Vec<Change>), Skip> {
+        let (is_cuda, mut safe_macros, mut first_pragma) =
+            (headers.is_cuda(), HashMap::default(), None);
+        let (mut changes, mut is_system, mut last_marker) = (Vec::new(), false, None);
         let (mut text, mut copied, mut needs_nvcc) = (Vec::with_capacity(listing.len()), 0, false);
         let (mut starts, mut open) = (vec![(0, Origin::Source)], Vec::new());
         let (mut file, mut files, mut macros) = (&b""[..], HashSet::default(), HashMap::default());
         for directive in Items::new(listing).directives() {
             text.extend_from_slice(&listing[copied..directive.start]);
             copied = directive.start;
-            let origin = open.last().copied().unwrap_or(Origin::Source);
+            let (origin, starts_as_system) =
+                open.last().copied().unwrap_or((Origin::Source, false));
+            // The command's macros leave no lines, so that commands which differ only in those give one text.
+            let next_line = listing.len().min(directive.end() + 1);
             if let Some(name) = macro_name(&directive) {
-                copied = directive.end();
+                // The user's own file is marked as a system header around a token from one.
+                let is_system = is_system && (starts_as_system || origin != Origin::Source);
+                let kind;
+                (copied, kind) = match file.starts_with(b"<") {
+                    true => (next_line, ChangeKind::Given(name.into())),
+                    false => (
+                        directive.end(),
+                        ChangeKind::Macro { directive: directive.text.into(), is_system },
+                    ),
+                };
+                changes.push(Change { offset: text.len(), kind });
                 let is_users = origin == Origin::Source && file != b"<built-in>";
                 let is_safe = || {
                     name.starts_with(b"__")
@@ -95,9 +131,18 @@ impl Regions {
                     safe_macros.entry(name).or_insert(text.len());
                 }
             } else if let Some(marker) = directive.line_marker() {
-                if marker.enters_file {
+                let is_repeated = last_marker.replace(marker) == Some(marker);
+                if is_repeated
+                    && file.starts_with(b"<")
+                    && !marker.enters_file
+                    && !marker.returns_to_file
+                {
+                    copied = next_line;
+                } else if marker.enters_file {
                     let header = &path(marker.file);
-                    open.push(match origin {
+                    changes
+                        .push(Change { offset: text.len(), kind: ChangeKind::File(header.into()) });
+                    let origin = match origin {
                         _ if file.starts_with(b"<") && header.ends_with(RUNTIME_HEADER) => {
                             Origin::Runtime
                         }
@@ -109,13 +154,14 @@ impl Regions {
                             Origin::Source
                         }
                         _ => origin,
-                    });
+                    };
+                    open.push((origin, marker.is_system));
                 } else if marker.returns_to_file {
                     open.pop();
                 }
-                let origin = open.last().copied().unwrap_or(Origin::Source);
+                let origin = open.last().map_or(Origin::Source, |it| it.0);
                 starts.push((text.len(), origin));
-                (file, is_cuda) = (marker.file, is_cuda || origin == Origin::Runtime);
+                (file, is_system) = (marker.file, marker.is_system);
                 if origin == Origin::Library {
                     files.insert(file);
                     text.extend_from_slice(directive.text);
@@ -147,7 +193,20 @@ impl Regions {
         let has_usual_settings =
             first_pragma.is_none_or(|it| it > last) && first_of(safe_macros).is_none();
         let changing_macro = first_of(macros);
-        Ok((text, Self { starts, changing_macro, has_usual_settings, needs_nvcc }))
+        Ok((text, Self { starts, changing_macro, has_usual_settings, needs_nvcc }, changes))
+    }
+
+    /// The offset after the last code that is not the source's.
+    pub fn end_of_headers(&self, text: &[u8]) -> usize {
+        let has_code =
+            |it: &Range<usize>| Items::new(&text[it.clone()]).any(|it| matches!(it, Item::Code(_)));
+        let headers = self.ranges(text).filter(|it| it.1 != Origin::Source);
+        Vec::from_iter(headers.map(|it| it.0)).into_iter().rfind(has_code).map_or(0, |it| it.end)
+    }
+
+    /// Forgets the regions from this offset on.
+    pub fn truncate(&mut self, end: usize) {
+        self.starts.retain(|it| it.0 < end || it.0 == 0);
     }
 
     /// The runs of headers in a CUDA source, if each starts and ends outside all declarations.
@@ -188,9 +247,12 @@ impl Regions {
     }
 
     fn parts<'a>(&self, text: &'a [u8], origin: Origin) -> impl Iterator<Item = &'a [u8]> {
+        self.ranges(text).filter(move |it| it.1 == origin).map(|it| &text[it.0])
+    }
+
+    fn ranges(&self, text: &[u8]) -> impl Iterator<Item = (Range<usize>, Origin)> {
         let ends = self.starts.iter().skip(1).map(|it| it.0).chain([text.len()]);
-        let own = self.starts.iter().zip(ends).filter(move |(it, _)| it.1 == origin);
-        own.map(|(it, end)| &text[it.0..end])
+        self.starts.iter().zip(ends).map(|(it, end)| (it.0..end, it.1))
     }
 
     /// Makes every header that the user's text may change a part of the source, and gives whether there is
@@ -203,9 +265,6 @@ impl Regions {
         let by_macro = self.changing_macro.take().map(|(at, it)| (at, format!("the macro `{it}`")));
         let by_code = self.changing_declaration(tokens, declarations);
         let by_code = by_code.map(|it| (tokens.start(it.tokens.start), place(it, tokens)));
-        if let Some(it) = self.late_addition(tokens, declarations) {
-            return Err(Skip::HeadersChanged(place(it, tokens)));
-        }
         let Some((limit, cause)) = by_macro.into_iter().chain(by_code).min() else {
             return Ok(true);
         };
@@ -219,43 +278,6 @@ impl Regions {
         } else {
             Ok(size(self) == whole)
         }
-    }
-
-    /// The user's first specialisation of a library's template, or operator in its namespace, that names
-    /// no class of the user's. A part that is cut may have used the template or sought the operator, and
-    /// a compiler remembers what it found then.
-    fn late_addition<'d>(
-        &self,
-        tokens: &Tokens,
-        all: &'d [Declaration],
-    ) -> Option<&'d Declaration> {
-        let own = || all.iter().filter(|it| self.origin(it, tokens) == Origin::Source);
-        let specialises = |it: &Declaration| {
-            it.is_specialisation
-                || it.is_template
-                    && it.names.first().is_some_and(|name| tokens.get(name.last + 1) == b"<")
-                    && it.name(tokens) != b"operator"
-        };
-        let new = own().filter(|it| !specialises(it) && (it.kind == Kind::Class || it.is_template));
-        let own_names =
-            HashSet::from_iter(new.map(|it| it.name(tokens)).filter(|it| *it != b"operator"));
-        let is_their_namespace = |it: &Declaration| {
-            it.kind == Kind::Open
-                && ["std", "at", "c10", "torch"]
-                    .iter()
-                    .any(|name| it.name(tokens) == name.as_bytes())
-        };
-        let mut theirs_until = 0;
-        own().find(|it| {
-            if is_their_namespace(it) {
-                theirs_until = theirs_until.max(tokens.partner(it.tokens.end - 1));
-            }
-            let is_operator = it.name(tokens) == b"operator"
-                && !it.is_qualified()
-                && it.tokens.start < theirs_until;
-            let mut head = it.specifiers..it.body.unwrap_or(it.tokens.end);
-            (specialises(it) || is_operator) && !head.any(|at| own_names.contains(tokens.get(at)))
-        })
     }
 
     /// The user's first declaration that lookup from the headers could find in place of theirs, or
@@ -294,6 +316,50 @@ impl Regions {
         };
         all().enumerate().find(changes).map(|(_, (it, _))| it)
     }
+}
+
+/// Refuses a `source` with a specialisation of a library's template, or an operator in one of the library's
+/// `namespaces`, that names no class of the user's. A part that is cut may have used the template or sought the
+/// operator, and a compiler remembers what it found then.
+pub(super) fn check_additions(source: &[u8], namespaces: &[BString]) -> Result<(), Skip> {
+    let tokens = &Tokens::of(source).ok_or(Skip::Digraph)?;
+    let all = parser::declarations(tokens);
+    let specialises = |it: &Declaration| {
+        it.is_specialisation
+            || it.is_template
+                && it.names.first().is_some_and(|name| tokens.get(name.last + 1) == b"<")
+                && it.name(tokens) != b"operator"
+    };
+    let new =
+        all.iter().filter(|it| !specialises(it) && (it.kind == Kind::Class || it.is_template));
+    let own_names =
+        HashSet::from_iter(new.map(|it| it.name(tokens)).filter(|it| *it != b"operator"));
+    let mut theirs_until = 0;
+    let addition = all.iter().find(|it| {
+        if it.kind == Kind::Open && namespaces.iter().any(|name| name == it.name(tokens)) {
+            theirs_until = theirs_until.max(tokens.partner(it.tokens.end - 1));
+        }
+        let is_operator =
+            it.name(tokens) == b"operator" && !it.is_qualified() && it.tokens.start < theirs_until;
+        let mut head = it.specifiers..it.body.unwrap_or(it.tokens.end);
+        (specialises(it) || is_operator) && !head.any(|at| own_names.contains(tokens.get(at)))
+    });
+    addition.map_or(Ok(()), |it| Err(Skip::HeadersChanged(place(it, tokens))))
+}
+
+/// The names of the outermost namespaces in these `declarations`.
+pub(super) fn namespaces_of<'d>(
+    declarations: impl Iterator<Item = &'d Declaration>,
+    tokens: &Tokens,
+) -> Vec<BString> {
+    let (mut names, mut open_until) = (BTreeSet::new(), 0);
+    for it in declarations.filter(|it| it.kind == Kind::Open) {
+        if let Some(name) = it.names.first().filter(|_| it.tokens.start >= open_until) {
+            names.insert(tokens.get(name.first));
+            open_until = tokens.partner(it.tokens.end - 1);
+        }
+    }
+    names.into_iter().map(BString::from).collect()
 }
 
 fn place(it: &Declaration, tokens: &Tokens) -> String {

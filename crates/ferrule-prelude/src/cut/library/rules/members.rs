@@ -8,12 +8,22 @@ use crate::cut::library::rules::effects::Effects;
 
 /// In each rule, `outer` is the index of the declaration at namespace scope that holds the member.
 impl<'a> Rules<'_, 'a> {
+    /// What a member needs. An explicit instantiation makes the compiler emit all of its class's.
+    pub fn for_member(&self, it: &Declaration, class: &Declaration, outer: usize) -> Vec<Need<'a>> {
+        let (mut needs, whole) = (self.for_use_of(it, class, outer), &self.declarations[outer]);
+        if self.effects.is_some() && whole.is_template {
+            let instantiated = Fact::Word(whole.name(self.tokens), Use::Instantiated);
+            needs.iter_mut().for_each(|need| need.push(instantiated));
+        }
+        needs
+    }
+
     /// Rule: a member goes unless its name is used as a member's.
     ///
     /// That leaves the class's layout and traits as they are, since data, virtual functions,
     /// constructors and operators stay. So do using-declarations, which may inherit constructors.
     /// A function that overrides silently has a name that the base's declaration uses.
-    pub fn for_member(&self, it: &Declaration, class: &Declaration, outer: usize) -> Vec<Need<'a>> {
+    fn for_use_of(&self, it: &Declaration, class: &Declaration, outer: usize) -> Vec<Need<'a>> {
         let tokens = self.tokens;
         let has_effect = |all: &Effects| all.has_member(it, &self.declarations[outer]);
         if self.has_kernel(it) || self.effects.as_ref().is_some_and(has_effect) {

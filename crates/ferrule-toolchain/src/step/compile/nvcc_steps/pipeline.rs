@@ -39,6 +39,12 @@ pub struct Pipeline<'a> {
     pub(super) module_id: Mutex<Option<Vec<u8>>>,
 }
 
+/// What a preprocessor printed, and the files that it read.
+pub struct Preprocessing {
+    pub printed: Vec<u8>,
+    pub read: Vec<PathBuf>,
+}
+
 pub enum Stop {
     /// A step failed.
     Failed(Outcome),
@@ -119,11 +125,24 @@ impl Pipeline<'_> {
     }
 
     pub fn preprocess(&self, command: &[OsString], index: usize) -> Result<(), Stop> {
+        self.try_preprocess(command, index).map(|it| self.count(it))
+    }
+
+    /// Runs a preprocessor, which is no part of the compile until it is [counted](Self::count).
+    pub fn try_preprocess(
+        &self,
+        command: &[OsString],
+        index: usize,
+    ) -> Result<Preprocessing, Stop> {
         let list = self.scratch.join(format!("{index}.d"));
-        self.run_and_print(&[command, &depfile::flags(&list)].concat())?;
+        let printed = self.start(&[command, &depfile::flags(&list)].concat())?;
         let read = depfile::parse(&fs_err::read(list)?).ok_or(Stop::NotUnderstood)?;
+        Ok(Preprocessing { printed, read })
+    }
+
+    pub fn count(&self, Preprocessing { printed, read }: Preprocessing) {
+        lock(&self.printed).extend(printed);
         lock(&self.read).extend(read);
-        Ok(())
     }
 
     /// Takes the path of an inline source out of the host's input.

@@ -1,0 +1,41 @@
+//! Keeps what a header cut has learnt in the cache, for later compiles.
+
+use std::collections::BTreeSet;
+use std::io;
+
+use bstr::BString;
+use ferrule_cache::{Checker, Fact, Index, Key, Manifest, Roots, record};
+use lz4_flex::block;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::build::Build;
+
+/// `roots` has one item if the value was saved with facts.
+pub(super) fn load<T: DeserializeOwned>(
+    key: Key,
+    roots: &[&Roots],
+    build: &dyn Build,
+) -> Option<T> {
+    (!build.tools().is_forced).then_some(())?;
+    let hit = Checker::new(build.workspace().store).look_up(Index::Steps, key, roots).ok()?;
+    let (_, compressed) = record::decode::<BString>(&fs_err::read(hit.path).ok()?)?;
+    Some(record::decode(&block::decompress_size_prepended(&compressed).ok()?)?.1)
+}
+
+/// If this fails, a later compile only has to do the work again.
+pub(super) fn save(
+    key: Key,
+    facts: Option<BTreeSet<Fact>>,
+    value: &impl Serialize,
+    build: &dyn Build,
+) {
+    let store = build.workspace().store;
+    let save = || -> io::Result<()> {
+        let compressed = BString::from(block::compress_prepend_size(&record::encode(value)?.1));
+        let artifact = store.add_text("headers", &record::encode(&compressed)?.1)?;
+        let inputs = facts.map(|it| store.save_inputs(it)).transpose()?;
+        store.publish(Index::Steps, key, &Manifest::new(Vec::from_iter(inputs), artifact))
+    };
+    let _ = save();
+}

@@ -1,0 +1,107 @@
+//! Which pieces of a library's text a source keeps.
+
+use bstr::BString;
+use serde::{Deserialize, Serialize};
+
+use crate::cut::library::facts::{Fact, Numbers, Use};
+use crate::cut::library::uses;
+use crate::skip::Skip;
+
+/// The piece that is always kept.
+pub(super) const ALWAYS: u32 = 0;
+
+/// A declaration without those of its members that are pieces themselves, or a namespace's braces.
+/// A piece with no text states one step of lookup.
+#[derive(Default)]
+pub(super) struct Piece {
+    /// The piece of the class around it.
+    pub parent: u32,
+    /// It is kept if its parent is, and each of these lists has a fact that holds.
+    pub needs: Vec<Vec<u32>>,
+    /// The facts that hold once it is kept.
+    pub gives: Vec<u32>,
+}
+
+/// The pieces in a few flat lists, since each compile must read hundreds of thousands.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Graph {
+    /// Each piece's parent, and the ends of its part of `needs` and of `gives`.
+    pieces: Vec<[u32; 3]>,
+    /// Each need is a count, and then that many facts.
+    needs: Vec<u32>,
+    gives: Vec<u32>,
+    count_of_facts: usize,
+    words: BString,
+    /// The facts that a source can give, in order: the bounds of the word, its use, and the fact's number.
+    uses: Vec<([u32; 2], Use, u32)>,
+}
+
+impl Graph {
+    pub fn of(pieces: Vec<Piece>, numbers: &Numbers) -> Self {
+        let mut this = Self { count_of_facts: numbers.0.len(), ..Self::default() };
+        for Piece { parent, needs, mut gives } in pieces {
+            for need in needs {
+                this.needs.push(need.len() as u32);
+                this.needs.extend(need);
+            }
+            gives.sort_unstable();
+            gives.dedup();
+            this.gives.extend(gives);
+            this.pieces.push([parent, this.needs.len() as u32, this.gives.len() as u32]);
+        }
+        let mut uses = Vec::from_iter(numbers.0.iter().filter_map(|(fact, number)| match *fact {
+            Fact::Word(word, how) => Some((word, how, *number)),
+            _ => None,
+        }));
+        uses.sort_unstable();
+        for same in uses.chunk_by(|one, other| one.0 == other.0) {
+            let bounds = [this.words.len(), this.words.len() + same[0].0.len()].map(|it| it as u32);
+            this.words.extend(same[0].0);
+            this.uses.extend(same.iter().map(|&(_, how, number)| (bounds, how, number)));
+        }
+        this
+    }
+
+    /// Whether each piece is kept for a preprocessed `source`.
+    pub fn kept_for(&self, source: &[u8]) -> Result<Vec<bool>, Skip> {
+        let (mut used, mut holds) =
+            (foldhash::HashSet::default(), vec![false; self.count_of_facts]);
+        uses::in_source_or_implicit(source, |word, how| _ = used.insert((word, how)))?;
+        for wanted in used {
+            let found = self.uses.binary_search_by_key(&wanted, |&([start, end], how, _)| {
+                (&self.words[start as usize..end as usize], how)
+            });
+            found.into_iter().for_each(|index| holds[self.uses[index].2 as usize] = true);
+        }
+        let mut is_kept = vec![false; self.pieces.len()];
+        let mut waiting = Vec::from_iter(0..is_kept.len());
+        loop {
+            let count = waiting.len();
+            waiting.retain(|&index| {
+                let [parent, needs, gives] = self.pieces[index].map(|it| it as usize);
+                let [_, first_need, first_given] =
+                    index.checked_sub(1).map_or([0; 3], |it| self.pieces[it].map(|it| it as usize));
+                is_kept[index] = index == ALWAYS as usize
+                    || is_kept[parent] && are_met(&self.needs[first_need..needs], &holds);
+                if is_kept[index] {
+                    self.gives[first_given..gives].iter().for_each(|it| holds[*it as usize] = true);
+                }
+                !is_kept[index]
+            });
+            if waiting.len() == count {
+                return Ok(is_kept);
+            }
+        }
+    }
+}
+
+fn are_met(mut needs: &[u32], holds: &[bool]) -> bool {
+    while let Some((count, rest)) = needs.split_first() {
+        let facts;
+        (facts, needs) = rest.split_at(*count as usize);
+        if !facts.iter().any(|it| holds[*it as usize]) {
+            return false;
+        }
+    }
+    true
+}

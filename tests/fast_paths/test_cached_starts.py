@@ -1,0 +1,178 @@
+"""A source that starts like an earlier one is not preprocessed whole, and means the same.
+
+The torch here is a miniature, so that a compile takes a second.
+"""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+import stand_in
+from reports import applied, last_report
+from support import run_ferrule, run_python, wheel_toolkit, write
+
+HEADER = """#pragma once
+#include <c10/once.h>
+#include <cassert>
+#include <vector>
+#define TWICE(a) (2 * (a))
+#define GONE 1
+#undef GONE
+#define POPPED 5
+#pragma push_macro("POPPED")
+#undef POPPED
+#define POPPED 6
+#pragma pop_macro("POPPED")
+#define THROUGH POPPED
+#pragma GCC poison poisoned
+#define NEXT __COUNTER__
+#define HAS_OWN __has_include("own.h")
+namespace torch {
+constexpr int counted = NEXT + NEXT;
+inline int one() { return 1; }
+inline int two() { return 2; }
+template <class> struct Box { int unnamed() { return 3; } };
+}
+"""
+ONCE = "#pragma once\nnamespace c10 { inline int inner() { return %d; } }\n"
+# No prelude can stand before code, so such a source gets the header cut.
+START = "constexpr int early = 4;\n#define OWN 7\n#include <torch/extension.h>\n"
+
+
+@pytest.fixture
+def include(tmp_path, monkeypatch):
+    site = stand_in.make_library(tmp_path / "site", HEADER)
+    write(site / "torch/include/c10/once.h", ONCE % 8)
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    monkeypatch.setenv("CXX", "g++")
+    # The cache is too small for a support object, whose arrival would change the cut.
+    monkeypatch.setenv("FERRULE_CACHE_MAX_SIZE", "1GB")
+    return site / "torch/include"
+
+
+def attempt(value, rest="", *options, start=START, file="main.cpp", name="tiny"):
+    text = f'{start}{rest}\nextern "C" int value() {{ return {value}; }}\n'
+    source = write(Path(file).absolute(), text)
+    return run_ferrule("build", name, source, "--dep", "torch", "--verbose", "--json", *options)
+
+
+def build(*arguments, file="main.cpp", name="tiny", **options):
+    """Gives the value, and whether the source's start came from the cache."""
+    done = attempt(*arguments, file=file, name=name, **options)
+    assert done.returncode == 0, done.stderr
+    assert applied(last_report(name))[Path(file).name] == {"header_cut"}
+    passes = [it for it in done.stderr.splitlines() if " -dD" in it]
+    is_cached = all(".rest.cpp" in it for it in passes)
+    assert passes
+    needed = [*Path(os.environ["PYTHONPATH"].split(os.pathsep)[0]).glob("torch/lib/*")]
+    needed += wheel_toolkit().glob("lib/libcudart.so.*") if file.endswith(".cu") else []
+    libraries = [*map(str, needed), json.loads(done.stdout)["path"]]
+    code = f"import ctypes\nprint([*map(ctypes.CDLL, {libraries})][-1].value())"
+    return int(run_python(code)), is_cached
+
+
+@pytest.mark.parametrize("file", ["main.cpp", "main.cu"])
+def test_another_rest_gets_its_own_cut_and_the_starts_macros(include, file):
+    kernel = "#ifdef __CUDACC__\n__global__ void k(int* p) { *p = TWICE(OWN); }\n#endif"
+    assert build("torch::one()", file=file) == (1, False)
+    rest = f"#include <c10/once.h>\n#include <vector>\n#ifdef GONE\n#error\n#endif\n{kernel}"
+    value = "torch::two() + TWICE(early) + 100 * OWN + 1000 * __LINE__"
+    assert build(value, rest, file=f"other.{file}", name="other") == (12710, True)
+
+
+def test_the_rest_has_its_own_path_and_the_extensions_name(include):
+    build("1")
+    rest = "#define TEXT(a) #a\n#define SPELL(a) TEXT(a)"
+    value = "sizeof SPELL(TORCH_EXTENSION_NAME) * 1000 + sizeof __FILE__"
+    expected = 7000 + len(str(Path("longer.cpp").absolute())) + 1
+    assert build(value, rest, file="longer.cpp", name="longer") == (expected, True)
+
+
+@pytest.mark.parametrize(
+    ("rest", "value", "expected"),
+    [
+        ("", "POPPED", 5),
+        ("", "THROUGH", 5),
+        ("#if THROUGH == 5\nint a = 1;\n#endif", "a", 1),
+        ("#ifdef POPPED\nint a = 1;\n#endif", "a", 1),
+        ("", "NEXT", 2),
+        ("#if NEXT == 2\nint a = 1;\n#endif", "a", 1),
+        ("#if HAS_OWN\nint a = 1;\n#endif", "a", 1),
+        ('#include "own.h"', "own", 9),
+        ("#include <other/wrapper.h>", "c10::inner()", 8),
+        ("#include <map>", "std::map<int, int>().size()", 0),
+        ("#warning heard", "1", 1),
+        ("", '__builtin_strstr(__BASE_FILE__, "main.cpp") != 0', 1),
+    ],
+)
+def test_a_rest_that_needs_more_than_macros_is_preprocessed_whole(include, rest, value, expected):
+    write(Path("own.h"), "int own = 9;")
+    write(include / "other/wrapper.h", "#include <c10/once.h>\n")
+    build("-1")
+    assert build("-2") == (-2, True)
+    assert build(value, rest) == (expected, False)
+
+
+def test_a_poisoned_name_is_still_refused(include):
+    build("1")
+    assert "poisoned" in attempt("1", "int poisoned;").stderr.partition("error")[2]
+
+
+def test_a_header_that_may_be_read_again_is(include):
+    build("1")
+    rest = "#define NDEBUG\n#include <cassert>"
+    assert build("(assert(false), 3)", rest) == (3, True)
+
+
+def test_an_explicit_instantiation_in_the_rest_has_every_member(include):
+    build("1")
+    done = attempt("1", "template struct torch::Box<int>;")
+    assert b"unnamed" in Path(json.loads(done.stdout)["path"]).read_bytes()
+
+
+def test_any_change_to_the_start_or_to_what_it_reads_is_seen(include):
+    Path("own").mkdir()
+    flags = "--cflags=-Iown"
+    assert build("c10::inner()", "", flags) == (8, False)
+    write(include / "c10/once.h", ONCE % 9)
+    assert build("c10::inner() + 0", "", flags) == (9, False)
+    assert build("c10::inner() + 1", "", flags) == (10, True)
+    # The object that was built behind the cached start depends on the start's headers too.
+    write(Path("own/c10/once.h"), ONCE % 20)
+    assert build("c10::inner() + 1", "", flags) == (21, False)
+    assert build("OWN", "", flags, start=START.replace("7", "6")) == (6, False)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '#include "named.h"',
+        "#ifdef TORCH_EXTENSION_NAME\n#endif",
+        "constexpr int own_length = sizeof __FILE__;",
+        "#warning heard",
+    ],
+)
+def test_a_start_that_another_build_would_read_otherwise_is_not_cached(include, line):
+    write(Path("named.h"), "int TORCH_EXTENSION_NAME;")
+    start = f"{line}\n{START}"
+    build("1", start=start)
+    assert build("2", start=start) == (2, False)
+
+
+def test_a_start_that_is_quoted_serves_only_its_own_folder(include):
+    start = f'#include "own.h"\n{START}'
+    for folder, value in ("a", 1), ("b", 2):
+        write(Path(folder, "own.h"), f"int own = {value};")
+        assert build("own", start=start, file=f"{folder}/main.cpp") == (value, False)
+    assert build("own + 2", start=start, file="a/main.cpp") == (3, True)
+
+
+def test_an_error_in_the_rest_has_its_place(include):
+    build("1")
+    done = attempt("missing", "\n\n")
+    assert ".rest.cpp" in done.stderr
+    assert f"{Path('main.cpp').absolute()}:7:" in done.stderr
+    assert "included from" not in done.stderr
