@@ -113,6 +113,11 @@ impl Recipe {
         Ok(Self::new(header, false, folder.unwrap_or_default(), (vec![pass], None), build)?)
     }
 
+    /// Whether it is for more than the support object.
+    pub fn has_header(&self) -> bool {
+        !self.passes.is_empty()
+    }
+
     pub fn is_cut(&self) -> bool {
         self.support.is_some()
     }

@@ -45,8 +45,10 @@ impl Order {
             return Ok(());
         };
         drop(self.after.map(|it| wait(it, LONGEST_HEAD_START)).transpose()?);
-        // The makers for each language take turns, so that a stream of new flags cannot fill the machine.
-        let turn = Key::builder("a maker's turn").texts("cuda", self.recipe.is_cuda.then_some(""));
+        // The makers of each kind take turns, so that a stream of new flags cannot fill the machine.
+        let turn = Key::builder("a maker's turn")
+            .texts("cuda", self.recipe.is_cuda.then_some(""))
+            .texts("header", self.recipe.has_header().then_some(""));
         let _turn = context.lock(turn.finish())?;
         let _lock = context.lock(self.recipe.key)?;
         maker::make(&self.recipe, self.wanted, context, true).map(drop)
