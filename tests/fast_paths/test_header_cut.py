@@ -313,6 +313,13 @@ def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(he
     assert value == 3 and "a kernel that has no device code" in status
 
 
+def test_too_much_shared_memory_is_reported_without_a_plain_compile(header):
+    wheel_toolkit()
+    kernel = "__global__ void k(int* p) { __shared__ int a[99999]; a[*p] = 1; *p = a[p[1]]; }"
+    message, status = refusal("1", FIRST + kernel, **CUDA)
+    assert "too much shared data" in message and status == "applied"
+
+
 def test_relocatable_device_code_keeps_a_public_function_of_the_headers(header):
     wheel_toolkit()
     add(header, "#ifdef __CUDACC__\n__device__ int next(int a) { return a + 1; }\n#endif")

@@ -24,7 +24,7 @@
 //!
 //! # With no prelude
 //!
-//! `compile/header_cut.rs` preprocesses the whole source, and removes the declarations that it cannot
+//! `compile/header_cut/` preprocesses the whole source, and removes the declarations that it cannot
 //! reach. Nothing need be made first. If there is a support object, the rest lose the bodies that it has.
 //!
 //! # When it does not work

@@ -64,20 +64,27 @@ pub(crate) fn is_gccs_verdict(
 
 /// Whether nvcc's first error is in one of the user's files, and no text that was cut could have
 /// prevented it: it is about syntax, or about a name for which `is_in_headers` does not hold.
+/// A kernel with too much shared memory counts too.
 pub(crate) fn is_nvccs_verdict(
     output: &[u8],
     installed: &[impl AsRef<Path>],
     is_in_headers: impl Fn(&str) -> bool,
 ) -> bool {
-    first_message(output, "(", installed).is_some_and(|message| {
-        let unknown =
-            message.strip_prefix("identifier \"").and_then(|it| it.strip_suffix("\" is undefined"));
-        let member = || message.split_once(" has no member \"")?.1.strip_suffix('"');
-        match unknown.or_else(member) {
-            Some(name) => ferrule_cxx::is_identifier(name) && !is_in_headers(name),
-            None => SYNTAX_ERRORS.iter().any(|it| message.starts_with(it)),
-        }
-    })
+    // A kernel's shared memory is its own, and no cut adds to it.
+    let has_too_much = |line: &[u8]| {
+        line.starts_with(b"ptxas error") && line.contains_str("uses too much shared data")
+    };
+    output.lines().any(has_too_much)
+        || first_message(output, "(", installed).is_some_and(|message| {
+            let unknown = message
+                .strip_prefix("identifier \"")
+                .and_then(|it| it.strip_suffix("\" is undefined"));
+            let member = || message.split_once(" has no member \"")?.1.strip_suffix('"');
+            match unknown.or_else(member) {
+                Some(name) => ferrule_cxx::is_identifier(name) && !is_in_headers(name),
+                None => SYNTAX_ERRORS.iter().any(|it| message.starts_with(it)),
+            }
+        })
 }
 
 /// The first error's message, if it is in a file outside `installed`. `before_line` follows the

@@ -60,6 +60,7 @@ pub fn compile(
             Headers::Cut { installed, support } => {
                 let (compiled, ending, draft) =
                     header_cut::run((run, compilation), installed, support, build)?;
+                ferrule_sys::memory::release_freed();
                 draft.into_iter().for_each(|it| _ = start.set(it));
                 (compiled, ending)
             }

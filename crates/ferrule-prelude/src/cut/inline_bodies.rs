@@ -252,10 +252,15 @@ fn digest_of(it: &Declaration, scope: &[&[u8]], tokens: &Tokens) -> Digest {
             at = end.end;
         } else if let Some(hint) = HINTS.iter().find_map(|it| length(at, it)) {
             at += hint;
+        } else if word.starts_with(b"\"") && word.contains_str(".h") {
+            // An assertion's text has the path in escaped quotes.
+            let is_path = |it: &[u8]| it.ends_with(b".h") || it.ends_with(b".h\\");
+            let short =
+                |it| <[u8]>::rsplit_str(it, "/").next().filter(|_| is_path(it)).unwrap_or(it);
+            words.extend(word.split_str("\"").flat_map(|it| [short(it), b"\""]));
+            at += 1;
         } else {
-            words.push(
-                word.rsplit_str("/").next().filter(|_| word.ends_with(b".h\"")).unwrap_or(word),
-            );
+            words.push(word);
             at += 1;
         }
     }
@@ -317,6 +322,10 @@ mod tests {
             remove(text.replace(old, new).as_bytes(), &bodies).unwrap().contains_str("s.h")
         };
         assert!(!stays(" g(", "\ng (") && !stays("c10", "/site/c10"));
+        let quoted = |path: &str| format!(r#"inline void f() {{ g("at \"{path}\", s.h"); }}"#);
+        let bodies = bodies_in(&format!("# 1 \"/lib/a.h\"\n{}", quoted("c10/a.h")));
+        let is_kept = |path| remove(quoted(path).as_bytes(), &bodies).unwrap().contains_str("s.h");
+        assert!(!is_kept("/site/c10/a.h") && is_kept("c10/b.h"));
         let unlikely = "(__builtin_expect(static_cast<bool>(b), 0))";
         assert!(!stays("(b)", &format!("({unlikely})")) && !stays("int", "[[maybe_unused]] int"));
         assert!(stays("(b)", &format!("({unlikely} + 1)")));

@@ -31,6 +31,15 @@ pub fn available() -> Option<u64> {
     available_under(Path::new("/")).or_else(processes::available_memory)
 }
 
+/// Gives the memory that this process has freed back to the system. glibc would keep it for each thread.
+pub fn release_freed() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "it only touches memory that is free")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 fn available_under(root: &Path) -> Option<u64> {
     let machine = figure(&read(&root.join("proc/meminfo")), "MemAvailable:").map(|kib| kib << 10);
     let memberships = read(&root.join("proc/self/cgroup"));

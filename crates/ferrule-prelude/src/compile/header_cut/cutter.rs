@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use ferrule_cache::{Key, KeyBuilder};
 use ferrule_cxx::unit::unpaired;
-use ferrule_sys::{Outcome, lock};
+use ferrule_sys::{Outcome, lock, memory};
 use ferrule_toolchain::Preprocessing;
 
 use crate::build::Build;
@@ -58,6 +58,8 @@ impl Cutter<'_> {
                 lock(&self.new_starts).extend(start.map(|it| (index, it)));
                 cut(&listing).map_err(|it| listing.paths.restore_in_skip(it))
             });
+        // Preparing a head takes a quarter of a gigabyte, which the compilers now need.
+        memory::release_freed();
         // A bracket with no partner is the user's error. Any other obstacle declines the cut.
         result.map(|it| (it, run)).map_err(|skip| match unpaired::error_in(&whole) {
             Some(error) => Halt::UsersError(Outcome::failure(error.into())),

@@ -55,10 +55,27 @@ impl SourceText {
     }
 }
 
-/// Whether a header starts with `#pragma once`.
+/// Whether a header that compiles has surely passed a `#pragma once`. That is its first line, or the first in a
+/// condition whose only other branch is an `#error`.
 pub(super) fn is_read_once(header: &[u8]) -> bool {
-    matches!(Items::new(header).next(), Some(Item::Directive(it))
-        if it.tokens().map(|it| it.text).eq([&b"pragma"[..], b"once"]))
+    let lines = Items::new(header).map(|item| match item {
+        Item::Directive(it) => Vec::from_iter(it.tokens().map(|it| it.text).take(2)),
+        Item::Code(_) => Vec::new(),
+    });
+    let lines = Vec::from_iter(lines);
+    let is = |at: usize, name: &str| {
+        lines.get(at).and_then(|it| it.first()).is_some_and(|it| it.starts_with(name.as_bytes()))
+    };
+    let is_pragma = |at: usize| lines.get(at).is_some_and(|it| it == &[&b"pragma"[..], b"once"]);
+    let mut depth = 0;
+    let branch_end = (2..lines.len()).find(|&at| {
+        depth += i32::from(is(at, "if")) - i32::from(is(at, "endif"));
+        depth < 0 || depth == 0 && is(at, "el")
+    });
+    is_pragma(0)
+        || is(0, "if")
+            && is_pragma(1)
+            && branch_end.is_some_and(|at| is(at, "else") && is(at + 1, "error"))
 }
 
 /// Whether a header has that pragma anywhere, in any form.
@@ -69,6 +86,17 @@ pub(super) fn may_be_read_once(header: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pragma_in_a_condition_counts_only_if_the_other_branch_fails() {
+        let is_once = |rest: &str| {
+            is_read_once(
+                format!("#if A\n#pragma once\n#if B\n#else\n#endif\n{rest}#endif").as_bytes(),
+            )
+        };
+        assert!(is_once("#else\n#error\n") && is_read_once(b"// a\n#pragma once"));
+        assert!(!is_once("") && !is_once("#else\n") && !is_once("#elif C\n#else\n#error\n"));
+    }
 
     #[test]
     fn a_start_ends_outside_conditions_and_after_every_quoted_include() {
