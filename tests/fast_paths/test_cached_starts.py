@@ -26,7 +26,8 @@ HEADER = """#pragma once
 #define POPPED 6
 #pragma pop_macro("POPPED")
 #define THROUGH POPPED
-#pragma GCC poison poisoned
+#define HAS_POPPED defined(POPPED)
+#pragma GCC  poison poisoned
 #define NEXT __COUNTER__
 #define HAS_OWN __has_include("own.h")
 namespace torch {
@@ -98,6 +99,8 @@ def test_the_rest_has_its_own_path_and_the_extensions_name(include):
         ("", "THROUGH", 5),
         ("#if THROUGH == 5\nint a = 1;\n#endif", "a", 1),
         ("#ifdef POPPED\nint a = 1;\n#endif", "a", 1),
+        ("#if HAS_POPPED\nint a = 1;\n#endif", "a", 1),
+        ("#define PASTE(a, b) a##b", "PASTE(POP, PED)", 5),
         ("", "NEXT", 2),
         ("#if NEXT == 2\nint a = 1;\n#endif", "a", 1),
         ("#if HAS_OWN\nint a = 1;\n#endif", "a", 1),
@@ -176,3 +179,49 @@ def test_an_error_in_the_rest_has_its_place(include):
     assert ".rest.cpp" in done.stderr
     assert f"{Path('main.cpp').absolute()}:7:" in done.stderr
     assert "included from" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "start",
+    [f"{START}#if 1\n#include <map>\n#endif\n", f'#include "own.h"\n{START}#include "own.h"\n'],
+)
+def test_an_include_right_after_the_start_is_no_part_of_it(include, start):
+    write(Path("own.h"), "#pragma once\n")
+    write(Path("more/fast.h"), "#define FAST 1\n")
+    default, flags = "#ifndef FAST\n#define FAST 0\n#endif", "--cflags=-Imore"
+    assert build("FAST", f"#include <fast.h>\n{default}", flags, start=start) == (1, False)
+    assert build("FAST", default, flags, start=start) == (0, True)
+
+
+def test_the_name_may_reach_the_start_through_a_flag(include):
+    start = f'#define TEXT(a) #a\n#define SPELL(a) TEXT(a)\n#include "own.h"\n{START}'
+    write(Path("own.h"), "constexpr int own_length = sizeof SPELL(MODULE);")
+    for name in "tiny", "longer":
+        found = build(
+            "own_length", "", "--cflags=-DMODULE=TORCH_EXTENSION_NAME", start=start, name=name
+        )
+        assert found == (len(name) + 1, False)
+
+
+def test_a_source_that_includes_itself_is_seen_whole(include):
+    start = f'#ifndef OWN_INNER\n#define OWN_INNER\n#include "./main.cpp"\n#undef OWN_INNER\n{START}#endif\n'
+    for number in 1, 2:
+        rest = f"#ifdef OWN_INNER\nint own_value = {number};\n#else"
+        # The function is only in the outer pass.
+        assert build("own_value; }\n#endif\n//", rest, start=start) == (number, False)
+
+
+def test_a_pragma_may_come_from_a_macro(include):
+    write(Path("more/macro.h"), '#define OWN_ONCE _Pragma("once")\n')
+    write(Path("more/single.h"), "OWN_ONCE\n#define OWN_K 1\n")
+    start = f"#include <macro.h>\n#include <single.h>\n#undef OWN_K\n{START}"
+    build("1", "", "--cflags=-Imore", start=start)
+    rest = "#include <single.h>\n#ifndef OWN_K\n#define OWN_K 0\n#endif"
+    assert build("OWN_K", rest, "--cflags=-Imore", start=start) == (0, False)
+
+
+def test_a_string_that_equals_the_first_sources_path_stays(include):
+    path = Path("main.cpp").absolute()
+    start = f'#define OWN_PATH "{path}"\n{START}'
+    for file in "main.cpp", "longer.cpp":
+        assert build("sizeof OWN_PATH", start=start, file=file) == (len(str(path)) + 1, False)

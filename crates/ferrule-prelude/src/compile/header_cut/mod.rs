@@ -6,6 +6,7 @@
 
 mod cutter;
 mod headers;
+mod macro_state;
 mod source_text;
 pub mod start;
 mod stored;

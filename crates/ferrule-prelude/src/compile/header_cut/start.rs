@@ -10,45 +10,32 @@
 //! | Poisoned names | Name one |
 //! | The counter, and the source's place and time | Expand the macros that show them |
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use bstr::{BString, ByteSlice};
+use bstr::ByteSlice;
 use ferrule_cache::{Fact, Key, KeyBuilder, LARGEST_SOURCE, Roots, State, read_at_most};
 use ferrule_cxx::directives::{Item, Items};
-use ferrule_cxx::lexer::words;
 use ferrule_toolchain::{Compilation, CompilerRun, Preprocessing};
 use serde::{Deserialize, Serialize};
 
 use crate::build::Build;
 use crate::compile::header_cut::headers::KnownHeaders;
+use crate::compile::header_cut::macro_state::{MacroState, Pragmas, UNKNOWN};
 use crate::compile::header_cut::source_text::{SourceText, is_read_once, may_be_read_once};
 use crate::compile::header_cut::stored;
 use crate::cut::library::in_place::listing::{Listing, Outline, SOURCE};
 use crate::cut::library::in_place::origins::{ChangeKind, Headers};
-use crate::cut::macros::macro_name;
 
-/// The built-in macros that a copy of the rest would expand otherwise than the source does.
-const BUILT_INS: &[&str] =
-    &["__COUNTER__", "__BASE_FILE__", "__TIMESTAMP__", "__has_include", "__has_include_next"];
-/// What a macro expands to if its value is not known. The `@` makes a condition fail.
-const UNKNOWN: &str = "ferrule_unknown_macro";
-/// A start is not cached if any of its files has one of these.
-const UNCACHED_WORDS: &[&str] = &["__BASE_FILE__", "__TIMESTAMP__"];
-const POP: &str = "pop_macro";
-const POISON: &str = "GCC poison";
 const REST: &str = "#pragma ferrule_rest";
 
 /// What one preprocessor pass has made of a start.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Start {
     outline: Outline,
-    /// Its every `#define` and `#undef`, in order.
-    macros: BString,
-    /// The names that it may have poisoned or popped. A listing shows a pop as an `#undef`.
-    unknown: BTreeSet<BString>,
+    macros: MacroState,
     files: BTreeSet<OsString>,
 }
 
@@ -95,21 +82,11 @@ impl<'a> Starts<'a> {
         preprocess: impl FnOnce() -> Option<(Vec<u8>, Preprocessing)>,
     ) -> Option<(Listing, Preprocessing)> {
         let (end, passes) = self.found.as_ref()?;
-        let (start, mut text) = (passes.get(index)?, Vec::new());
-        let rest = self.rest(*end, start)?;
-        let is_sound = |text: &[u8]| {
-            words::all(text).all(|it| it != POP.as_bytes() && !start.unknown.contains(it.as_bstr()))
-        };
-        is_sound(&rest).then_some(())?;
-
-        text.extend([&start.macros[..], marker(true).as_bytes()].concat());
-        for name in BUILT_INS
-            .iter()
-            .map(|it| it.as_bytes().as_bstr())
-            .chain(start.unknown.iter().map(|it| it.as_bstr()))
-        {
-            writeln!(text, "#undef {name}\n#define {name} {UNKNOWN} @").ok()?;
-        }
+        let start = passes.get(index)?;
+        let (rest, mut text) = (
+            self.rest(*end, start).filter(|it| start.macros.allows_rest(it))?,
+            start.macros.text(),
+        );
         let path = self.spelled_path();
         write!(text, "{REST}\n# {} \"", self.source.line_at(*end)).ok()?;
         fs_err::write(copy, [&text[..], &path, b"\"\n", &rest].concat()).ok()?;
@@ -118,7 +95,7 @@ impl<'a> Starts<'a> {
         read.retain(|it| it != copy);
         let is_unaffected = |file: &PathBuf| {
             let text = self.headers.text(file);
-            is_sound(&text) && !may_be_read_once(&text)
+            start.macros.allows_header(&text) && !may_be_read_once(&text)
         };
         let has_unknown = listing.split_once_str(REST)?.1.contains_str(UNKNOWN);
         (printed.is_empty() && !has_unknown && read.iter().all(is_unaffected)).then_some(())?;
@@ -155,72 +132,47 @@ impl<'a> Starts<'a> {
         let line = self.source.line_at(end);
         let length = own_lines(tail).find(|it| it.0 >= line).map_or(tail.len(), |it| it.1);
 
-        let (mut macros, mut was_system, mut files) = (Vec::new(), None, BTreeSet::new());
-        // Whether each macro that has been defined still is.
-        let mut states = BTreeMap::new();
-        for change in head.changes.iter().take_while(|it| it.offset < head.text.len() + length) {
-            match &change.kind {
-                ChangeKind::File(file) => _ = files.insert(file.into()),
-                ChangeKind::Given(name) => _ = states.insert(&name[..], true),
-                ChangeKind::Macro { directive, is_system } => {
-                    if was_system.replace(*is_system) != Some(*is_system) {
-                        macros.extend(marker(*is_system).bytes());
-                    }
-                    macros.extend([&directive[..], b"\n"].concat());
-                    let name = macro_name(&Items::new(directive).directives().next()?)?;
-                    let is_defined = directive.starts_with(b"#define");
-                    if is_defined || states.contains_key(name) {
-                        states.insert(name, is_defined);
-                    }
-                }
-            }
-        }
+        let changes = head
+            .changes
+            .iter()
+            .take_while(|it| it.offset < head.text.len() + length)
+            .map(|it| &it.kind);
+        let files = BTreeSet::from_iter(changes.clone().filter_map(|it| match it {
+            ChangeKind::File(file) => Some(OsString::from(file)),
+            _ => None,
+        }));
         let read = BTreeSet::from_iter(read.iter().map(|it| it.as_os_str()));
-        let is_listed = files.iter().all(|it: &OsString| read.contains(&**it));
+        // The key has only a part of a source that includes itself.
+        let is_other = |it: &OsString| {
+            read.contains(&**it) && Path::new(it).file_name() != self.path.file_name()
+        };
         let mut outline = listing.outline.clone();
         outline.tail.truncate(length);
-        // A string may be the source's path, or hold what looks like a line marker.
+        // A string may be the source's path in any form, or hold what looks like a line marker.
         let own = outline.own_text();
-        let has_string = own_lines(&own)
-            .filter_map(|it| own[it.1..].lines().next())
-            .any(|it| !it.starts_with(b"# ") && it.contains(&b'"'));
-        (is_listed && !has_string && ![POP, POISON].iter().any(|it| macros.contains_str(it)))
-            .then_some(())?;
-        let unknown = states.into_iter().filter(|it| !it.1).map(|it| it.0.into()).collect();
-        Some((end, Start { outline, macros: macros.into(), unknown, files }))
+        let mut lines = own_lines(&own).filter_map(|it| own[it.1..].lines().next());
+        let has_string = lines.any(|it| !it.starts_with(b"# ") && it.contains(&b'"'));
+        let has_path = |text: &[u8]| {
+            text.find_iter(SOURCE).any(|at| {
+                !text[..at].rsplit_str("\n").next().unwrap_or_default().starts_with(b"# ")
+            })
+        };
+        let is_own = has_string || has_path(&head.text) || has_path(&outline.tail);
+        (files.iter().all(is_other) && !is_own)
+            .then(|| (end, Start { outline, macros: MacroState::of(changes), files }))
     }
 
     /// `None` if the passes' starts differ, or may depend on more than the key covers, such as `name_macro`.
     pub fn draft(&self, passes: Vec<(usize, Start)>, name_macro: &str) -> Option<Draft> {
-        let end = passes.first()?.0;
+        let (end, mut pragmas) = (passes.first()?.0, Pragmas::default());
         passes.iter().all(|it| it.0 == end).then_some(())?;
         let files = BTreeSet::from_iter(passes.iter().flat_map(|it| &it.1.files));
         let texts = files.into_iter().map(|it| self.headers.text(it.as_ref()));
-        let (mut near_pops, mut poisoned) = (BTreeSet::new(), BTreeSet::new());
-        for text in texts.chain([self.source.text[..end].into()]) {
-            UNCACHED_WORDS
-                .iter()
-                .chain([&name_macro])
-                .all(|it| !text.contains_str(it))
-                .then_some(())?;
-            for at in text.find_iter(POISON) {
-                let pragma = Items::new(&[b"#", &text[at + POISON.len()..]].concat())
-                    .directives()
-                    .next()?
-                    .text
-                    .to_vec();
-                poisoned.extend(words::all(&pragma).map(BString::from));
-            }
-            if text.contains_str(POP) {
-                let strings =
-                    ferrule_cxx::lexer::tokens(&text).filter(|it| it.text.ends_with(b"\""));
-                near_pops.extend(strings.flat_map(|it| words::all(it.text)).map(BString::from));
-            }
-        }
+        texts
+            .chain([self.source.text[..end].into()])
+            .try_for_each(|it| pragmas.add(&it, name_macro))?;
         let mut passes = Vec::from_iter(passes.into_iter().map(|it| it.1));
-        for Start { unknown, .. } in &mut passes {
-            *unknown = unknown.intersection(&near_pops).chain(&poisoned).cloned().collect();
-        }
+        passes.iter_mut().try_for_each(|it| it.macros.complete(&pragmas, name_macro))?;
         Some(Draft { key: self.key_of(end), passes })
     }
 
@@ -244,12 +196,8 @@ impl Draft {
     }
 }
 
-fn marker(is_system: bool) -> String {
-    format!("# 1 \"macros\"{}\n", if is_system { " 3" } else { "" })
-}
-
 /// The number and the offset of each of the source's own lines in a part of a listing. A line marker belongs to
-/// the line after it, unless it ends an included file.
+/// the line after it, unless it ends an included file. The one that starts that file stands for its `#include`.
 fn own_lines(text: &[u8]) -> impl Iterator<Item = (usize, usize)> {
     let (mut number, mut end) = (None, 0);
     text.lines_with_terminator().filter_map(move |line| {
@@ -261,8 +209,11 @@ fn own_lines(text: &[u8]) -> impl Iterator<Item = (usize, usize)> {
         };
         match marker {
             Some(marker) => {
-                number = (marker.file == SOURCE.as_bytes()).then_some(marker.line);
-                Some((number?, if marker.returns_to_file { end } else { offset }))
+                let earlier = std::mem::replace(
+                    &mut number,
+                    (marker.file == SOURCE.as_bytes()).then_some(marker.line),
+                );
+                Some((number.or(earlier)?, if marker.returns_to_file { end } else { offset }))
             }
             None => Some((number.replace(number? + 1)?, offset)),
         }

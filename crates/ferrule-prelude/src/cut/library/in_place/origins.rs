@@ -65,7 +65,7 @@ pub struct Change {
 }
 
 pub enum ChangeKind {
-    /// The name of a macro from the compiler or the command.
+    /// A directive for a macro from the compiler or the command.
     Given(Vec<u8>),
     /// A `#define` or an `#undef` in a file.
     Macro { directive: Vec<u8>, is_system: bool },
@@ -112,7 +112,7 @@ impl Regions {
                 let is_system = is_system && (starts_as_system || origin != Origin::Source);
                 let kind;
                 (copied, kind) = match file.starts_with(b"<") {
-                    true => (next_line, ChangeKind::Given(name.into())),
+                    true => (next_line, ChangeKind::Given(directive.text.into())),
                     false => (
                         directive.end(),
                         ChangeKind::Macro { directive: directive.text.into(), is_system },
