@@ -53,13 +53,28 @@ fn scan_preprocessed(text: &[u8]) {
         library::Library::of(b"", &header, |_| true, callbacks::may_reach_device_code(&own, &[]))
             .map(|it| it.cut_for(&own));
     let both = [own, in_file("/lib/a.h")].concat();
-    let _ = library::in_place::for_compiler(&both, &InLib, Some((&bodies, &[])));
-    let _ = library::in_place::for_front_end(&both, &InLib);
+    if let Ok(listing) = library::in_place::listing::Listing::of(&both, &InLib, true)
+        && let Some(head) = &listing.head
+    {
+        let for_compiler = library::in_place::Prepared::for_compiler(head, Some((&bodies, &[])));
+        let for_front_end = library::in_place::Prepared::for_front_end(
+            head,
+            &InLib,
+            listing.outline.has_callbacks(),
+        );
+        for prepared in [for_compiler, for_front_end].into_iter().flatten() {
+            let _ = prepared.cut(&listing);
+        }
+    }
 }
 
 struct InLib;
 
 impl library::in_place::origins::Headers for InLib {
+    fn is_cuda(&self) -> bool {
+        true
+    }
+
     fn is_well_known(&self, file: &Path) -> bool {
         file.starts_with("/lib")
     }
