@@ -32,9 +32,7 @@ MIXES = [
 
 
 def stream(side: str, folder: Path) -> list[float]:
-    """Two rounds of the mixes. torch's time depends little on the flags, so it builds one kernel for
-    each of its two main headers.
-    """
+    """Two rounds of the mixes. torch builds only one kernel for each of its two main headers."""
     variables = environment(side, "cuda", folder)
     variables.update(TVM_FFI_CACHE_DIR=str(folder / "tvm"), TVM_FFI_CUDA_ARCH_LIST="9.0")
     times: list[float] = []

@@ -204,7 +204,8 @@ def test_the_name_may_reach_the_start_through_a_flag(include):
 
 
 def test_a_source_that_includes_itself_is_seen_whole(include):
-    start = f'#ifndef OWN_INNER\n#define OWN_INNER\n#include "./main.cpp"\n#undef OWN_INNER\n{START}#endif\n'
+    start = '#ifndef OWN_INNER\n#define OWN_INNER\n#include "./main.cpp"\n#undef OWN_INNER\n'
+    start += f"{START}#endif\n"
     for number in 1, 2:
         rest = f"#ifdef OWN_INNER\nint own_value = {number};\n#else"
         # The function is only in the outer pass.
