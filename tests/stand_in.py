@@ -1,8 +1,9 @@
 """A small library in the place of torch. Its prelude, and a plain compile, take only seconds."""
 
 import os
+from pathlib import Path
 
-from support import run, write
+from support import run, run_python, wheel_toolkit, write
 
 PACKAGE = """
 import types
@@ -22,3 +23,18 @@ def make_library(site, header, cuda="13.2"):
         library = site / f"torch/lib/lib{name}.so"
         run("cc", "-shared", f"-Wl,-soname,{library.name}", "-x", "c", os.devnull, "-o", library)
     return site
+
+
+def use_library(site, header, monkeypatch):
+    """Makes the library, and has the test's builds use it. Gives its folder of headers."""
+    monkeypatch.setenv("PYTHONPATH", str(make_library(site, header)), prepend=os.pathsep)
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    return site / "torch/include"
+
+
+def value_of(library, is_cuda):
+    """What `value()` gives in a library that was built against the one in use."""
+    needed = [*Path(os.environ["PYTHONPATH"].split(os.pathsep)[0]).glob("torch/lib/*")]
+    needed += wheel_toolkit().glob("lib/libcudart.so.*") if is_cuda else []
+    code = f"import ctypes\nprint([*map(ctypes.CDLL, {[*map(str, needed), library]})][-1].value())"
+    return int(run_python(code))

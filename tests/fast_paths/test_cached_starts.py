@@ -4,14 +4,13 @@ The torch here is a miniature, so that a compile takes a second.
 """
 
 import json
-import os
 from pathlib import Path
 
 import pytest
 
 import stand_in
 from reports import applied, last_report
-from support import run_ferrule, run_python, wheel_toolkit, write
+from support import run_ferrule, write
 
 HEADER = """#pragma once
 #include <c10/once.h>
@@ -44,14 +43,12 @@ START = "constexpr int early = 4;\n#define OWN 7\n#include <torch/extension.h>\n
 
 @pytest.fixture
 def include(tmp_path, monkeypatch):
-    site = stand_in.make_library(tmp_path / "site", HEADER)
-    write(site / "torch/include/c10/once.h", ONCE % 8)
-    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    include = stand_in.use_library(tmp_path / "site", HEADER, monkeypatch)
+    write(include / "c10/once.h", ONCE % 8)
     monkeypatch.setenv("CXX", "g++")
     # The cache is too small for a support object, whose arrival would change the cut.
     monkeypatch.setenv("FERRULE_CACHE_MAX_SIZE", "1GB")
-    return site / "torch/include"
+    return include
 
 
 def attempt(value, rest="", *options, start=START, file="main.cpp", name="tiny"):
@@ -68,11 +65,7 @@ def build(*arguments, file="main.cpp", name="tiny", **options):
     passes = [it for it in done.stderr.splitlines() if " -dD" in it]
     is_cached = all(".rest.cpp" in it for it in passes)
     assert passes
-    needed = [*Path(os.environ["PYTHONPATH"].split(os.pathsep)[0]).glob("torch/lib/*")]
-    needed += wheel_toolkit().glob("lib/libcudart.so.*") if file.endswith(".cu") else []
-    libraries = [*map(str, needed), json.loads(done.stdout)["path"]]
-    code = f"import ctypes\nprint([*map(ctypes.CDLL, {libraries})][-1].value())"
-    return int(run_python(code)), is_cached
+    return stand_in.value_of(json.loads(done.stdout)["path"], file.endswith(".cu")), is_cached
 
 
 @pytest.mark.parametrize("file", ["main.cpp", "main.cu"])

@@ -18,7 +18,6 @@ from support import (
     need_program,
     run,
     run_ferrule,
-    run_python,
     wheel_toolkit,
     write,
 )
@@ -41,11 +40,9 @@ LATER = f"int code;\n{FIRST}"
 
 @pytest.fixture
 def include(tmp_path, monkeypatch):
-    site = stand_in.make_library(tmp_path / "site", HEADER)
-    write(site / "torch/include/c10/core/inner.h", INNER % 1)
-    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
-    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
-    return site / "torch/include"
+    include = stand_in.use_library(tmp_path / "site", HEADER, monkeypatch)
+    write(include / "c10/core/inner.h", INNER % 1)
+    return include
 
 
 def warm(*options):
@@ -60,12 +57,10 @@ def build(opening, value, *options, name="main.cpp"):
     """Gives the value, the fast paths, and whether a body came from the support object."""
     source = write(Path(name).absolute(), f'{opening}extern "C" int value() {{ return {value}; }}')
     library = ask_ferrule("build", "tiny", source, "--dep", "torch", *options)["path"]
-    needed = [*Path(os.environ["PYTHONPATH"].split(os.pathsep)[0]).glob("torch/lib/*")]
-    needed += wheel_toolkit().glob("lib/libcudart.so.*") if name.endswith(".cu") else []
-    code = f"import ctypes\nprint([*map(ctypes.CDLL, {[*map(str, needed), library]})][-1].value())"
+    found = stand_in.value_of(library, name.endswith(".cu"))
     # A copied function is not exported, whereas the source's own inline function is.
     is_merged = " t torch::" in run("nm", "--demangle", library)
-    return int(run_python(code)), applied(last_report("tiny")).get(name), is_merged
+    return found, applied(last_report("tiny")).get(name), is_merged
 
 
 def test_one_serves_every_level_both_languages_and_macros_that_it_does_not_use(include):

@@ -10,6 +10,7 @@ use ferrule_toolchain::Language;
 
 use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection};
+use crate::fastpath::prelude::maker::is_frameworks;
 use crate::fastpath::prelude::provider::Need;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::fastpath::verify;
@@ -73,7 +74,7 @@ pub(crate) fn complete_late(
 fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> Result<Prelude, Skip> {
     // Behind a prelude nothing is cut, so a heavier header that follows would cost more than the header cut does.
     let is_too_light = |it: &Candidate| {
-        FRAMEWORK.headers.has(it.header.as_ref())
+        is_frameworks(it.header)
             && check_takes_header_cut(&step.compile.compilation).is_ok()
             && step
                 .own_texts()

@@ -133,7 +133,7 @@ fn expected_seconds(jobs: &[&PartJob], context: &BuildContext) -> u64 {
     (each.iter().sum::<u64>() / context.budget.jobs as u64).max(each.into_iter().max().unwrap_or(0))
 }
 
-pub(super) fn is_frameworks(header: &str) -> bool {
+pub(crate) fn is_frameworks(header: &str) -> bool {
     FRAMEWORK.headers.has(header.as_ref())
 }
 
