@@ -1,37 +1,38 @@
 //! Makes preludes, and compiles C++ and CUDA sources behind them.
 //!
 //! A *prelude* is a library's heavy header, such as `<torch/extension.h>`, in a form that costs a
-//! source almost nothing to include. All builds with the same header and flags share it.
+//! source almost nothing to include. All builds with the same header and flags share its *parts*:
+//!
+//! - a precompiled header, whose inline functions have lost their bodies;
+//! - the *support object*, which holds those bodies compiled;
+//! - for CUDA, the header's macros and its text, for the host and for each architecture.
+//!
+//! `make/` finds the parts in the cache and lists the missing ones. `part/` has gcc's commands for each.
 //!
 //! # The way of a kernel
 //!
-//! `load_inline` hands its text to the engine, which stores it as `cuda.cu`, plans an nvcc command
-//! for it, and misses the cache. The engine's `fastpath/paths/prelude.rs` then calls this crate:
+//! `ferrule-engine` stores the text of `load_inline` as `cuda.cu` (`framework/inline.rs`), plans an nvcc
+//! command for it, and misses the cache. Four files have the rest of the way:
 //!
-//! 1. `recipe/mod.rs`: [`Recipe::for_source`] takes a heavy header from the source's first lines. It
-//!    says which of the command's flags matter to the prelude of that header.
-//! 2. `make/mod.rs`: [`Recipe::look_up`] finds the [`Prelude`] in the cache. It consists of a few files,
-//!    its *parts*. If one is missing, [`Recipe::jobs`] lists what to make. The engine decides when to
-//!    run those jobs, and `part/` has gcc's commands for each.
-//! 3. `compile/mod.rs`: [`compile()`] compiles the source behind the prelude, completes the object,
-//!    and gives an [`Outcome`].
-//! 4. `compile/split.rs` does the compiling for CUDA. It runs nvcc's own steps, each with a quicker
+//! 1. The engine's `fastpath/paths/prelude.rs` picks a heavy header from the source's first lines. It gets
+//!    the [`Recipe`], which says what flags matter to that header, and asks for the [`Prelude`]. A first
+//!    build does not wait for a missing one: later builds have it made in the background.
+//! 2. `compile/mod.rs` has [`compile()`], which the engine's `run_attempt` calls with what step 1 found. It
+//!    compiles the source with the prelude in place of the header, and adds the missing bodies to the object.
+//! 3. `compile/split.rs` does that compiling for CUDA. It runs nvcc's own steps, each with a quicker
 //!    form of the headers.
+//! 4. `compile/header_cut/mod.rs` takes its place if there is no prelude. It preprocesses the whole source,
+//!    and removes the declarations that it cannot reach. If a support object exists, gcc's copy also loses
+//!    the bodies which that holds.
 //!
-//! `cut/` makes those forms, from text to text. For gcc it removes the bodies of inline functions,
-//! which `merge/` later copies into the object. For nvcc it removes the declarations that the source
-//! cannot reach.
-//!
-//! # With no prelude
-//!
-//! `compile/header_cut/` preprocesses the whole source, and removes the declarations that it cannot
-//! reach. Nothing need be made first. If there is a support object, the rest lose the bodies that it has.
+//! `cut/` makes the quicker forms, from text to text. `merge/` copies bodies from the support object.
 //!
 //! # When it does not work
 //!
-//! Any step may decline, with a [`Skip`]. The engine then compiles the source without the prelude, so a
-//! doubt costs only time. It does the same after a compile error, unless that is surely the user's own.
-//! "Preludes" in docs/architecture.md says why each cut is sound.
+//! Any step may decline, with a [`Skip`]. The engine then tries the next way: the prelude, the header cut,
+//! nvcc's steps on the whole headers, and last plain nvcc. So a doubt costs only time. After a compile error
+//! it goes straight to plain nvcc, unless the error is surely the user's own. "Preludes" in
+//! docs/architecture.md says why each cut is sound.
 
 mod build;
 mod compile;

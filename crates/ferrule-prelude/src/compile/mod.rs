@@ -3,7 +3,7 @@
 //! gcc compiles C++ from the precompiled header, and `split` does the same for CUDA. The object then
 //! calls inline functions whose bodies were cut, so the merge adds those from the support object.
 //!
-//! A source that has no prelude goes through `header_cut` instead.
+//! A source that has no prelude goes through `header_cut` instead, or else keeps its headers whole.
 
 mod blame;
 mod header_cut;

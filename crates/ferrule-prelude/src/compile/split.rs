@@ -1,6 +1,6 @@
 //! Compiles a CUDA source behind a prelude, with nvcc's own steps.
 //!
-//! A *chain* is a preprocessor run and the front end that reads it: `cudafe++` for the host, and `cicc`
+//! A *pass* is a run of the preprocessor. A *chain* is a pass and the front end that reads it: `cudafe++` for the host, and `cicc`
 //! for each architecture. In order:
 //!
 //! 1. Each chain preprocesses the source alone, with the prelude's macros.

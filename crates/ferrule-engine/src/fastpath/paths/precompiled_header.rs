@@ -33,7 +33,7 @@ impl FastPath<CompileStep<'_>> for PrecompiledHeader {
             if let Some(candidate) = candidate {
                 recipe = recipe.after_earlier_headers(candidate, command);
             }
-            prelude::get(step, &recipe, Need::Whole).map(Box::new)
+            prelude::get(step, &recipe, Need::AllParts).map(Box::new)
         };
         find().map(CompileAttempt::Precompiled).map_err(|it| step.decline(it))
     }

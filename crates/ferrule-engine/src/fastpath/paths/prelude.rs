@@ -38,7 +38,7 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
             return Err(Reason::irrelevant("it is for gcc and clang on Linux"));
         }
         check_takes_cut(compilation).map_err(|it| step.decline(it))?;
-        let need = if self.0 == Language::Cuda { Need::Whole } else { Need::Header };
+        let need = if self.0 == Language::Cuda { Need::AllParts } else { Need::Header };
         search(step, heaviest, need)
             .map(|it| CompileAttempt::Prelude(it.into()))
             .map_err(|it| step.decline(it))
@@ -64,7 +64,7 @@ pub(crate) fn complete_late(
     object: &Path,
 ) -> Result<Ending, Error> {
     let other = || Skip::NotMade("the support object of this prelude".into());
-    let found = get(step, &used.recipe, Need::Whole)
+    let found = get(step, &used.recipe, Need::AllParts)
         .and_then(|it| if it.bodies == used.bodies { Ok(it) } else { Err(other()) });
     step.context.tools.cancel.check()?;
     Ok(found.map_or_else(|skip| Ok(Ending::Declined(skip)), |it| it.complete(object))?)
@@ -72,7 +72,7 @@ pub(crate) fn complete_late(
 
 /// Tries the source's heavy headers, from the `heaviest` on, until one may be read first.
 fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> Result<Prelude, Skip> {
-    // Behind a prelude nothing is cut, so a heavier header that follows would cost more than the header cut does.
+    // Headers that follow a prelude are not cut, so a heavier one would cost more than the header cut does.
     let is_too_light = |it: &Candidate| {
         is_frameworks(it.header)
             && check_takes_header_cut(&step.compile.compilation).is_ok()

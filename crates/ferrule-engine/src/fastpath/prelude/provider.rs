@@ -34,7 +34,7 @@ const ACTIVITY: &str = "precompiling headers for this build";
 pub(crate) enum Need {
     /// Enough to compile C++. The support object may be missing if this build is sure to get it.
     Header,
-    Whole,
+    AllParts,
 }
 
 pub(crate) struct PreludeProvider<'a> {

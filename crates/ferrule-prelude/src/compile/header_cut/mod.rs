@@ -1,8 +1,12 @@
 //! Compiles a source that has no prelude, with its headers cut down to what it reaches.
 //!
 //! The source is preprocessed, `cut/library/in_place/` edits the result, and the compiler goes on from
-//! there. For CUDA that is done in each chain of nvcc's steps. As in the split, `cudafe++` gets a smaller cut
-//! than gcc, which has its own copy of the headers. Where that cannot be, it gets gcc's.
+//! there. For CUDA that is done in each chain of nvcc's steps. As in the split, `cudafe++` gets less header text
+//! than gcc, which has its own copy. If the two cannot differ, both get gcc's.
+//!
+//! The headers' *runs* are their ranges in the text, between which the source's own code stands. A source's
+//! *start* is its text up to its last library header. `start.rs` caches what the preprocessor made of that,
+//! and a *draft* is a start that is not yet saved.
 
 mod cutter;
 mod headers;
@@ -167,7 +171,7 @@ impl HeaderCut<'_> {
         if chains.iter().any(Chain::is_strict) {
             return Err(Halt::Declined(Skip::WarningsAreErrors));
         }
-        let may_part = pipeline.host.features().preprocesses_with_header
+        let may_cut_twice = pipeline.host.features().preprocesses_with_header
             && check_splittable(&pipeline.plan).is_ok();
         let made = pipeline.make_fat_binary(|index, chain| {
             let input = chain.input().ok_or(Stop::NotUnderstood)?;
@@ -183,20 +187,20 @@ impl HeaderCut<'_> {
                 Ok((streaming_io::read(input)?, run))
             };
             let ((text, for_compiler), run) =
-                cutter.pass(index, preprocess, |it| self.input_of(chain, it, may_part))?;
+                cutter.pass(index, preprocess, |it| self.input_of(chain, it, may_cut_twice))?;
             pipeline.count(run);
             for_compiler.into_iter().for_each(|it| _ = self.for_compiler.set(it));
             fs_err::write(input, text)?;
             Ok(pipeline.rename_source(chain)?)
         });
         made.map_err(|it: Halt| it.blamed(cutter.headers.installed, |name| cutter.has_lost(name)))?;
-        Ok(self.while_drafting(chains.len(), || self.compile_host(pipeline, may_part))?)
+        Ok(self.while_drafting(chains.len(), || self.compile_host(pipeline, may_cut_twice))?)
     }
 
-    fn compile_host(&self, pipeline: &Pipeline, may_part: bool) -> Result<(), Stop> {
+    fn compile_host(&self, pipeline: &Pipeline, may_cut_twice: bool) -> Result<(), Stop> {
         let (chains, cut) =
             (&pipeline.plan.chains, self.for_compiler.get().ok_or(Stop::NotUnderstood)?);
-        if let Some(runs) = cut.headers.as_ref().filter(|_| may_part) {
+        if let Some(runs) = cut.headers.as_ref().filter(|_| may_cut_twice) {
             let stubs =
                 if chains.iter().any(Chain::shares_stubs) { Stubs::Shared } else { Stubs::Private };
             let start = cut.text.lines().next().unwrap_or_default();
@@ -221,12 +225,12 @@ impl HeaderCut<'_> {
     }
 
     /// What the chain's front end gets in place of the `listing`, and for the host's chain what gcc gets.
-    /// `may_part` lets gcc have its own copy of the headers, if they allow that.
+    /// `may_cut_twice` lets gcc have its own copy of the headers, if they allow that.
     fn input_of(
         &self,
         chain: &Chain,
         listing: &Listing,
-        may_part: bool,
+        may_cut_twice: bool,
     ) -> Result<(Vec<u8>, Option<Arc<Cut>>), Skip> {
         let cutter = &self.cutter;
         if !chain.is_for_host() {
@@ -239,7 +243,10 @@ impl HeaderCut<'_> {
         }
         let (for_compiler, for_front_end) = schedule::beside(
             || cutter.for_compiler(listing, cutter.support),
-            || (may_part && listing.outline.may_part).then(|| cutter.for_front_end(listing)),
+            || {
+                (may_cut_twice && listing.outline.may_cut_twice)
+                    .then(|| cutter.for_front_end(listing))
+            },
         );
         let for_compiler = for_compiler?;
         let input = match for_front_end.filter(|_| for_compiler.headers.is_some()).transpose()? {

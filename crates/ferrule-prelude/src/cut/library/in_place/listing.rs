@@ -38,7 +38,7 @@ pub struct Outline {
     /// Covers the head, and all that is known of its files.
     pub digest: Digest,
     /// Whether gcc may be able to compile the headers without nvcc's front end.
-    pub may_part: bool,
+    pub may_cut_twice: bool,
     own_in_head: BString,
     pub tail: BString,
 }
@@ -69,7 +69,7 @@ impl Listing {
         let digest = record::encode(&(Digest::of(&text), &regions, Vec::from_iter(librarys)))?.0;
         let outline = Outline {
             digest,
-            may_part: !regions.needs_nvcc,
+            may_cut_twice: !regions.needs_nvcc,
             own_in_head: regions.text_of_source(&text).into(),
             tail,
         };
