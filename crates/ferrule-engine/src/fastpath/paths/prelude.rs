@@ -112,6 +112,6 @@ pub(crate) fn get(step: &CompileStep, recipe: &Recipe, need: Need) -> Result<Pre
     recipe.check_order(false, step.installed, step.context)?;
     let tier = Tier::needed_by_all(step.own_texts());
     let found =
-        step.provider.get(recipe, step.command(), (tier, step.opening().read_from), need)?;
+        step.provider.get(recipe, step.command(), (tier, step.opening().read_from, step.compile.demand), need)?;
     found.recipe.check_order(true, step.installed, step.context).map(|()| found)
 }

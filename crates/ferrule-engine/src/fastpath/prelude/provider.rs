@@ -16,6 +16,7 @@ use crate::fastpath::prelude::background::{Background, Order};
 use crate::fastpath::prelude::maker::{self, Wanted, is_frameworks};
 use crate::fastpath::prelude::notes::Notes;
 use crate::framework::{FRAMEWORK, LIBRARIES, Tier};
+use crate::plan::demand::Demand;
 use crate::request::Request;
 
 /// The least cache limits under which a build makes or orders a prelude, for the framework and for other
@@ -78,11 +79,12 @@ impl<'a> PreludeProvider<'a> {
     }
 
     /// Finds the prelude, or makes it if that pays. Failing that, it may be ordered for later builds.
+    /// `demand` is that of the compile which asks.
     pub fn get(
         &self,
         recipe: &Recipe,
         command: Command,
-        (tier, read_from): (Tier, Moment),
+        (tier, read_from, demand): (Tier, Moment, Demand),
         need: Need,
     ) -> Result<Prelude, Skip> {
         let look_up =
@@ -91,13 +93,13 @@ impl<'a> PreludeProvider<'a> {
         let mut found = look_up(omissions);
         if found.is_none() {
             self.check_room(recipe)?;
-            found = self.wait_for_maker(recipe).then(|| look_up(omissions)).flatten();
+            found = self.wait_for_maker(recipe, demand).then(|| look_up(omissions)).flatten();
         }
         let to_make = found.is_none().then(|| self.tier_to_make_now(recipe, command)).flatten();
         if found.is_some() || to_make.is_some() {
             let confirmed = recipe.confirm(command.installed, self.context)?;
             if confirmed.key != recipe.key {
-                return self.get(&confirmed, command, (tier, read_from), need);
+                return self.get(&confirmed, command, (tier, read_from, demand), need);
             }
         }
         if let Some(wanted) = to_make.map(|it| it.max(tier)) {
@@ -190,9 +192,11 @@ impl<'a> PreludeProvider<'a> {
 
     /// Waits for the prelude's maker, at most as long as a compile takes without it, and gives whether it has ended.
     /// That also leaves it the processors. C++ gains less by a prelude, and waits only for one that is due in that time.
-    fn wait_for_maker(&self, recipe: &Recipe) -> bool {
+    fn wait_for_maker(&self, recipe: &Recipe, demand: Demand) -> bool {
         let (notes, started) = (self.notes(recipe), Instant::now());
-        let limit = notes.time_without();
+        // The last source without the prelude may have been a slower one than this.
+        let own = demand.last_time(self.context.store).map_or(Duration::MAX, Duration::from_millis);
+        let limit = notes.time_without().min(own);
         let left = notes.seconds_left().filter(|it| *it < limit.as_secs());
         if !recipe.is_cut()
             || self.missed().contains_key(&recipe.key)
