@@ -102,6 +102,14 @@ def driver_stub(folder):
     return write(folder / "libcuda.so.1", stub.read_bytes()).parent
 
 
+def fake_gpus(folder, monkeypatch, visible):
+    """Later processes see those GPUs of `FAKE_NVML` that are `visible`."""
+    source = write(folder / "nvml.c", FAKE_NVML)
+    run("cc", "-shared", "-fPIC", source, "-o", folder / "libnvidia-ml.so.1")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+
+
 def only_on_path(monkeypatch, folder, *programs):
     folder.mkdir()
     for program in programs:
@@ -155,6 +163,18 @@ def run_ferrule(*arguments, **variables):
     command = [sys.executable, "-m", "ferrule", *map(str, arguments)]
     options = {"env": {**os.environ, **variables}, "timeout": 600}
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+def on_a_terminal(*command, then=lambda process, terminal: None):
+    """Gives the exit status of `ferrule run`, and what it wrote to its terminal."""
+    terminal, other_end = os.openpty()
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], other_end)
+    command = "setsid", "--ctty", sys.executable, "-m", "ferrule", "run", *command
+    with subprocess.Popen(command, **streams) as process:
+        os.close(other_end)
+        then(process, terminal)
+    with open(terminal, "rb", buffering=0) as stream:
+        return process.returncode, stream.read(4096).decode().strip()
 
 
 def ask_ferrule(*arguments, status=0, **variables):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from types import ModuleType
+from typing import Any
 
 from ferrule._startup import _ferrule_hook
 
@@ -76,9 +77,23 @@ def patch(module: ModuleType) -> dict[int, object]:
         _torch_original.replaced[module.__name__, name] = old
         replacements[id(old)] = new
         setattr(module, name, new)
-    if is_torch and vars(module).get("CUDA_HOME") is None:
-        vars(module)["CUDA_HOME"] = ours.CUDA_HOME
+    if is_torch:
+        _give_toolkit(vars(module), ours)
     return replacements
+
+
+def _give_toolkit(names: dict[str, Any], ours: ModuleType) -> None:
+    """Where torch has found no toolkit, or only the folder of `ferrule run`, it gets Ferrule's."""
+    from ferrule import _native
+
+    def is_own(home: str | None) -> bool:
+        return home is not None and not _native.is_wrappers(home)
+
+    if not is_own(names.get("CUDA_HOME")):
+        names["CUDA_HOME"] = ours.CUDA_HOME
+    find = names.get("_find_cuda_home")
+    if find and find.__module__ == names["__name__"]:
+        names["_find_cuda_home"] = lambda: home if is_own(home := find()) else ours.CUDA_HOME
 
 
 def _replace_on_first_use(module: ModuleType, name: str, ours: ModuleType) -> None:

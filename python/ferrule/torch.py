@@ -7,7 +7,14 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-import torch
+try:
+    import torch
+except ModuleNotFoundError as error:
+    if error.name == "torch":
+        error.msg += (
+            ". Install it, or if pip or uv is building a package, add `--no-build-isolation`"
+        )
+    raise
 
 from ferrule import _host, _loader, _messages, _native
 from ferrule._support import arguments as _arguments

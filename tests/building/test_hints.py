@@ -1,5 +1,6 @@
 """Each hint works when it is followed."""
 
+import importlib.metadata
 import re
 from pathlib import Path
 
@@ -96,6 +97,7 @@ TOOL_OUTPUT = {
     "stray byte": "a.c:1: error: stray '\\342' in program",
     "extended character": "a.c:1: error: extended character \u201c is not valid in an identifier",
     "dlto": "nvcc fatal   : '-dlto' conflicts with '-gencode' to control what is generated",
+    "newer nvvm": "ptxas a.ptx; fatal   : Unsupported .version 9.4; current version is 9.2",
     "Objective-C": "cc: fatal error: cannot execute 'cc1objplus': execvp: No such file",
     "fPIC": "ld: a.o: relocation R_X86_64_32 against `a' can not be used; recompile with -fPIC",
     "defined twice": "ld: b.o:(.bss+0x0): multiple definition of `a'; a.o: first defined here",
@@ -132,3 +134,29 @@ def test_a_part_of_a_path_names_no_dependency(folder, header):
 def test_the_hint_for_a_missing_libnvvm(monkeypatch):
     with pytest.raises(ferrule.BuildError, match="hint: link-time optimisation needs libnvvm"):
         build_that_fails_with("nvlink fatal   : elfLink linker library load error", monkeypatch)
+
+
+def test_a_missing_cuda_header_names_its_package():
+    metadata = importlib.metadata.metadata("cuda-toolkit")
+    with pytest.raises(ferrule.BuildError) as caught:
+        ferrule.build("tiny", write(Path("a.cu"), "#include <nvjpeg.h>"), cuda_archs="9.0")
+    extra, version = re.search(r"cuda-toolkit\[(\w+)\]==([\d.]+)\*", caught.value.hint).groups()
+    assert extra in metadata.get_all("Provides-Extra") and metadata["Version"].startswith(version)
+
+
+def test_pybind11_under_the_limited_api():
+    source = write(Path("a.cpp"), "#include <pybind11/pytypes.h>")
+    with pytest.raises(ferrule.BuildError, match="hint: pybind11 does not support Python's"):
+        ferrule.build("tiny", source, deps="pybind11", cflags="-DPy_LIMITED_API=0x03090000")
+
+
+def test_torch_is_missing_from_an_isolated_build():
+    code = """
+        import sys
+        sys.modules["torch"] = None
+        try:
+            import ferrule.torch
+        except ModuleNotFoundError as error:
+            print(error)
+    """
+    assert "add `--no-build-isolation`" in run_python(code)

@@ -9,12 +9,16 @@ import pytest
 import ferrule
 from reports import fast_path, last_report
 from support import (
+    ask_ferrule,
     device_code,
     module_text,
     need_package,
     run,
+    run_ferrule,
     run_python,
     script,
+    start_python,
+    wait_until,
     wheel_toolkit,
     write,
 )
@@ -93,7 +97,14 @@ def test_the_code_is_that_of_plain_nvcc(tmp_path, monkeypatch, capsys, flags):
     path = write(tmp_path / "kernels.cu", source(5))
     fast, plain = both_ways(monkeypatch, capsys, path, **options)
     assert {"sm_80", "sm_90"} <= device_code(fast)
-    assert contents(fast) == contents(plain)
+    # Relocatable code has the module's id in its names, which FERRULE_VERIFY knows to leave out.
+    monkeypatch.delenv("FERRULE_NO_FAST_PATHS")
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    if flags:
+        ferrule.build("tiny", path, verbose=True, **options)
+        assert "has the device code of a plain compile" in capsys.readouterr().err
+    else:
+        assert contents(fast) == contents(plain)
     # With no driver, this gets as far as the runtime's refusal.
     ctypes.CDLL(str(fast)).launch(None, 1)
 
@@ -184,3 +195,76 @@ def test_the_assembler_gets_what_plain_nvcc_gives_it(tmp_path, monkeypatch, flag
     assert re.match("fell_back: .* is not known to be safe in two steps", steps_status())
     monkeypatch.setenv("FERRULE_NO_FAST_PATHS", "1")
     assert fast == outline()
+
+
+TEMPLATES_ONLY = """#include <cuda/std/utility>
+template <class T> __global__ void fill(T *out) { out[threadIdx.x] = 1; }
+template <class T> void run(T *out) { fill<<<1, 32>>>(out); }
+template void run<float>(float *);
+"""
+
+
+def device_stages(name):
+    """Each run of cicc and ptxas in the last build, and whether the cache had it."""
+    stages = ask_ferrule("explain", name)["stages"]
+    assert all(it["seconds"] is not None for it in stages)
+    return sorted((it["name"], it["cached"]) for it in stages if " for " in it["name"])
+
+
+def stages_for(number, are_cached):
+    return [(f"cicc for compute_{number}", are_cached), (f"ptxas for sm_{number}", are_cached)]
+
+
+@pytest.mark.parametrize("threads", ["--threads 4", "--threads=0", "-t2", "NVCC_APPEND_FLAGS"])
+def test_each_stage_runs_once_with_threads_too(threads, tmp_path, monkeypatch):
+    if not threads.startswith("-"):
+        monkeypatch.setenv(threads, "-t 4")
+    flags = threads if threads.startswith("-") else ""
+    path = write(tmp_path / "only.cu", TEMPLATES_ONLY)
+    ferrule.build("tiny", path, cuda_archs="8.0;9.0", cuda_flags=flags)
+    assert device_stages("tiny") == sorted(stages_for(80, False) + stages_for(90, False))
+
+
+def test_a_wrong_count_of_threads_is_still_refused(tmp_path):
+    with pytest.raises(ferrule.BuildError, match="must be non-negative"):
+        ferrule.build("tiny", write(tmp_path / "a.cu"), cuda_archs="9.0", cuda_flags="--threads=-1")
+
+
+def test_fewer_architectures_share_stages_with_more(tmp_path):
+    path = write(tmp_path / "only.cu", TEMPLATES_ONLY)
+    ferrule.build("tiny", path, cuda_archs="9.0")
+    built = ferrule.build("tiny", path, cuda_archs="8.0;9.0")
+    assert device_stages("tiny") == sorted(stages_for(80, False) + stages_for(90, True))
+    assert device_code(built.path) == {"sm_80", "sm_90"}
+
+
+def test_a_wheels_device_stages_serve_an_installers_next_folder_and_another_machine(tmp_path):
+    def compile(folder, host_flag, **variables):
+        path = write(tmp_path / folder / "only.cu", TEMPLATES_ONLY)
+        command = 'cd "$0" && nvcc -O2 -lineinfo -arch=sm_90 -Xcompiler "$1" -c "$2"'
+        done = run_ferrule("run", "sh", "-c", command, path.parent, host_flag, path, **variables)
+        assert done.returncode == 0, done.stderr
+        stages = ask_ferrule("explain", "only.cu", **variables)["stages"]
+        return {it["cached"] for it in stages if " for " in it["name"]}
+
+    # The host's flag makes the object miss, as it would after an interrupted build.
+    shared = {"FERRULE_REMOTE_CACHE": str(tmp_path / "shared"), "FERRULE_REMOTE_WRITE": "1"}
+    (tmp_path / "shared").mkdir()
+    assert compile("pip-install-a/it", "-Wall", **shared) == {False}
+    assert compile("pip-install-bb/it", "-Wextra") == {True}
+    other = {"FERRULE_CACHE_DIR": str(tmp_path / "other"), **shared}
+    assert compile("pip-install-c/it", "-Wshadow", **other) == {True}
+    assert compile("own/it", "-Wundef") == {False}
+
+
+def test_a_running_builds_stages_are_explained(tmp_path, monkeypatch):
+    gate = tmp_path / "gate"
+    held = f'case "$*" in *" -S "*) touch {gate}; while [ -e {gate} ]; do sleep 0.05; done;; esac'
+    monkeypatch.setenv("CC", str(script(tmp_path / "gcc", f'{held}\nexec gcc "$@"')))
+    write(tmp_path / "only.cu", TEMPLATES_ONLY)
+    code = "import ferrule; ferrule.build('tiny', 'only.cu', cuda_archs='9.0')"
+    with start_python(code) as build:
+        wait_until(lambda: gate.exists() or build.poll() is not None)
+        printed = run_ferrule("explain", "tiny").stdout
+        gate.unlink()
+    assert re.search(r"cicc for compute_90: [\d.]+ s.*gcc: started .* has not ended", printed, re.S)

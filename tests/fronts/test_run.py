@@ -17,8 +17,10 @@ from support import (
     need_old_torch,
     need_package,
     need_tool,
+    on_a_terminal,
     run,
     run_ferrule,
+    script,
     wait_until,
     wheel_toolkit,
     write,
@@ -84,17 +86,6 @@ def test_a_grandchild_in_an_environment_without_ferrule(tmp_path, cache, monkeyp
     )
     other = need_old_torch()
     assert python(f"import os; os.system('{other} job.py')").startswith(str(cache))
-
-
-def on_a_terminal(*command, then=lambda process, terminal: None):
-    """Gives the exit status of `ferrule run`, and what it wrote to its terminal."""
-    terminal, other_end = os.openpty()
-    streams = dict.fromkeys(["stdin", "stdout", "stderr"], other_end)
-    with subprocess.Popen(["setsid", "--ctty", *FERRULE_RUN, *command], **streams) as process:
-        os.close(other_end)
-        then(process, terminal)
-    with open(terminal, "rb", buffering=0) as stream:
-        return process.returncode, stream.read(4096).decode().strip()
 
 
 def test_it_ends_with_a_summary_on_a_terminal(project):
@@ -171,3 +162,50 @@ print(torchsort.soft_rank(x, regularization_strength=0.1).int().tolist())"""
     run(*FERRULE_RUN, *PIP, "wheel", *options, "fresh/torchsort-0.1.10")
     trace = (tmp_path / "trace").read_text()
     assert trace.count("look up") == 2 and "compiling" not in trace and "linking" not in trace
+
+
+@pytest.fixture
+def package():
+    for name in "first", "second":
+        write(Path(f"{name}.c"), f"int {name};")
+    code = """if True:
+        from setuptools import Extension, setup
+        from ferrule.wheels import BuildExtension
+        modules = [Extension("two", ["first.c", "second.c"])]
+        commands = {"build_ext": BuildExtension}
+        setup(name="two", py_modules=[], ext_modules=modules, cmdclass=commands)
+    """
+    write(Path("setup.py"), code)
+    return sys.executable, "setup.py", "build_ext"
+
+
+PROGRESS = r"ferrule: \[1/2\] compiled \w+\.c in \d+ s; about \d+ s left\s.*\[2/2\] compiled \w+\.c"
+
+
+def test_a_package_names_each_source_in_a_pipe(package):
+    assert re.search(PROGRESS, run_ferrule("run", *package).stderr, re.DOTALL)
+    assert "compiled" not in run_ferrule("run", *package).stderr
+
+
+def test_and_on_the_terminal_if_an_installer_hides_its_output(package):
+    status, printed = on_a_terminal("sh", "-c", '"$@" >log 2>&1', "sh", *package)
+    assert status == 0 and re.search(PROGRESS, printed, re.DOTALL)
+    assert "compiled" not in Path("log").read_text()
+
+
+def test_the_summary_is_true_after_ctrl_c(package, spy, monkeypatch):
+    monkeypatch.setenv("MAX_JOBS", "1")
+    spy.hold("before")
+
+    def interrupt(_, terminal):
+        spy.wait_until_held()
+        os.write(terminal, b"\x03")
+
+    _, printed = on_a_terminal("sh", "-c", 'exec "$@" >log 2>&1', "sh", *package, then=interrupt)
+    assert "0 builds" in printed and "stopped after 0 of 2 compiles" in printed
+
+
+def test_a_failed_isolated_build_gets_a_hint():
+    pip = str(script(Path("pip").absolute(), "exit 1"))
+    assert "add `--no-build-isolation`" in on_a_terminal(pip, "install", ".")[1]
+    assert "hint" not in on_a_terminal(pip, "install", "--no-build-isolation", ".")[1]

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -320,3 +321,15 @@ def test_nvcc(tmp_path):
         assert "src/k.cuh" in rules_in(root / "k.o.d")["k.o",][1]
     assert device_code(root / "k.o") == {"sm_90", "compute_90"} and counts() == (1, 2, {})
     assert applied(last_report("k.cu")) == {"k.cu": {"nvcc_steps"}}
+
+
+@pytest.mark.parametrize("flag", ["-ffile-prefix-map", "-fdebug-prefix-map"])
+def test_a_projects_own_prefix_map_costs_no_hit(flag, tmp_path):
+    def compile(root, within):
+        source = write(tmp_path / root / within / "part.c", "int part(void) { return 1; }")
+        command = "gcc", "-O2", "-g", f"{flag}={tmp_path / root}=/project", "-c", "part.c"
+        run(sys.executable, "-m", "ferrule", "run", *command, cwd=source.parent)
+        return source.with_suffix(".o").read_bytes()
+
+    assert compile("first", "src") == compile("second", "src") and counts()[:2] == (1, 1)
+    assert b"/project/lib" in compile("third", "lib") and counts()[:2] == (1, 2)

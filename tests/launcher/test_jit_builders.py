@@ -65,13 +65,8 @@ print(ctypes.c_int.in_dll(ctypes.CDLL(library), "edited_header").value)
 @pytest.fixture
 def start_anew(tmp_path, monkeypatch):
     """Runs code in a new folder, and gives its last line with the hits and builds that it took."""
-    toolkit = wheel_toolkit()
+    wheel_toolkit()
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=":")
-    monkeypatch.setenv("CUDA_HOME", str(toolkit))
-    # NVIDIA's wheels lack this name for their runtime.
-    (tmp_path / "libcudart.so").symlink_to(next(toolkit.glob("lib/libcudart.so.*")))
-    monkeypatch.setenv("LIBRARY_PATH", str(tmp_path))
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(toolkit / "lib"))
     for name in "TVM_FFI_CUDA_ARCH_LIST", "FLASHINFER_CUDA_ARCH_LIST":
         monkeypatch.setenv(name, "9.0")
 
@@ -82,6 +77,10 @@ def start_anew(tmp_path, monkeypatch):
         for variable in "TVM_FFI_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "FLASHINFER_WORKSPACE_BASE":
             monkeypatch.setenv(variable, f"{folder}-cache")
         command, opening = STARTS[how]
+        if how == "install":
+            # Only `ferrule run` finds NVIDIA's wheels for other builders.
+            home = run(*STARTS["run"][0], "-c", "import os; print(os.environ['CUDA_HOME'])")
+            command = ["env", f"CUDA_HOME={home.strip()}", *command]
         printed = run(*command, "-c", opening + code, folder).splitlines()[-1]
         return printed, *(now - old for now, old in zip(counts()[:2], before))
 
@@ -91,8 +90,7 @@ def start_anew(tmp_path, monkeypatch):
 @pytest.fixture
 def builders(start_anew, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(need_tool("jit-builders")), prepend=":")
-    (tmp_path / "libcuda.so").symlink_to(driver_stub(tmp_path / "driver") / "libcuda.so.1")
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "driver"), prepend=":")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver_stub(tmp_path / "driver")), prepend=":")
 
 
 @pytest.mark.slow

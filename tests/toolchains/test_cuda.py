@@ -1,16 +1,15 @@
 """CUDA through NVIDIA's wheels, with nothing set and no GPU."""
 
 import os
-import subprocess
 
 import pytest
 
 import ferrule
 from support import (
-    FAKE_NVML,
     Project,
     commands_in,
     device_code,
+    fake_gpus,
     module_text,
     run_python,
     script,
@@ -66,18 +65,15 @@ def test_the_default_is_stated_when_it_is_built(project, monkeypatch):
     assert project.build().cached
 
 
-def test_the_visible_gpus_decide_otherwise(project, tmp_path):
-    library = tmp_path / "libnvidia-ml.so.1"
-    source = write(tmp_path / "nvml.c", FAKE_NVML)
-    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+def test_the_visible_gpus_decide_otherwise(project, tmp_path, monkeypatch):
+    fake_gpus(tmp_path, monkeypatch, "")
     includes = str(project.root / "include")
     build = f"ferrule.build('tiny', {str(project.main)!r}, include_dirs={includes!r})"
     for visible, expected in [
         ("0,1", {"sm_86", "sm_90", "compute_90"}),
         ("GPU-1", {"sm_86", "compute_86"}),
     ]:
-        settings = {"LD_LIBRARY_PATH": str(tmp_path), "CUDA_VISIBLE_DEVICES": visible}
-        environment = {**os.environ, **settings, "TORCH_CUDA_ARCH_LIST": ""}
+        environment = {**os.environ, "CUDA_VISIBLE_DEVICES": visible, "TORCH_CUDA_ARCH_LIST": ""}
         path = run_python(f"import ferrule; print({build}.path)", env=environment)
         assert device_code(path) == expected
 

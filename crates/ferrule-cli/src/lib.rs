@@ -77,7 +77,10 @@ pub fn main(argv: Vec<OsString>, env: &Env, interpreter: &mut dyn Interpreter) -
         Terminal { interpreter, progress: Progress::new(name, false), verbose: arguments.verbose };
     let result = match &arguments.command {
         Command::Build(build) => build::run(build, env, &mut terminal),
-        Command::Run(run) => return run::run(run, terminal.interpreter, env),
+        Command::Run(run) => match run::run(run, terminal.interpreter, env) {
+            Ok(status) => return status,
+            Err(error) => Err(error),
+        },
         Command::Cc(cc) => {
             return cc::run(&cc.command, env, &mut || terminal.interpreter.is_interrupted());
         }

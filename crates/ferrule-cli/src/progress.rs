@@ -63,6 +63,7 @@ impl Progress {
                 self.finished += 1;
             }
             Event::Delay(text) => return Some(Event::Notice(format!("'{}' {text}", self.name))),
+            Event::Progress(text) => return Some(Event::Notice(format!("ferrule: {text}"))),
             Event::Notice(text) if !self.is_watched() => return Some(Event::Detail(text)),
             Event::Output(_) | Event::Detail(_) | Event::Notice(_) | Event::Warning(_) => {
                 return Some(event);

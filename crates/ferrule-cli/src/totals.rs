@@ -12,19 +12,37 @@ use crate::answer::count;
 pub(crate) fn summary(totals: &Totals) -> String {
     let [hits, builds, passed] =
         [totals.local_hits + totals.remote_hits, sum(&totals.builds), sum(&totals.passed_through)];
-    if hits + builds + passed + totals.failures == 0 {
+    let Totals { planned_compiles: planned, ended_compiles: ended, .. } = totals;
+    if !has_any(totals) {
         return "the command started no build that Ferrule reaches".into();
     }
     let remote = (totals.remote_hits > 0)
         .then(|| format!(" ({} from the shared cache)", totals.remote_hits));
+    let unfinished = (ended < planned).then(|| {
+        format!(
+            "; stopped after {ended} of {}, and what has ended is kept",
+            count(*planned as usize, "compile", "compiles")
+        )
+    });
     format!(
-        "{}{}, {}, {} saved, {} passed through",
+        "{}{}, {}, {} saved, {} passed through{}",
         count(hits as usize, "hit", "hits"),
         remote.unwrap_or_default(),
         count(builds as usize, "build", "builds"),
         time(totals.saved),
-        count(passed as usize, "compile", "compiles")
+        count(passed as usize, "compile", "compiles"),
+        unfinished.unwrap_or_default()
     )
+}
+
+/// Whether any build was reached.
+pub(crate) fn has_any(totals: &Totals) -> bool {
+    let Totals {
+        local_hits, remote_hits, failures, planned_compiles, builds, passed_through, ..
+    } = totals;
+    [local_hits, remote_hits, failures, planned_compiles, &sum(builds), &sum(passed_through)]
+        .iter()
+        .any(|it| **it > 0)
 }
 
 pub(crate) fn lines(totals: &Totals) -> Vec<String> {
@@ -41,6 +59,7 @@ pub(crate) fn lines(totals: &Totals) -> Vec<String> {
         builds,
         passed_through,
         without_prelude,
+        ..
     } = totals;
     let first = vec![
         format!("Hits:       {local_hits} local, {remote_hits} from the shared cache"),

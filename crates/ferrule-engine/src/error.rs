@@ -105,6 +105,14 @@ impl Error {
         Self::Setup { problem: problem.into(), hint: hint.into() }
     }
 
+    /// Puts a better hint, if there is one, in the place of a failure's own.
+    pub(crate) fn with_hint(mut self, hint: Option<String>) -> Self {
+        if let Self::Failed(failure) = &mut self {
+            failure.hint = hint.or(failure.hint.take());
+        }
+        self
+    }
+
     pub(crate) fn in_source(mut self, index: usize) -> Self {
         if let Self::Failed(failure) = &mut self {
             failure.source = Some(index);

@@ -19,6 +19,11 @@ const HINTS: &[Hint] = &[
         &["Python.h", "not found"],
         "install Python's headers (`apt install python3-dev` on Debian or Ubuntu); `ferrule doctor` names the package",
     ),
+    (
+        &["Unsupported .version", "current version is"],
+        "this toolkit's nvvm is newer than its nvcc: install the two together, as with \
+         `pip install 'cuda-toolkit[nvcc,nvvm,crt]==X.Y.*'` for the release that `nvcc --version` gives",
+    ),
     (&["cannot find -lcuda:"], DRIVER),
     (&["cannot find -l:libcuda"], DRIVER),
     (

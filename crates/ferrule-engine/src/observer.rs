@@ -34,6 +34,8 @@ pub enum Event {
     Notice(String),
     /// For everyone: what the build is about to spend long on, and about how long.
     Delay(String),
+    /// For everyone: how a long build is getting on.
+    Progress(String),
     Warning(String),
 }
 

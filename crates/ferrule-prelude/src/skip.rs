@@ -30,6 +30,9 @@ pub enum Skip {
     /// gcc gets a flag that Ferrule does not know to be safe, such as `-flto` or `-fsanitize`
     #[error("the flag `{0}` is not known to be safe with a prelude")]
     UnknownFlag(String),
+    /// The flags ask for an older C++ standard than the library needs, and the source builds with it
+    #[error("the library's headers are cut only for C++{0} or later")]
+    OldStandard(u32),
     /// A flag asks for nvcc's own files or times
     #[error("`{0}` asks for nvcc's own files or times")]
     ShowsSteps(String),
@@ -130,7 +133,7 @@ impl Skip {
                 "move that line after the header, or define the macro by a flag"
             }
             Self::OrderMatters { .. } => "include the library's header first",
-            Self::FlagBeforeSource | Self::ShowsSteps(_) => REMOVE_FLAG,
+            Self::FlagBeforeSource | Self::OldStandard(_) | Self::ShowsSteps(_) => REMOVE_FLAG,
             Self::NoPrecompiledHeaders(_) => "set CXX to g++ or clang++",
             Self::NvccWrapper(_) => "name nvcc itself",
             Self::NotMade(_) => {

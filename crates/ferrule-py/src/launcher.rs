@@ -24,3 +24,19 @@ pub(crate) fn command_prefix(launcher: PathBuf) -> Option<String> {
 pub(crate) fn precompiles_for_inductor(header: &str, command: &str) -> bool {
     engine::framework::torch::precompiles_for_inductor(header, command, &Env::capture())
 }
+
+#[pyfunction]
+pub(crate) fn run_path_flag(cuda_home: PathBuf) -> Option<String> {
+    engine::run_path_flag(&cuda_home)
+}
+
+#[pyfunction]
+pub(crate) fn is_wrappers(path: PathBuf) -> bool {
+    engine::wrappers::is_named_in(path)
+}
+
+/// `CUDA_HOME` as it was before `ferrule run`.
+#[pyfunction]
+pub(crate) fn given_cuda_home() -> Option<PathBuf> {
+    Env::capture().path("CUDA_HOME")
+}

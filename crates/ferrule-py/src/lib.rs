@@ -65,7 +65,10 @@ mod _native {
     use super::authoring::{compile_commands, disassemble, kernels, read_cell};
 
     #[pymodule_export]
-    use super::launcher::{command_prefix, ninja_launcher, precompiles_for_inductor, routed_ninja};
+    use super::launcher::{
+        command_prefix, given_cuda_home, is_wrappers, ninja_launcher, precompiles_for_inductor,
+        routed_ninja, run_path_flag,
+    };
 
     #[pymodule_export]
     use super::loading::{Loading, explain, library_for, registrations};

@@ -198,10 +198,10 @@ pub fn become_command(argv: &[OsString], env: &Env) -> io::Result<i32> {
     Ok(command(env, argv, None)?.status()?.code().unwrap_or(1))
 }
 
-/// Runs a command as [`become_command`] does, but calls `at_end` once it has ended. This process
+/// Runs a command as [`become_command`] does, but calls `at_end` with whether it succeeded. This process
 /// then ends in the same way.
 #[cfg(target_os = "linux")]
-pub fn run_to_the_end(argv: &[OsString], env: &Env, at_end: impl FnOnce()) -> io::Result<i32> {
+pub fn run_to_the_end(argv: &[OsString], env: &Env, at_end: impl FnOnce(bool)) -> io::Result<i32> {
     use std::os::unix::process::ExitStatusExt;
 
     use rustix::process::{Pid, Signal, kill_process};
@@ -225,7 +225,7 @@ pub fn run_to_the_end(argv: &[OsString], env: &Env, at_end: impl FnOnce()) -> io
             }
         }
     };
-    at_end();
+    at_end(status.success());
     let signal = status.signal();
     signal.map(signal_hook::low_level::emulate_default_handler).transpose()?;
     // Exit here, since Python would otherwise raise the Ctrl-C that the command has dealt with.
@@ -234,7 +234,7 @@ pub fn run_to_the_end(argv: &[OsString], env: &Env, at_end: impl FnOnce()) -> io
 
 /// Outside Linux, signals are not passed on to a child, so there is no `at_end`.
 #[cfg(not(target_os = "linux"))]
-pub fn run_to_the_end(argv: &[OsString], env: &Env, _: impl FnOnce()) -> io::Result<i32> {
+pub fn run_to_the_end(argv: &[OsString], env: &Env, _: impl FnOnce(bool)) -> io::Result<i32> {
     become_command(argv, env)
 }
 

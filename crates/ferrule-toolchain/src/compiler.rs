@@ -14,7 +14,7 @@ use crate::family::interface::driver::Driver;
 use crate::family::interface::features::Features;
 use crate::family::interface::kind::Kind;
 use crate::family::role::{self, Role, option_variables};
-use crate::family::{self, identity, wrapper};
+use crate::family::{self, identity, nvcc, wrapper};
 use crate::installation::{self, Installation};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,7 +40,12 @@ pub struct Compiler {
 
 impl Compiler {
     /// Identifies a compiler. It is run only if its kind is not in the store yet.
-    pub fn new(found: Candidate, role: Role, env: &Env, store: &Store) -> Result<Self, Error> {
+    pub fn new(mut found: Candidate, role: Role, env: &Env, store: &Store) -> Result<Self, Error> {
+        if let Some(program) = found.words.first_mut().filter(|_| role == Role::Nvcc)
+            && let Some(real) = nvcc::options::beside_its_profile(program.as_ref())
+        {
+            *program = real.into();
+        }
         let identity = identity::identify(&found.words, env, store.files())?;
         let mut this = Self::of_unknown_kind(found, role, identity);
         this.kind = match store.note(this.kind_key(env)) {

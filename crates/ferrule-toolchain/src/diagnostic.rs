@@ -128,6 +128,11 @@ impl Diagnostic {
     pub fn headline(&self) -> &str {
         &self.lines[0]
     }
+
+    /// The file that the error is in.
+    pub fn file(&self) -> Option<&Path> {
+        split_place(self.headline()).map(|(file, ..)| file.as_ref())
+    }
 }
 
 impl fmt::Display for Diagnostic {

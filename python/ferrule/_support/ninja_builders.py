@@ -37,7 +37,9 @@ def patch_tvm_ffi(module: ModuleType) -> None:
 
     @functools.wraps(generate)
     def generate_routed(*arguments: Any, **options: Any) -> str:
-        return os.fsdecode(_routed(os.fsencode(generate(*arguments, **options))))
+        text = os.fsdecode(_routed(os.fsencode(generate(*arguments, **options))))
+        flag = _native.run_path_flag(os.environ.get("CUDA_HOME", ""))
+        return text.replace("-lcudart", f"-lcudart {flag}") if flag else text
 
     vars(module)["_generate_ninja_build"] = generate_routed
 

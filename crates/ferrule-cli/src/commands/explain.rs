@@ -1,7 +1,7 @@
 //! `ferrule explain`
 
 use ferrule_engine::{
-    Env, Error, FastPathReport, FastPathStatus, Outcome, Report, StepOutcome, StepReport,
+    Env, Error, FastPathReport, FastPathStatus, Outcome, Report, Stage, StepOutcome, StepReport,
 };
 use serde_json::json;
 
@@ -21,10 +21,11 @@ pub(crate) fn run(
     is_verbose: bool,
     env: &Env,
 ) -> Result<Answer, Error> {
-    let (build, report) = ferrule_engine::last_build(name, env).ok_or_else(|| Error::Setup {
-        problem: format!("the cache has no record of a build of '{name}'"),
-        hint: "`ferrule cache list` shows the names that it has".into(),
-    })?;
+    let (build, report, stages) =
+        ferrule_engine::last_build(name, env).ok_or_else(|| Error::Setup {
+            problem: format!("the cache has no record of a build of '{name}'"),
+            hint: "`ferrule cache list` shows the names that it has".into(),
+        })?;
     let (outcome, ending) = match &build.outcome {
         Outcome::Built => ("built", String::new()),
         Outcome::Fetched => ("fetched", String::new()),
@@ -46,6 +47,8 @@ pub(crate) fn run(
         text += &describe(report, is_verbose);
         value = report.to_json();
     }
+    text += &describe_stages(&stages);
+    value["stages"] = stages.iter().map(Stage::to_json).collect();
     let changes = ferrule_engine::kernel_changes(name, &build, env);
     if !changes.is_empty() {
         text += &format!(
@@ -75,6 +78,20 @@ fn describe(report: &Report, is_verbose: bool) -> String {
         lines.extend(step.fast_paths.iter().filter(is_shown).map(describe_fast_path));
     }
     lines.join("\n")
+}
+
+fn describe_stages(stages: &[Stage]) -> String {
+    let mut by_file = Vec::from_iter(stages);
+    by_file.sort_by_key(|it| &it.file);
+    let line = |stage: &&Stage| match stage.seconds {
+        Some(_) if stage.was_cached => format!("\n  {}: hit", stage.name),
+        Some(seconds) => format!("\n  {}: {seconds:.2} s", stage.name),
+        None => format!("\n  {}: started {}, and has not ended", stage.name, ago(stage.started)),
+    };
+    let of_file = |all: &[&Stage]| {
+        format!("\n\nStages of {}:{}", all[0].file, String::from_iter(all.iter().map(line)))
+    };
+    by_file.chunk_by(|one, other| one.file == other.file).map(of_file).collect()
 }
 
 fn describe_step(step: &StepReport, verb: &str) -> String {

@@ -1,7 +1,8 @@
 //! Lets a step start only when there is memory for it, counting the builds of other processes.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -48,6 +49,8 @@ pub(crate) struct MemoryBudget<'a> {
     running: AtomicUsize,
     /// How many parts of steps are running as extra jobs.
     extra: AtomicUsize,
+    /// The scratch folders of the steps that have had extra jobs.
+    divided: Mutex<HashSet<PathBuf>>,
     is_closed: AtomicBool,
     has_backed_off: AtomicBool,
     /// Held by the one waiting step that is checking for free memory. The others queue behind it.
@@ -89,6 +92,7 @@ impl<'a> MemoryBudget<'a> {
             limit: AtomicUsize::new(1),
             running,
             extra,
+            divided: Mutex::default(),
             is_closed,
             has_backed_off: AtomicBool::new(false),
             queue,
@@ -114,16 +118,14 @@ impl<'a> MemoryBudget<'a> {
         scratch: &Path,
     ) -> Result<Permit<'a>, Error> {
         let _head = ferrule_sys::lock(&self.queue);
-        let remembered = self.store.note::<LastUsage>(demand.key).map(|(peak, _)| peak + peak / 8);
+        let remembered = self.remembered(demand);
         let mut has_told = false;
         loop {
             self.cancel.check()?;
             if self.is_closed.load(Relaxed) {
                 return Err(Error::Interrupted);
             }
-            let bytes = remembered
-                .unwrap_or(demand.guess.max(self.highest_peak.load(Relaxed)))
-                .max(at_least);
+            let bytes = remembered.unwrap_or_else(|| self.guess(demand)).max(at_least);
             let limit = self.limit.load(Relaxed);
             // An extra job that took its slot first must not keep a step from starting.
             let slots = self.jobs + self.overflow.min(self.extra.load(Relaxed));
@@ -168,10 +170,8 @@ impl<'a> MemoryBudget<'a> {
         else {
             return false;
         };
-        let (bytes, turn) = (
-            self.store.note::<LastUsage>(demand.key).map_or(demand.guess, |(peak, _)| peak),
-            self.lock_admission(),
-        );
+        let (bytes, turn) =
+            (self.remembered(demand).unwrap_or_else(|| self.guess(demand)), self.lock_admission());
         if !self.has_memory_for(bytes) {
             drop(turn);
             std::thread::sleep(POLL_INTERVAL);
@@ -183,10 +183,20 @@ impl<'a> MemoryBudget<'a> {
         let part = scratch.join(format!("part-{}", PARTS.fetch_add(1, Relaxed)));
         let _job = self.claim(&part, bytes, false);
         drop(turn);
+        ferrule_sys::lock(&self.divided).insert(scratch.into());
         self.extra.fetch_add(1, Relaxed);
         work();
         self.extra.fetch_sub(1, Relaxed);
         true
+    }
+
+    /// The memory for one of a step's jobs, by the step's last run.
+    fn remembered(&self, demand: Demand) -> Option<u64> {
+        self.store.note::<LastUsage>(demand.key).map(|(peak, _)| peak + peak / 8)
+    }
+
+    fn guess(&self, demand: Demand) -> u64 {
+        demand.guess.max(self.highest_peak.load(Relaxed))
     }
 
     fn claim(&self, scratch: &Path, bytes: u64, is_background: bool) -> Option<Job> {
@@ -232,7 +242,7 @@ impl<'a> MemoryBudget<'a> {
             *process_scan =
                 (now + (now.elapsed() * SCAN_TIME_DIVISOR).max(POLL_INTERVAL / 2), fresh);
         }
-        process_scan.1.usage(scratch)
+        process_scan.1.usage(scratch, ferrule_sys::lock(&self.divided).contains(scratch))
     }
 }
 

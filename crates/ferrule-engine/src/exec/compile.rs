@@ -1,6 +1,6 @@
 //! Compiles the sources that missed the cache, in parallel, each with its fast paths.
 
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 
 use bstr::ByteSlice;
 use ferrule_cache::{Fact, Index, Key, Lock, State};
@@ -11,20 +11,29 @@ use ferrule_toolchain::{Compilation, Language, Mode, Ran, Shortcuts};
 use crate::context::job::Job;
 use crate::error::{self, Error};
 use crate::exec::execution::{self, Execution, Object};
+use crate::exec::progress::Progress;
+use crate::exec::stages::SourceStages;
 use crate::fastpath::paths::{self, prelude};
 use crate::fastpath::prelude::provider::PreludeProvider;
 use crate::fastpath::runner::Runner;
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
 use crate::fastpath::workers::Workers;
 use crate::observer::Event;
+use crate::plan::old_standard::OldStandard;
+use crate::plan::steps::Compile;
 use crate::report::counts::Counted;
 use crate::report::data::Reason;
 use crate::report::replay::Replay;
+use crate::report::run_terminal;
 
-/// A source that has to be compiled.
-struct Task<'a> {
-    index: usize,
-    runner: Runner<'a, CompileStep<'a>>,
+/// What the compiles of one build share.
+struct Compiles<'a> {
+    execution: &'a Execution<'a>,
+    provider: &'a PreludeProvider<'a>,
+    workers: Option<&'a Workers>,
+    progress: Progress<'a>,
+    /// Whether the user has been told of a raised standard.
+    has_warned: Once,
 }
 
 /// Compiles the sources whose indices in the plan are in `missing`. Returns each object with its
@@ -57,94 +66,125 @@ pub(crate) fn compile_all(
     let has_cuda = compilations().any(|it| it.language() == Language::Cuda);
     let provider =
         &PreludeProvider::new(context, request, sources, &Vec::from_iter(compilations()));
-    let tasks: Vec<_> = missing
-        .iter()
-        .map(|&index| Task::new(execution, index, provider, workers.as_ref()))
-        .collect();
     let threads = workers.as_ref().map_or(limit, |workers| workers.jobs);
+    let (workers, progress) = (workers.as_ref(), Progress::start(execution, &missing, threads));
+    let all = Compiles { execution, provider, workers, progress, has_warned: Once::new() };
     // nvcc's steps are the critical path, and run one job more than there are processors. So if
     // every thread is busy, the other compiles run at low priority.
-    let is_contended = tasks.len() == threads && has_cuda;
-    let made = schedule::run_all(&tasks, threads, |task| {
-        let object = task.run(execution, is_contended && !task.is_cuda());
-        object.map(|it| (task.index, it)).map_err(|error| {
+    let is_contended = missing.len() == threads && has_cuda;
+    let made = schedule::run_all(&missing, threads, |&index| {
+        let is_cuda = compiles[index].compilation.language() == Language::Cuda;
+        all.run(index, is_contended && !is_cuda).map(|it| (index, it)).map_err(|error| {
             context.budget.admit_no_more();
-            error.in_source(task.index)
+            error.in_source(index)
         })
     });
     error::all_or_first_error(made)
 }
 
-impl<'a> Task<'a> {
-    fn new(
-        execution: &Execution<'a>,
-        index: usize,
-        provider: &'a PreludeProvider,
-        workers: Option<&'a Workers>,
-    ) -> Self {
-        let Execution { request, compiles, installed, context, .. } = *execution;
+impl Compiles<'_> {
+    fn runner<'r>(&'r self, compile: &'r Compile) -> Runner<'r, CompileStep<'r>> {
+        let Execution { request, installed, context, .. } = *self.execution;
         let step = CompileStep {
             request,
             installed,
-            compile: &compiles[index],
+            compile,
             context,
-            provider,
+            provider: self.provider,
             declined: OnceLock::new(),
-            workers,
+            workers: self.workers,
+            old_standard: OldStandard::of(compile, request),
             own_texts: OnceLock::new(),
             opening: OnceLock::new(),
             recipe: OnceLock::new(),
         };
-        let keeps_files = compiles[index].output_flag.as_ref().map(|flag| {
+        let keeps_files = compile.output_flag.as_ref().map(|flag| {
             Reason::because(format!("`{flag}` asks for the files of a plain compile"))
                 .advise("remove that flag")
         });
-        let runner = Runner::new(
+        Runner::new(
             step,
             paths::for_compiles(),
-            execution.switch().or(keeps_files),
+            self.execution.switch().or(keeps_files),
             context.store,
-        );
-        Self { index, runner }
+        )
     }
 
-    fn is_cuda(&self) -> bool {
-        self.runner.step.compile.compilation.language() == Language::Cuda
-    }
-
-    fn run(&self, execution: &Execution, may_yield: bool) -> Result<Object, Error> {
-        let step = &self.runner.step;
-        let _lock = lock_kept_files(step)?;
-        let mut job = Job::new(
-            step.context,
-            format!("compiling {}", step.compile.unit.file_name()),
-            step.compile.demand,
-        );
-        let (mut fast_paths, mut had_prelude) = (Vec::new(), false);
-        let object = self
-            .runner
-            .run(|attempt| {
-                let mut run = || run_attempt(step, attempt, &mut job);
-                // With the header cut, C++ takes nearly as long as CUDA, and a prelude's maker may be running.
-                let is_low = may_yield && !matches!(attempt, CompileAttempt::HeaderCut(_));
-                if is_low { schedule::at_low_priority(run) } else { run() }
-            })
-            .and_then(|finished| {
-                (fast_paths, had_prelude) =
-                    (finished.fast_paths, matches!(finished.attempt, CompileAttempt::Prelude(_)));
-                keep(step, finished.outcome.ran, job.seconds())
-            });
+    /// Compiles the source with this index in the plan.
+    fn run(&self, index: usize, may_yield: bool) -> Result<Object, Error> {
+        let (execution, given) = (self.execution, &self.execution.compiles[index]);
+        let Execution { request, context, .. } = *execution;
+        let old = OldStandard::of(given, request);
+        let raised =
+            old.filter(|_| !request.policy.is_strict).map(|it| (it, given.with_standard(it.least)));
+        let mut runner = self.runner(given);
+        let _lock = lock_kept_files(&runner.step)?;
+        let mut job =
+            Job::new(context, format!("compiling {}", given.unit.file_name()), given.demand);
+        let mut run = |runner: &Runner<CompileStep>| {
+            // A fast path may need a job to find what it needs.
+            job.release();
+            runner
+                .run(|attempt| {
+                    let mut run = || run_attempt(execution, &runner.step, attempt, &mut job);
+                    // With the header cut, C++ takes nearly as long as CUDA, and a prelude's maker may be running.
+                    let is_low = may_yield && !matches!(attempt, CompileAttempt::HeaderCut(_));
+                    if is_low { schedule::at_low_priority(run) } else { run() }
+                })
+                .map(|it| {
+                    (
+                        it.fast_paths,
+                        matches!(it.attempt, CompileAttempt::Prelude(_)),
+                        it.outcome.ran,
+                    )
+                })
+        };
+        let finished = match &raised {
+            None => run(&runner),
+            Some((old, raised)) => {
+                let as_given = (!old
+                    .is_surely_refused(runner.step.command(), runner.step.opening()))
+                .then(|| run(&runner));
+                let stands = |it: &Result<(_, _, Ran), _>| {
+                    !it.as_ref().is_ok_and(|it| old.is_refused_in(&it.2))
+                };
+                as_given.filter(stands).unwrap_or_else(|| {
+                    self.has_warned.call_once(|| {
+                        run_terminal::show_once(
+                            old.warning(),
+                            Event::Warning,
+                            request.env,
+                            context.emit,
+                        )
+                    });
+                    runner = self.runner(raised);
+                    run(&runner)
+                })
+            }
+        };
+        let (step, mut fast_paths, mut had_prelude) = (&runner.step, Vec::new(), false);
+        let object = finished.and_then(|(paths, has_prelude, ran)| {
+            (fast_paths, had_prelude) = (paths, has_prelude);
+            // Another builder may go on after a failure, as a configure script does.
+            if ran.succeeded()
+                || request.spec.conventions.is_launcher && ran.outcome.status.code().is_some()
+            {
+                Counted::count_for_run(Counted::ENDED, 1, request.env);
+            }
+            let refused = old.filter(|it| raised.is_none() && it.is_refused_in(&ran));
+            keep(step, ran, job.seconds()).map_err(|it| it.with_hint(refused.map(|it| it.hint())))
+        });
         if let Some(recipe) = step.recipe.get().filter(|_| !had_prelude && object.is_ok()) {
             step.provider.note_time_without(recipe, job.seconds());
         }
         if let Some(skip) = step.declined.get().filter(|_| !had_prelude) {
-            Counted::WithoutPrelude(skip.summary()).record(step.context.store, step.request.env);
+            Counted::WithoutPrelude(skip.summary()).record(context.store, request.env);
         }
-        execution.reporter.update_source(self.index, |report| {
+        execution.reporter.update_source(index, |report| {
             (report.outcome, report.seconds, report.fast_paths) =
                 (execution::outcome_of(&object), job.seconds(), fast_paths);
         });
-        object
+        object.inspect(|_| self.progress.add(index, job.seconds()))
     }
 }
 
@@ -159,6 +199,7 @@ fn lock_kept_files(
 }
 
 fn run_attempt(
+    execution: &Execution,
     step: &CompileStep,
     attempt: &CompileAttempt,
     job: &mut Job,
@@ -192,10 +233,8 @@ fn run_attempt(
         if has_steps && step.request.spec.conventions.prints_commands {
             (context.emit)(Event::Output(argv::quote(&compile.compilation.plain_command())));
         }
-        let job_tokens = |work: &mut dyn FnMut()| {
-            context.budget.try_run_extra_job(compile.demand, scratch, work)
-        };
-        let shortcuts = Shortcuts { job_tokens: Some(&job_tokens), ..shortcuts };
+        let stages = SourceStages { execution, compile, scratch };
+        let shortcuts = Shortcuts { stages: Some(&stages), ..shortcuts };
         Ok(match headers {
             Some(it) => {
                 ferrule_prelude::compile(compilation, it, context, scratch, shortcuts, earlier)?

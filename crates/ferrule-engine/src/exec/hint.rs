@@ -12,12 +12,41 @@ use crate::plan::gpu::toolkit::Gpu;
 use crate::plan::steps::Plan;
 use crate::request::Request;
 
+/// The starts of the names of CUDA's headers, each with the extra of `cuda-toolkit` that has them.
+const TOOLKIT_EXTRAS: &[(&str, &str)] = &[
+    ("cublas", "cublas"),
+    ("cuda_profiler_api.h", "profiler"),
+    ("cufft", "cufft"),
+    ("cufile.h", "cufile"),
+    ("cupti", "cupti"),
+    ("curand", "curand"),
+    ("cusolver", "cusolver"),
+    ("cusparse.h", "cusparse"),
+    ("cusparse_v2.h", "cusparse"),
+    ("npp", "npp"),
+    ("nvJitLink.h", "nvjitlink"),
+    ("nvjpeg.h", "nvjpeg"),
+    ("nvml.h", "nvml"),
+    ("nvrtc.h", "nvrtc"),
+    ("nvtx3/", "nvtx"),
+];
+
 /// The hint for a failure, given the request and its plan. It takes precedence over a hint that is
 /// based on the tool's message alone.
 pub(crate) fn for_request(failure: &Failure, request: Request, plan: &Plan) -> Option<String> {
     let message = hints::message_in(failure.diagnostic.headline());
     if message.contains("not found") {
         return for_missing_header(&message, request, plan);
+    }
+    let compile = failure.source.and_then(|it| plan.compiles.get(it));
+    let is_in_pybind11 =
+        failure.diagnostic.file().is_some_and(|file| file.iter().any(|it| it == "pybind11"));
+    if is_in_pybind11 && compile.is_some_and(|it| it.compilation.mentions("Py_LIMITED_API")) {
+        return Some(
+            "pybind11 does not support Python's limited API: remove `py_limited_api=True` and any \
+             `-DPy_LIMITED_API`, or leave pybind11's headers out"
+                .into(),
+        );
     }
     let (variable, advice) = match plan.gpu.as_ref()? {
         Gpu::Cuda(Toolkit { nvcc: Some(nvcc), .. })
@@ -84,6 +113,13 @@ fn for_missing_header(
                 cuda::with_search(host, env, None, true, |it| it.how_to_install())
             ),
         });
+    }
+    if let Some((_, extra)) = TOOLKIT_EXTRAS.iter().find(|(start, _)| lacks(&[start]))
+        && let Some(Gpu::Cuda(Toolkit { version: Some((major, minor)), .. })) = &plan.gpu
+    {
+        return Some(format!(
+            "run `pip install 'cuda-toolkit[{extra}]=={major}.{minor}.*'`, which has that header"
+        ));
     }
     let packages = ["hip", FRAMEWORK.name, "pybind11", "nanobind", "numpy"];
     let package = packages.into_iter().find(|name| lacks(&[&format!("{name}/")]));

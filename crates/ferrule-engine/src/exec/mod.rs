@@ -6,4 +6,6 @@ mod hint;
 mod link;
 pub mod miss;
 pub mod objects;
+mod progress;
 mod single_flight;
+mod stages;

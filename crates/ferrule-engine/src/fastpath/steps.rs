@@ -15,6 +15,7 @@ use crate::fastpath::interface::{Step, Verdict};
 use crate::fastpath::prelude::provider::PreludeProvider;
 use crate::fastpath::workers::Workers;
 use crate::framework::LIBRARIES;
+use crate::plan::old_standard::OldStandard;
 use crate::plan::revision::Revision;
 use crate::plan::steps::{Compile, Plan};
 use crate::report::data::Reason;
@@ -29,6 +30,7 @@ pub(crate) struct CompileStep<'a> {
     pub context: &'a BuildContext<'a>,
     pub provider: &'a PreludeProvider<'a>,
     pub workers: Option<&'a Workers>,
+    pub old_standard: Option<OldStandard<'a>>,
     /// The first reason for which the source has had to go without a prelude.
     pub declined: OnceLock<Skip>,
     pub own_texts: OnceLock<Vec<Vec<u8>>>,
@@ -63,6 +65,11 @@ impl CompileStep<'_> {
         let reason = Reason::from(&skip);
         self.declined.get_or_init(|| skip);
         reason
+    }
+
+    /// A cut could remove what an old standard cannot compile, and so accept a source that the compiler refuses.
+    pub fn check_standard(&self) -> Result<(), Reason> {
+        self.old_standard.map_or(Ok(()), |it| Err(self.decline(Skip::OldStandard(it.least))))
     }
 
     pub fn command(&self) -> Command<'_> {
@@ -107,6 +114,10 @@ impl Step for CompileStep<'_> {
     fn judge(&self, Outcome { ran, ending }: &Outcome) -> Verdict {
         match verdict_on(ran) {
             Verdict::Failed(_) if matches!(ending, Ending::UsersError) => Verdict::Final,
+            // Nothing is cut under an old standard, so such an error is the compiler's own.
+            Verdict::Failed(_) if self.old_standard.is_some_and(|it| it.is_refused_in(ran)) => {
+                Verdict::Final
+            }
             verdict => verdict,
         }
     }

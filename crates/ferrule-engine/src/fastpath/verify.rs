@@ -1,4 +1,4 @@
-//! Checks a CUDA source whose headers were cut against a plain compile: the verdict, the device code, and what the
+//! Checks a CUDA source that took a fast path against a plain compile: the verdict, the device code, and what the
 //! host code registers and defines.
 
 use std::collections::BTreeSet;

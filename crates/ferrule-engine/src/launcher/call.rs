@@ -4,14 +4,16 @@ use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use ferrule_cache::{Stamp, Store};
-use ferrule_sys::Env;
+use ferrule_sys::{Env, wrappers};
 use ferrule_toolchain::compilers::Candidate;
+use ferrule_toolchain::response_files::{self, Expansion};
 use ferrule_toolchain::{
-    Compilation, CompileCommand, Compiler, Omit, Product, SYSTEM_FOLDERS, own_files,
+    Compilation, CompileCommand, Compiler, Omit, Product, Role, SYSTEM_FOLDERS, nvcc, own_files,
 };
 
 use crate::error::Error;
 use crate::launcher::library::LibraryStep;
+use crate::plan::gpu::targets;
 use crate::plan::revision::Revision;
 use crate::plan::source::Unit;
 use crate::plan::steps::Compile;
@@ -46,11 +48,16 @@ impl Call {
     ) -> Result<Self, Error> {
         let workdir = &workdir(env);
         let found = Candidate { words: vec![program.into()], ..Candidate::default() };
-        let compiler = Compiler::new(found, command.role, env, store)?.for_flags(
-            &command.flags,
-            workdir,
-            env,
-        )?;
+        let compiler = Compiler::new(found, command.role, env, store)?;
+        let mut retired_targets = None;
+        if command.role == Role::Nvcc {
+            (command.flags, retired_targets) =
+                targets::without_retired(&command.flags, &compiler, env);
+            let [before, after] = nvcc::options_from_variables(env, workdir)?;
+            let own = response_files::expand(&command.flags, workdir, Expansion::NvccsOwn)?;
+            command.flags = targets::narrowed(&command.flags, &[before, own, after].concat(), env);
+        }
+        let compiler = compiler.for_flags(&command.flags, workdir, env)?;
         if let Product::Library(link) = &mut command.product {
             command.flags.extend(compiler.flags_for_one_step());
             link.flags.extend(compiler.flags_for_one_step());
@@ -84,7 +91,7 @@ impl Call {
         installed.retain(|it| policy.has_fast_paths && !unit.path.starts_with(it));
         let (unit, tool) = (
             Unit { language: command.language, digest_of_code, ..unit },
-            Tool::as_given(compiler, command.flags.clone()),
+            Tool { retired_targets, ..Tool::as_given(compiler, command.flags.clone()) },
         );
         let link = LibraryStep::new(&command.product, &compilation, env)?;
         let revision = Revision::latest(unit.language);
@@ -111,7 +118,9 @@ fn workdir(env: &Env) -> PathBuf {
 }
 
 fn installed_folders(compiler: &Compiler, mut named: Vec<PathBuf>, host: &Host) -> Vec<PathBuf> {
-    named.retain(|it| it.iter().any(|name| name == "site-packages" || name == "dist-packages"));
+    let is_packages =
+        |it: &Path| it.iter().any(|name| name == "site-packages" || name == "dist-packages");
+    named.retain(|it| is_packages(it) || wrappers::is_named_in(it));
     let toolkit = compiler.program().parent().and_then(Path::parent);
     let toolkit = toolkit.filter(|_| compiler.features().has_host_compiler);
     let toolkit = toolkit

@@ -6,3 +6,4 @@ mod library;
 pub mod ninja;
 mod outputs;
 pub mod routing;
+pub mod toolkit;

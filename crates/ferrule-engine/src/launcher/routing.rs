@@ -13,6 +13,9 @@ use ferrule_sys::{Env, argv, wrappers};
 use ferrule_toolchain::compilers::locate;
 use ferrule_toolchain::{OMIT_PATHS, Omit};
 
+use crate::launcher::toolkit::ToolkitFolder;
+use crate::request::host::Host;
+
 const COMPILERS: [&str; 6] = ["cc", "c++", "gcc", "g++", "clang", "clang++"];
 const COMPILER_VARIABLES: [&str; 2] = ["CC", "CXX"];
 const LAUNCHER_VARIABLES: [&str; 3] =
@@ -34,7 +37,7 @@ pub fn command_prefix(launcher: &Path, env: &Env) -> Option<String> {
 
 /// `env`, with its compilers behind `launcher`, which is the path of `ferrule-cc`. If the user has set
 /// up another launcher, the compilers are left to that.
-pub fn routed(env: &Env, launcher: &Path) -> io::Result<Env> {
+pub fn routed(env: &Env, launcher: &Path, host: &Host) -> io::Result<Env> {
     let chosen = COMPILER_VARIABLES.map(|name| first_word(env.get(name)?));
     let on_path = compilers_on_path(env, chosen.iter().flatten());
     if has_other_launcher(env, chosen.iter().flatten(), &on_path) {
@@ -44,8 +47,13 @@ pub fn routed(env: &Env, launcher: &Path) -> io::Result<Env> {
         env.user_data().ok_or(io::Error::other("there is no home folder"))?.join(wrappers::FOLDER);
     let write = |compilers: &[PathBuf]| write_folder(&root, launcher, compilers);
     let path = env.raw("PATH").map_or(env.programs(), |it| std::env::split_paths(it).collect());
-    let path = std::env::join_paths([write(&on_path)?].into_iter().chain(path));
-    let mut routed = env.with("PATH", path.map_err(io::Error::other)?);
+    let (mut path, mut routed) = ([vec![write(&on_path)?], path].concat(), env.clone());
+    if let Some(toolkit) = ToolkitFolder::write(&root, launcher, host, env)? {
+        write_script(&toolkit.path.join("bin/nvcc"), launcher, Some(&toolkit.nvcc))?;
+        path.extend(toolkit.is_hidden.then(|| toolkit.path.join("bin")));
+        routed = routed.with("CUDA_HOME", toolkit.path);
+    }
+    routed = routed.with("PATH", std::env::join_paths(path).map_err(io::Error::other)?);
 
     // Variables are split at spaces, and CMake's also at semicolons.
     let is_one_word = |path: &Path| !path.to_string_lossy().contains([' ', ';']);

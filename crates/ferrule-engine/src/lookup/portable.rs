@@ -15,6 +15,8 @@ use ferrule_toolchain::{SYSTEM_FOLDERS, key_options};
 
 use crate::error::Error;
 use crate::framework::FRAMEWORK;
+use crate::plan::gpu::targets::RUN_GPUS;
+use crate::plan::gpu::toolkit;
 use crate::plan::steps::Plan;
 use crate::request::host::Host;
 use crate::request::spec::{Source, Spec};
@@ -50,7 +52,9 @@ impl Portable {
             .text("system", format!("{} {system}{libc}", std::env::consts::ARCH))
             .text("Python", &host.python_tag)
             .texts(FRAMEWORK.name, framework)
-            .texts("dependency", deps);
+            .texts("dependency", deps)
+            // A result with fewer targets than its flags name must not pass for the whole one.
+            .texts("only for", env.get(RUN_GPUS).filter(|_| toolkit::has_kernels(spec)));
 
         let mut files = Vec::new();
         for source in &spec.sources {

@@ -13,8 +13,8 @@ use ferrule_toolchain::{Compiler, DeviceLink, Language, Linking, library_folders
 
 use crate::error::Error;
 use crate::observer::Observer;
-use crate::plan::gpu::cuda;
 use crate::plan::gpu::toolkit::Gpu;
+use crate::plan::gpu::{cuda, targets};
 use crate::plan::recipe::Recipe;
 use crate::plan::source::Unit;
 use crate::plan::tool::{self, Tool};
@@ -74,6 +74,7 @@ impl<'a> Discovery<'a> {
         if let Some(nvcc) = tool_for(Language::Cuda, tools)
             && let Some(flags) = recipe.device_link_flags(&nvcc.architectures)?
         {
+            let (flags, _) = targets::without_retired(&flags, &nvcc.compiler, env);
             let nvcc = nvcc.compiler.clone().for_link(&flags, workdir, env)?;
             device_link = Some(DeviceLink::new(&nvcc, flags, workdir, env));
         }

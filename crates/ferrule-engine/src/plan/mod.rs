@@ -9,6 +9,7 @@ pub mod discovery;
 pub mod gpu;
 mod libraries;
 pub mod link_flags;
+pub mod old_standard;
 pub mod recipe;
 pub mod revision;
 pub mod source;

@@ -17,6 +17,7 @@ use crate::request::host::Host;
 use crate::request::spec::{Source, Spec};
 
 /// A source that is on disk and has been read.
+#[derive(Clone)]
 pub(crate) struct Unit {
     pub path: PathBuf,
     pub language: Language,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use ferrule_cache::{Key, KeyBuilder, Roots, Store};
 use ferrule_sys::{Env, argv};
-use ferrule_toolchain::{Compilation, DeviceLink, Language, Linking, Omit, OutputFlag};
+use ferrule_toolchain::{Compilation, DeviceLink, Language, Linking, Omit, OutputFlag, standard};
 
 use crate::error::Error;
 use crate::plan::demand::Demand;
@@ -18,7 +18,7 @@ use crate::plan::revision::Revision;
 use crate::plan::source::Unit;
 use crate::plan::tool::Tool;
 use crate::request::dependency::Dependency;
-use crate::request::policy::{NO_FAST_PATHS, Policy, VERIFY};
+use crate::request::policy::{NO_FAST_PATHS, Policy, STRICT, VERIFY};
 use crate::request::spec::Spec;
 
 pub(crate) struct Plan {
@@ -45,6 +45,7 @@ pub(crate) struct Plan {
 }
 
 /// The step that compiles one source.
+#[derive(Clone)]
 pub(crate) struct Compile {
     pub compilation: Compilation,
     pub key: KeyBuilder,
@@ -112,9 +113,27 @@ impl Compile {
         let key = revised(compilation.key(env), revision, policy)
             .digest("source", unit.digest_of_code.unwrap_or(unit.digest))
             .text("gpus", &tool.native_gpus)
-            .texts("variable", is_verified.then_some(VERIFY));
+            .texts("variable", is_verified.then_some(VERIFY))
+            // Without that switch, the result under this key may have been built with a raised standard.
+            .texts("variable", (policy.is_strict && has_framework).then_some(STRICT));
         let output_flag = compilation.output_flag();
         Self { compilation, key, subject, demand, tool, unit, output_flag }
+    }
+
+    /// The same step, under the same key, with the C++ standard `least` in the place of an older one.
+    pub fn with_standard(&self, least: u32) -> Self {
+        let tool = Tool {
+            flags: standard::all_raised(&self.tool.flags, least),
+            ..Tool::clone(&self.tool)
+        };
+        Self {
+            compilation: self.compilation.clone().with_standard(least),
+            subject: Key::builder("raised standard")
+                .digest("source", self.subject.digest())
+                .finish(),
+            tool: tool.into(),
+            ..self.clone()
+        }
     }
 
     /// Why the source must be compiled even if its object is cached.

@@ -16,12 +16,13 @@ use crate::error::Error;
 use crate::framework::FRAMEWORK;
 use crate::observer::Observer;
 use crate::plan::gpu::toolkit::Gpu;
-use crate::plan::gpu::{cuda, hip};
+use crate::plan::gpu::{cuda, hip, targets};
 use crate::plan::recipe::Recipe;
 use crate::request::dependency::Dependency;
 use crate::request::host::Host;
 use crate::request::spec::Spec;
 
+#[derive(Clone)]
 pub(crate) struct Tool {
     pub compiler: Compiler,
     pub flags: Vec<OsString>,
@@ -29,6 +30,8 @@ pub(crate) struct Tool {
     pub architectures: Vec<OsString>,
     pub native_gpus: String,
     pub warnings: Vec<String>,
+    /// The warning that some of the targets were left out.
+    pub retired_targets: Option<String>,
     /// The flag with the extension's name, if there is one.
     pub name_macro: Option<OsString>,
 }
@@ -53,8 +56,9 @@ impl Tool {
 
     /// A compiler with the flags that another build system gave it.
     pub fn as_given(compiler: Compiler, flags: Vec<OsString>) -> Self {
-        let (architectures, native_gpus, warnings, name_macro) = Default::default();
-        Self { compiler, flags, architectures, native_gpus, warnings, name_macro }
+        let (architectures, native_gpus, warnings, retired_targets, name_macro) =
+            Default::default();
+        Self { compiler, flags, architectures, native_gpus, warnings, retired_targets, name_macro }
     }
 
     pub fn flags_without_name(&self) -> impl Iterator<Item = &OsString> {
@@ -123,14 +127,18 @@ impl Tool {
             env,
             observer,
         )?;
-        let flags = recipe.nvcc_flags(&choice.flags)?;
+        let (flags, retired) =
+            targets::without_retired(&recipe.nvcc_flags(&choice.flags)?, &compiler, env);
+        let flags = targets::narrowed(&flags, &recipe.all_nvcc_options(), env);
+        let architectures = choice.flags.into_iter().filter(|it| flags.contains(it)).collect();
         Ok(Self {
             compiler: compiler.for_flags(&flags, &recipe.workdir, env)?,
             flags,
-            architectures: choice.flags,
+            architectures,
             native_gpus: choice.native_gpus,
             name_macro: recipe.needs.name_macro.clone(),
             warnings: mismatch.into_iter().chain(choice.warning).collect(),
+            retired_targets: retired,
         })
     }
 
@@ -161,6 +169,7 @@ impl Tool {
             native_gpus: choice.native_gpus,
             name_macro: recipe.needs.name_macro.clone(),
             warnings: Vec::from_iter(choice.warning),
+            retired_targets: None,
         })
     }
 }

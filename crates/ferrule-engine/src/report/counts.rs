@@ -27,6 +27,16 @@ pub(crate) enum Counted<'a> {
 }
 
 impl<'a> Counted<'a> {
+    /// The compiles that a build has set out to do, and those that ran to their end.
+    pub const PLANNED: &'static str = "planned compile";
+    pub const ENDED: &'static str = "ended compile";
+
+    /// Adds to a count that only `ferrule run` keeps. It holds even if the build is then killed.
+    pub fn count_for_run(kind: &str, count: usize, env: &Env) {
+        let counts = Counts([((kind.into(), String::new()), (count as u64, 0))].into());
+        env.path(RUN_COUNTS).inspect(|file| drop(counts.append_to(file)));
+    }
+
     /// For an extension whose library has this digest. A build notes its time there, for later hits.
     pub fn of_extension(
         library: Digest,
@@ -73,6 +83,9 @@ pub struct Totals {
     pub failures: u64,
     pub remote_failures: u64,
     pub saved: Duration,
+    /// Only `ferrule run` counts these two.
+    pub planned_compiles: u64,
+    pub ended_compiles: u64,
     /// By their reasons, like the next two.
     pub builds: BTreeMap<String, u64>,
     pub passed_through: BTreeMap<String, u64>,
@@ -88,6 +101,8 @@ impl From<Counts> for Totals {
                 "remote hit" => &mut this.remote_hits,
                 "failure" => &mut this.failures,
                 "remote failure" => &mut this.remote_failures,
+                Counted::PLANNED => &mut this.planned_compiles,
+                Counted::ENDED => &mut this.ended_compiles,
                 "build" => this.builds.entry(reason).or_default(),
                 "passed through" => this.passed_through.entry(reason).or_default(),
                 "without a prelude" => this.without_prelude.entry(reason).or_default(),

@@ -1,5 +1,7 @@
 //! The report of one build.
 
+use std::time::SystemTime;
+
 use ferrule_prelude::Skip;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -27,6 +29,17 @@ pub struct StepReport {
     pub reason: Option<String>,
     pub seconds: f64,
     pub fast_paths: Vec<FastPathReport>,
+}
+
+/// One tool's run within a CUDA source's compile.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stage {
+    pub file: String,
+    pub name: String,
+    pub started: SystemTime,
+    /// `None` if it is running, has failed or was stopped.
+    pub seconds: Option<f64>,
+    pub was_cached: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +119,12 @@ impl StepReport {
         let fast_paths =
             self.fast_paths.iter().map(|path| (path.name.clone(), path.status.to_json()));
         json!({"file": self.file, "outcome": self.outcome, "reason": self.reason, "seconds": rounded(self.seconds), "fast_paths": Value::from_iter(fast_paths)})
+    }
+}
+
+impl Stage {
+    pub fn to_json(&self) -> Value {
+        json!({"file": self.file, "name": self.name, "seconds": self.seconds.map(rounded), "cached": self.was_cached})
     }
 }
 

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::fallback_store;
 use crate::plan::steps::{Compile, Plan};
-use crate::report::data::Report;
+use crate::report::data::{Report, Stage};
 
 const REPORT: &str = "report 1";
+const STAGES: &str = "stages 1";
 
 /// The record of an extension's last build. Caches of earlier releases hold it, so its fields must
 /// not change.
@@ -76,17 +77,23 @@ impl LastBuild {
     pub(crate) fn save_report(&self, report: &Report, store: &Store) {
         store.set_note(key(REPORT, &report.name), &(self.started, report));
     }
+
+    pub(crate) fn save_stages(&self, name: &str, stages: &[Stage], store: &Store) {
+        store.set_note(key(STAGES, name), &(self.started, stages));
+    }
 }
 
-/// An extension's last build, and its report. The report is missing if the build has not ended, or
+/// An extension's last build, its report and its stages so far. The report is missing if the build has not ended, or
 /// if an older Ferrule ran it.
-pub fn last_build(name: &str, env: &Env) -> Option<(LastBuild, Option<Report>)> {
+pub fn last_build(name: &str, env: &Env) -> Option<(LastBuild, Option<Report>, Vec<Stage>)> {
     let builds = fallback_store::all_stores(env)
         .filter_map(|store| Some((LastBuild::load(name, &store)?, store)));
     let (build, store) = builds.max_by_key(|(build, _)| build.started)?;
     let report = store.note::<(SystemTime, Report)>(key(REPORT, name));
     let report = report.filter(|(started, _)| *started == build.started).map(|(_, report)| report);
-    Some((build, report))
+    let stages = store.note::<(SystemTime, Vec<Stage>)>(key(STAGES, name));
+    let stages = stages.filter(|(started, _)| *started == build.started).map(|(_, stages)| stages);
+    Some((build, report, stages.unwrap_or_default()))
 }
 
 fn key(purpose: &str, name: &str) -> Key {

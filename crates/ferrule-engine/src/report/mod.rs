@@ -9,4 +9,5 @@ pub mod reasons;
 pub mod relay;
 pub mod replay;
 pub mod reporter;
+pub mod run_terminal;
 pub mod time_limit;

@@ -1,13 +1,13 @@
 //! Collects a build's report from all its threads, and keeps it in the cache.
 
 use std::sync::{Mutex, OnceLock};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use ferrule_cache::{Miss, Store};
 use ferrule_sys::lock;
 
 use crate::plan::steps::Plan;
-use crate::report::data::{Report, StepOutcome, StepReport};
+use crate::report::data::{Report, Stage, StepOutcome, StepReport};
 use crate::report::history::{LastBuild, Outcome};
 use crate::report::reasons;
 
@@ -20,6 +20,7 @@ pub(crate) struct Reporter {
     /// The record of this build. `None` until a step has to run.
     current: Mutex<Option<LastBuild>>,
     report: Mutex<Report>,
+    stages: Mutex<Vec<Stage>>,
     first_miss: OnceLock<&'static str>,
 }
 
@@ -31,6 +32,7 @@ impl Reporter {
             previous: OnceLock::new(),
             current: Mutex::default(),
             report,
+            stages: Mutex::default(),
             first_miss: OnceLock::new(),
         }
     }
@@ -87,6 +89,32 @@ impl Reporter {
         if let Some(source) = lock(&self.report).sources.get_mut(index) {
             change(source);
         }
+    }
+
+    /// Gives the stage's index. The stages are saved at each change, so that they can be read while the build runs.
+    pub fn start_stage(&self, file: String, name: String, store: &Store) -> usize {
+        let mut stages = lock(&self.stages);
+        stages.push(Stage {
+            file,
+            name,
+            started: SystemTime::now(),
+            seconds: None,
+            was_cached: false,
+        });
+        self.save_stages(&stages, store);
+        stages.len() - 1
+    }
+
+    pub fn end_stage(&self, index: usize, was_cached: bool, store: &Store) {
+        let mut stages = lock(&self.stages);
+        let seconds = stages[index].started.elapsed().unwrap_or_default().as_secs_f64();
+        (stages[index].seconds, stages[index].was_cached) = (Some(seconds), was_cached);
+        self.save_stages(&stages, store);
+    }
+
+    fn save_stages(&self, stages: &[Stage], store: &Store) {
+        let name = lock(&self.report).name.clone();
+        lock(&self.current).iter().for_each(|build| build.save_stages(&name, stages, store));
     }
 
     pub fn add_link(&self, link: StepReport) {

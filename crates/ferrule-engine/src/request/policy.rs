@@ -14,6 +14,7 @@ use crate::observer::{Emit, Event};
 pub(crate) const NO_FAST_PATHS: &str = "FERRULE_NO_FAST_PATHS";
 pub(crate) const NO_BUILD: &str = "FERRULE_NO_BUILD";
 pub(crate) const LAYERS: &str = "FERRULE_CACHE_LAYERS";
+pub(crate) const STRICT: &str = "FERRULE_STRICT";
 pub(crate) const VERIFY: &str = "FERRULE_VERIFY";
 
 #[derive(Clone, Debug)]
@@ -25,6 +26,8 @@ pub(crate) struct Policy {
     pub is_forced: bool,
     /// Whether to check the device code of each split CUDA source against a plain compile's.
     pub verifies: bool,
+    /// Whether flags that cannot work stay as they are, so that the verdict is the framework's own.
+    pub is_strict: bool,
     /// The cache's size limit, in bytes.
     pub size_limit: Option<u64>,
     /// Read-only caches to look in after the user's own.
@@ -43,6 +46,7 @@ impl Policy {
             may_build: !env.is_on(NO_BUILD),
             is_forced: false,
             verifies: env.is_on(VERIFY),
+            is_strict: env.is_on(STRICT),
             size_limit: env.cache_size_limit()?,
             layers: layers
                 .filter(|it| !it.as_os_str().is_empty())

@@ -10,6 +10,9 @@ const GENERIC_TARGETS: &[(&str, &[&str])] = &[
     ("gfx12-generic", &["gfx120"]),
 ];
 
+/// NVIDIA's embedded GPUs, which share machine code with no other.
+const TEGRA: [u32; 7] = [32, 53, 62, 72, 87, 88, 101];
+
 /// Whether code for one architecture runs on a GPU. Both are named as `ferrule inspect` prints
 /// them.
 pub fn runs_on(code: &str, gpu: &str) -> bool {
@@ -21,6 +24,7 @@ pub fn runs_on(code: &str, gpu: &str) -> bool {
     match (code.ends_with('a'), code.starts_with("compute") && !code.ends_with('f')) {
         (true, _) => theirs == ours,
         (_, true) => theirs <= ours,
+        _ if TEGRA.contains(&ours) || TEGRA.contains(&theirs) => theirs == ours,
         _ => theirs <= ours && theirs / 10 == ours / 10,
     }
 }
@@ -60,6 +64,7 @@ mod tests {
         for (code, gpu) in [
             ("sm_86", "sm_80"),
             ("sm_80", "sm_90"),
+            ("sm_87", "sm_89"),
             ("compute_90a", "sm_100"),
             ("compute_90", "sm_89"),
             ("gfx90a", "gfx942"),

@@ -13,8 +13,6 @@
 use std::ffi::OsString;
 
 use bstr::ByteSlice;
-use ferrule_cache::Digest;
-use ferrule_cxx::directives::{Item, Items};
 use ferrule_cxx::unit::unpaired;
 use ferrule_sys::{Error, Outcome, argv};
 use ferrule_toolchain::nvcc_plan::{Chain, Plan, RUNTIME_HEADER};
@@ -51,13 +49,11 @@ pub(super) fn run(run: &CompilerRun, prelude: &Prelude) -> Result<(Compiled, End
 
 impl Split<'_> {
     fn run(&self) -> Result<(), Halt> {
-        let index = self.plan.chains.iter().position(Chain::is_for_host);
-        let for_host = self.preprocess(index.ok_or(Stop::NotUnderstood)?)?;
+        let for_host = self.preprocess(0)?;
         // The cut must read the source, so it reports a bracket with no partner before nvcc could.
         if let Some(error) = unpaired::error_in(&for_host.source) {
             return Err(Halt::UsersError(Outcome::failure(error.into())));
         }
-        self.pipeline.set_module_id(module_id(&for_host));
         self.run_front_ends(&for_host)?;
         let behind_prelude = |code: &[u8]| Some([&for_host.pragma[..], b"\n", code].concat());
         Ok(host_code::compile(self.pipeline, &for_host.start, behind_prelude)?)
@@ -118,16 +114,4 @@ impl Split<'_> {
         let made = pipeline.make_fat_binary(write_input);
         made.map_err(|it: Halt| it.blamed(&prelude.installed, is_in_headers))
     }
-}
-
-/// nvcc names the anonymous namespace after this, so it must differ between sources. nvcc's own comes
-/// from the source's path, and only once the first front end has run.
-fn module_id(Preprocessed { start, source, .. }: &Preprocessed) -> Vec<u8> {
-    let mut text = start.rsplit_str("/").next().unwrap_or_default().to_vec();
-    for item in Items::new(source) {
-        if let Item::Code(token) = item {
-            text.extend(token.text.iter().chain(b" "));
-        }
-    }
-    format!("_{:.16}", Digest::of(&text).to_string()).into()
 }

@@ -36,7 +36,7 @@ impl Command<'_> {
     }
 
     /// The folder that holds the library's headers.
-    pub(crate) fn folder_of(&self, library: &HeaderLibrary) -> PathBuf {
+    pub fn folder_of(&self, library: &HeaderLibrary) -> PathBuf {
         let mut all = self.folders().into_iter().chain(SYSTEM_FOLDERS.iter().map(PathBuf::from));
         all.find(|it| it.join(library.main_header()).is_file()).unwrap_or_default()
     }

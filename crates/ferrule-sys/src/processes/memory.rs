@@ -85,12 +85,17 @@ impl ProcessScan {
         Self(processes::naming("step-"))
     }
 
-    pub fn usage(&self, scratch: &Path) -> Usage {
+    /// The usage of a step's tools together. If each has a job of its own, the peak is the largest one's.
+    pub fn usage(&self, scratch: &Path, are_separate_jobs: bool) -> Usage {
         let scratch = scratch.as_os_str().as_encoded_bytes();
         let tools = self.0.iter().filter(|(arguments, _)| arguments.contains_str(scratch));
         tools.fold(Usage::default(), |total, (_, usage)| Usage {
             now: total.now + usage.now,
-            peak: total.peak + usage.peak,
+            peak: if are_separate_jobs {
+                total.peak.max(usage.peak)
+            } else {
+                total.peak + usage.peak
+            },
             is_stopped: total.is_stopped || usage.is_stopped,
         })
     }

@@ -15,7 +15,7 @@ pub fn is_named_in(text: impl AsRef<OsStr>) -> bool {
     text.as_ref().as_encoded_bytes().contains_str(FOLDER)
 }
 
-/// The file that holds the path of a wrapper's compiler.
+/// The file that holds the path of a wrapper's compiler, or the value that a variable had.
 pub fn record_of(wrapper: &Path) -> PathBuf {
     wrapper.with_file_name(argv::joined(".", wrapper.file_name().unwrap_or_default()))
 }
@@ -39,6 +39,10 @@ pub(crate) fn without(name: &OsStr, value: OsString) -> OsString {
     if name == "PATH" && is_named_in(&value) {
         let others = std::env::split_paths(&value).filter(|folder| !is_named_in(folder));
         return std::env::join_paths(others).unwrap_or(value);
+    }
+    if name == "CUDA_HOME" && is_named_in(&value) {
+        let given = fs_err::read(record_of(&Path::new(&value).join(name)));
+        return given.map_or(value, |it| argv::from_bytes(&it));
     }
     if name == "CC" || name == "CXX" { unwrapped(&value) } else { value }
 }

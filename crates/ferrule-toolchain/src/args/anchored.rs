@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use ferrule_cache::{KeyBuilder, Location, Roots};
 use ferrule_sys::{Env, argv};
 
-use crate::args::flags;
 use crate::args::settings::is_plain_folder;
+use crate::args::{flags, standard};
 
 const SEARCH_FLAGS: &[&str] = &["-isystem", "-iquote", "-idirafter", "-I", "-L"];
 
@@ -118,9 +118,51 @@ impl Anchored {
         self.words.iter().map(render).collect()
     }
 
+    pub fn raise_standard(&mut self, least: u32) {
+        let mut previous = OsString::new();
+        for word in &mut self.words {
+            if let Word::Text(text) = word {
+                *text = standard::raised(&previous, text, least).unwrap_or(text.clone());
+                previous.clone_from(text);
+            }
+        }
+    }
+
     pub fn key(&self, key: KeyBuilder) -> KeyBuilder {
+        self.key_with(key, |text| text.into())
+    }
+
+    /// Like [`Self::key`], but a folder that a prefix map takes out of the output stays out of the key too.
+    /// `system` are the folders of the system's headers.
+    pub fn key_without_mapped_folders(&self, key: KeyBuilder, system: &[&str]) -> KeyBuilder {
+        self.key_with(key, |text| self.without_mapped_folder(text, system).unwrap_or(text.into()))
+    }
+
+    /// A flag such as `-ffile-prefix-map=/tmp/a=/project`, with the place of each root within the folder, or of the
+    /// folder within that root, instead of the folder's path. Those decide what the flag does.
+    fn without_mapped_folder(&self, flag: &OsStr, system: &[&str]) -> Option<OsString> {
+        let (name, rest) = flag.to_str()?.split_once("-prefix-map=")?;
+        let (folder, shown) = rest.split_once('=').filter(|it| !it.1.contains(['=', ',']))?;
+        let is_inside = |path: &Path| argv::starts_with(path.as_os_str(), folder);
+        // The system's headers and the compiler's have no root.
+        let mut others = system.iter().map(Path::new).chain(self.roots.compiler.as_deref());
+        let has_others = others.any(|it| is_inside(it) || Path::new(folder).starts_with(it))
+            || self.texts().any(|it| {
+                it.to_str().is_none_or(|it| it.contains(folder) && !it.contains("-prefix-map="))
+            });
+        let place = |root: &PathBuf| {
+            let root = root.to_str()?;
+            Some(format!("{:?} {:?}", root.strip_prefix(folder), folder.strip_prefix(root)))
+        };
+        let places = [&self.roots.workdir].into_iter().chain(&self.roots.anchors).map(place);
+        let places = places.collect::<Option<Vec<_>>>()?;
+        (!has_others && Path::new(folder).is_absolute() && is_inside(&self.roots.workdir))
+            .then(|| format!("{name}-prefix-map=({})={shown}", places.join(", ")).into())
+    }
+
+    fn key_with(&self, key: KeyBuilder, in_key: impl Fn(&OsStr) -> OsString) -> KeyBuilder {
         self.words.iter().fold(key, |key, word| match word {
-            Word::Text(text) => key.text("word", text),
+            Word::Text(text) => key.text("word", in_key(text)),
             Word::Folder(flag, anchor) => key_location(key.text("flag", flag), anchor),
             Word::File(location) => key_location(key, location),
         })

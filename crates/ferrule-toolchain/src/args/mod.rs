@@ -7,5 +7,6 @@ pub mod indirect;
 pub mod outputs;
 pub mod response_files;
 pub mod settings;
+pub mod standard;
 
 pub mod command_limit;

@@ -37,6 +37,7 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
                 "the code may ask the compiler for its own lines or columns",
             ));
         }
+        step.check_standard()?;
         check_takes_header_cut(compilation).map_err(|it| Reason::from(&it))?;
         let (tier, is_coming) = (
             Tier::needed_by_all(step.own_texts()),

@@ -7,6 +7,7 @@ use ferrule_toolchain::Language;
 use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection};
 use crate::fastpath::steps::{CompileAttempt, CompileStep};
+use crate::fastpath::verify;
 use crate::report::data::Reason;
 
 pub(crate) struct NvccSteps;
@@ -25,7 +26,10 @@ impl FastPath<CompileStep<'_>> for NvccSteps {
         check_nvcc(compilation).map(|()| CompileAttempt::NvccSteps).map_err(|it| Reason::from(&it))
     }
 
-    fn check(&self, _: &CompileStep, outcome: &Outcome) -> Result<Option<Objection>, Error> {
-        Ok(outcome.skip().map(|it| Objection::Refused(it.to_string())))
+    fn check(&self, step: &CompileStep, outcome: &Outcome) -> Result<Option<Objection>, Error> {
+        if let Some(skip) = outcome.skip() {
+            return Ok(Some(Objection::Refused(skip.to_string())));
+        }
+        verify::if_asked(step, outcome).map(|()| None)
     }
 }

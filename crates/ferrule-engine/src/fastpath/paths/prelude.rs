@@ -37,6 +37,7 @@ impl FastPath<CompileStep<'_>> for BehindPrelude {
         if self.0 == Language::Cpp && !compilation.compiler().features().takes_prelude {
             return Err(Reason::irrelevant("it is for gcc and clang on Linux"));
         }
+        step.check_standard()?;
         check_takes_cut(compilation).map_err(|it| step.decline(it))?;
         let need = if self.0 == Language::Cuda { Need::AllParts } else { Need::Header };
         search(step, heaviest, need)
@@ -111,7 +112,11 @@ fn search(step: &CompileStep, heaviest: Candidate, need: Need) -> Result<Prelude
 pub(crate) fn get(step: &CompileStep, recipe: &Recipe, need: Need) -> Result<Prelude, Skip> {
     recipe.check_order(false, step.installed, step.context)?;
     let tier = Tier::needed_by_all(step.own_texts());
-    let found =
-        step.provider.get(recipe, step.command(), (tier, step.opening().read_from, step.compile.demand), need)?;
+    let found = step.provider.get(
+        recipe,
+        step.command(),
+        (tier, step.opening().read_from, step.compile.demand),
+        need,
+    )?;
     found.recipe.check_order(true, step.installed, step.context).map(|()| found)
 }

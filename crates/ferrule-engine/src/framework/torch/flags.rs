@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use ferrule_sys::{Platform, argv};
 
 use crate::framework::needs::{Needs, Vendor};
@@ -38,6 +39,17 @@ impl Framework {
 
     pub(crate) fn include_folder(&self) -> PathBuf {
         self.root.join("include")
+    }
+
+    /// The C++ standard under which `ATen/ATen.h` stops with an `#error`.
+    pub(crate) fn least_standard(&self) -> Option<u32> {
+        let text = fs_err::read(self.include_folder().join("ATen/ATen.h")).ok()?;
+        text.split_once_str("#error C++")?.1.get(..2)?.to_str().ok()?.parse().ok()
+    }
+
+    /// Whether a header that is worth a prelude has that `#error`.
+    pub(crate) fn checks_standard_in(header: &str) -> bool {
+        header != "torch/library.h" && FRAMEWORK.headers.heavy_headers.contains(&header)
     }
 
     pub(crate) fn add_to(

@@ -2,4 +2,5 @@
 
 pub mod cuda;
 pub mod hip;
+pub mod targets;
 pub mod toolkit;

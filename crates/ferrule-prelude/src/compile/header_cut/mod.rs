@@ -212,13 +212,8 @@ impl HeaderCut<'_> {
                 Err(Stop::NotUnderstood) => {}
                 result => return result,
             }
-            let (index, chain) = chains
-                .iter()
-                .enumerate()
-                .find(|it| it.1.is_for_host())
-                .ok_or(Stop::NotUnderstood)?;
-            fs_err::write(chain.input().ok_or(Stop::NotUnderstood)?, &cut.text)?;
-            pipeline.front_end(chain, index)?;
+            fs_err::write(chains[0].input().ok_or(Stop::NotUnderstood)?, &cut.text)?;
+            pipeline.front_end(&chains[0])?;
         }
         streaming_io::change_lines(pipeline.plan.host_source(), generated::with_guarded_stubs)?;
         pipeline.compile_host()

@@ -7,6 +7,7 @@ mod host_compiler;
 pub mod options;
 pub mod plan;
 pub mod steps;
+pub mod targets;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

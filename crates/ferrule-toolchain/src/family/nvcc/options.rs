@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use ferrule_cache::os;
 use ferrule_sys::{Env, Error, argv};
 
 use crate::args::flags;
@@ -37,6 +38,33 @@ pub fn is_relocatable(flags: &[OsString]) -> bool {
         flags::has_option(flags, &[&["-dc", "--device-c"], LTO_SWITCHES].concat()),
         |pair| pair[1] == "true",
     )
+}
+
+/// The flags without `--threads`, which changes nothing that nvcc makes. One with a wrong value stays.
+pub(super) fn without_threads(flags: &[OsString]) -> Vec<OsString> {
+    let is_count = |text: &OsStr| text.to_str().is_some_and(|it| it.parse::<u16>().is_ok());
+    let (mut kept, mut flags) = (Vec::new(), flags.iter().peekable());
+    while let Some(flag) = flags.next() {
+        let is_threads = match flag == "--threads" || flag == "-t" {
+            true => flags.next_if(|it| is_count(it)).is_some(),
+            false => ["--threads=", "-t=", "-t"]
+                .iter()
+                .filter_map(|it| argv::strip(flag, it))
+                .any(is_count),
+        };
+        if !is_threads {
+            kept.push(flag.clone());
+            kept.extend(flags.next_if(|_| flags::forwards_next(flag)).cloned());
+        }
+    }
+    kept
+}
+
+/// The program that a link to nvcc leads to. nvcc seeks its profile beside the name that it is started by, and
+/// cannot compile without that.
+pub(crate) fn beside_its_profile(program: &Path) -> Option<PathBuf> {
+    let has_profile = |it: &Path| it.with_file_name("nvcc.profile").exists();
+    os::canonical(program).ok().filter(|real| !has_profile(program) && has_profile(real))
 }
 
 /// The compile flags that the device link must have too.

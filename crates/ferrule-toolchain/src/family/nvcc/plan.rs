@@ -14,13 +14,14 @@ pub type Command = Vec<OsString>;
 pub struct Chain {
     pub preprocess: Command,
     pub front_end: Command,
+    /// The runs of `ptxas` that read the front end's output.
+    pub assemblers: Vec<Command>,
 }
 
 /// nvcc's steps, in the stages in which they run here.
 pub struct Plan {
-    /// The chain that generates the module's id comes first.
+    /// The host's chain comes first.
     pub chains: Vec<Chain>,
-    pub assemblers: Vec<Command>,
     pub fat_binary: Command,
     pub host: Command,
     pub(crate) steps: Steps,
@@ -120,22 +121,23 @@ impl Plan {
             let feeds =
                 |it: &&&Command| value(it, "-o").is_some_and(|text| front_end.contains(text));
             value(front_end, ID_FILE)?;
+            let reads_it =
+                |it: &&Command| value(front_end, "-o").is_some_and(|ptx| it.contains(ptx));
             Some(Chain {
                 preprocess: (*preprocessors.iter().find(feeds)?).clone(),
-                front_end: front_end.clone(),
+                front_end: front_end.iter().filter(|it| *it != GENERATE_ID).cloned().collect(),
+                assemblers: named("ptxas").filter(reads_it).cloned().collect(),
             })
         };
-        let mut chains =
+        let chains =
             named("cudafe++").chain(named("cicc")).map(chain).collect::<Option<Vec<_>>>()?;
-        chains.sort_by_key(|chain| !has(&chain.front_end, GENERATE_ID));
-        let assemblers: Vec<_> = named("ptxas").cloned().collect();
+        let assemblers: usize = chains.iter().map(|it| it.assemblers.len()).sum();
         let is_understood = named("cudafe++").count() == 1
             && preprocessors.len() == chains.len()
-            && earlier.len() == 2 * chains.len() + assemblers.len() + 1
-            && has(&chains[0].front_end, GENERATE_ID)
+            && earlier.len() == 2 * chains.len() + assemblers + 1
             && has(host, "-c");
         let (fat_binary, host) = (named("fatbinary").next()?.clone(), host.clone());
-        is_understood.then_some(Self { chains, assemblers, fat_binary, host, steps })
+        is_understood.then_some(Self { chains, fat_binary, host, steps })
     }
 }
 
@@ -157,7 +159,8 @@ pub fn with_value(command: &[OsString], flag: &str, value: impl Into<OsString>) 
     command
 }
 
-pub(crate) const GENERATE_ID: &str = "--gen_module_id_file";
+/// Makes a front end choose the module's id. Ferrule chooses it instead, so that the front ends can run side by side.
+const GENERATE_ID: &str = "--gen_module_id_file";
 
 pub(crate) const ID_FILE: &str = "--module_id_file_name";
 

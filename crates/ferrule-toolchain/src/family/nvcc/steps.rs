@@ -7,6 +7,7 @@ use bstr::ByteSlice;
 use ferrule_sys::{Env, Error, Runner, argv};
 
 use crate::family::interface::driver::Commands;
+use crate::family::nvcc::options::{self, FLAG_VARIABLES};
 use crate::probe::parts::{self, Parts};
 
 /// What `nvcc --dryrun` says that it would do.
@@ -19,7 +20,17 @@ pub(crate) struct Steps {
 
 impl Steps {
     pub fn list(runner: &Runner, argv: &[OsString]) -> Result<Self, Error> {
-        let outcome = runner.run(&[argv, &["--dryrun".into()]].concat())?;
+        // With `--threads`, nvcc lists each command with a shell's redirections.
+        let variables = FLAG_VARIABLES.iter().filter_map(|name| {
+            let words = runner.variable(name)?.as_encoded_bytes().split_str(" ");
+            let words = options::without_threads(&Vec::from_iter(words.map(argv::from_bytes)));
+            Some((*name, words.join(" ".as_ref())))
+        });
+        let variables = Vec::from_iter(variables);
+        let outcome = runner.run_with(
+            &[options::without_threads(argv), vec!["--dryrun".into()]].concat(),
+            &Vec::from_iter(variables.iter().map(|(name, value)| (*name, &**value))),
+        )?;
         let mut this = Self {
             variables: Vec::new(),
             commands: Vec::new(),

@@ -13,6 +13,7 @@ use crate::args::settings::{Setting, settings};
 use crate::args::{flags, host_flags};
 use crate::compiler::Compiler;
 use crate::discover::cuda::Toolkit;
+use crate::discover::folders::SYSTEM_FOLDERS;
 use crate::family::nvcc::clangd;
 use crate::language::Language;
 use crate::step::compile::paths::{RealPaths, is_installers_folder};
@@ -124,13 +125,24 @@ impl Compilation {
         Self { real_paths: Some(RealPaths { installed, is_in_workdir }), ..self }
     }
 
+    /// Puts the C++ standard `least` in the place of each older one.
+    #[must_use]
+    pub fn with_standard(mut self, least: u32) -> Self {
+        self.flags.raise_standard(least);
+        self
+    }
+
     pub fn names_own_path(&self) -> bool {
         self.names_own_path
     }
 
     /// The key, which covers the command but none of the files that it names.
     pub fn key(&self, env: &Env) -> KeyBuilder {
-        let key = self.flags.key(self.compiler.key("compile", env));
+        let key = self.compiler.key("compile", env);
+        let key = match self.is_for_wheel {
+            true => self.flags.key_without_mapped_folders(key, SYSTEM_FOLDERS),
+            false => self.flags.key(key),
+        };
         let key = self.compiler_folder.iter().fold(key_location(key, &self.source), key_location);
         let key = key.texts("word", self.is_for_wheel.then_some("(for a wheel)"));
         let key = key.texts("word", self.is_as_given.then_some("(as given)"));

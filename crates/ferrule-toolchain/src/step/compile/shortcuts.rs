@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use ferrule_cache::Moment;
-use ferrule_sys::JobTokens;
+use ferrule_cache::{Key, Manifest, Moment};
 
 use crate::step::compile::launcher::Launcher;
 
@@ -31,11 +30,24 @@ pub struct Shortcuts<'a> {
     pub mode: Mode<'a>,
     /// Whether the caller runs the compiler's steps one by one, which leaves their files beside the object.
     pub by_steps: bool,
-    /// Extra jobs for nvcc's steps.
-    pub job_tokens: Option<JobTokens<'a>>,
+    pub stages: Option<&'a dyn Stages>,
     pub launcher: Option<&'a Launcher>,
     /// Whether a failure will be retried without shortcuts.
     pub is_trial: bool,
+}
+
+/// What a build does for the stages of one of nvcc's compiles.
+pub trait Stages: Sync {
+    /// Runs `work` as one more job if a processor and memory are free now, and gives whether it ran.
+    fn try_extra_job(&self, work: &mut dyn FnMut()) -> bool;
+
+    /// Notes that a stage starts. The result is to be called at its end, with whether a cache had it.
+    fn start(&self, stage: String) -> Box<dyn FnOnce(bool) + '_>;
+
+    /// Brings an entry from the shared cache into the store, and gives whether there was one.
+    fn fetch(&self, key: Key) -> bool;
+
+    fn share(&self, key: Key, manifest: &Manifest);
 }
 
 pub struct Precompiled {

@@ -1,6 +1,7 @@
 //! Runs nvcc's steps without nvcc, so that they can run side by side and be cached one by one.
 
 mod host_code;
+mod module_id;
 pub mod pipeline;
 mod step_cache;
 
@@ -18,6 +19,7 @@ use crate::step::compile::compilation::Compilation;
 use crate::step::compile::invocation::Invocation;
 use crate::step::compile::nvcc_steps::pipeline::Pipeline;
 use crate::step::compile::nvcc_steps::step_cache::StepCache;
+use crate::step::compile::paths::is_installers_folder;
 use crate::step::toolbox::Toolbox;
 
 impl Compilation {
@@ -45,7 +47,9 @@ pub(crate) fn pipeline<'a>(
 ) -> Result<Result<Pipeline<'a>, String>, Error> {
     let Some(probe) = probe else { return Ok(Err("nvcc does not list its steps".into())) };
     let Invocation { compilation, toolbox, .. } = invocation;
-    let job_tokens = invocation.shortcuts.job_tokens.unwrap_or(&|_| false);
+    let Some(stages) = invocation.shortcuts.stages else {
+        return Ok(Err("the build does not run nvcc's steps".into()));
+    };
     // The tools, and whatever else the flags make them read, are in each step's key.
     let mut recorder = Recorder::new(toolbox.files, invocation.roots, started);
     let literal_flags = compilation.literal_flags();
@@ -62,8 +66,10 @@ pub(crate) fn pipeline<'a>(
         .digest("tools", Inputs::inline(tools).digest());
     let base = flags::key_processor(base, &literal_flags);
     // Debugging information names the working folder.
-    let base =
-        base.texts("workdir", flags::keeps_paths(&literal_flags, true).then_some(runner.workdir));
+    let workdir = flags::keeps_paths(&literal_flags, true).then_some(runner.workdir);
+    let folders =
+        [runner.workdir].into_iter().chain(invocation.roots.anchors.iter().map(|it| &**it));
+    let temporary = folders.filter(|it| compilation.is_for_wheel && is_installers_folder(it));
     let source = invocation.roots.path(&compilation.source);
     let is_inline = compilation.source().starts_with(toolbox.store.root());
     let is_hidden =
@@ -73,6 +79,9 @@ pub(crate) fn pipeline<'a>(
         store: toolbox.store,
         scratch: invocation.scratch,
         base,
+        workdir,
+        temporary: temporary.collect(),
+        shared: compilation.is_for_wheel.then_some(stages),
         may_restore: !toolbox.is_forced,
     };
     let keep = ["--keep".into(), "--keep-dir".into(), runner.scratch.into()];
@@ -82,11 +91,10 @@ pub(crate) fn pipeline<'a>(
         scratch: runner.scratch,
         runner,
         cache,
-        job_tokens,
+        stages,
         renamed,
         host: invocation.kind,
         printed: Mutex::default(),
         read: Mutex::default(),
-        module_id: Mutex::default(),
     }))
 }

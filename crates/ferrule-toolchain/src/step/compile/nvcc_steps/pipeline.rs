@@ -7,16 +7,18 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use bstr::ByteSlice;
-use ferrule_sys::{Error, JobTokens, Outcome, Runner, argv, lock, schedule, streaming_io};
+use ferrule_sys::{Error, Outcome, Runner, argv, lock, schedule, streaming_io};
 
 use crate::deps::depfile;
 use crate::family::interface::kind::Kind;
-use crate::family::nvcc::plan::{Chain, GENERATE_ID, ID_FILE, Plan, with_value};
+use crate::family::nvcc::plan::{Chain, ID_FILE, Plan, value};
 use crate::step::compile::nvcc_steps::host_code::{split_fat_binary, without_temporary_number};
-use crate::step::compile::nvcc_steps::step_cache::StepCache;
+use crate::step::compile::nvcc_steps::module_id;
+use crate::step::compile::nvcc_steps::step_cache::{Side, StepCache};
+use crate::step::compile::shortcuts::Stages;
 use crate::step::ran::Compiled;
 use crate::step::toolbox::Toolbox;
 
@@ -27,7 +29,7 @@ pub struct Pipeline<'a> {
     pub scratch: &'a Path,
     pub(super) runner: Runner<'a>,
     pub(super) cache: StepCache<'a>,
-    pub(super) job_tokens: JobTokens<'a>,
+    pub(super) stages: &'a dyn Stages,
     /// The path of an inline source, which changes with each edit, and the stable name to use
     /// instead.
     pub(super) renamed: Option<(PathBuf, PathBuf)>,
@@ -35,8 +37,6 @@ pub struct Pipeline<'a> {
     pub host: Kind,
     pub(super) printed: Mutex<Vec<u8>>,
     pub(super) read: Mutex<Vec<PathBuf>>,
-    /// The module's id, once the first chain has generated it.
-    pub(super) module_id: Mutex<Option<Vec<u8>>>,
 }
 
 /// What a preprocessor printed, and the files that it read.
@@ -74,54 +74,37 @@ impl Pipeline<'_> {
         self.compile_host()
     }
 
-    /// Gives every front end this module id, so that none runs again because it generated another.
-    pub fn set_module_id(&self, id: Vec<u8>) {
-        *lock(&self.module_id) = Some(id);
-    }
-
     /// Runs all but the last step. `write_input` stands for each chain's preprocessor.
     pub fn make_fat_binary<E: From<Stop> + Send>(
         &self,
         write_input: impl Fn(usize, &Chain) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
-        let plan = &self.plan;
-        let chains: Vec<_> = plan.chains.iter().enumerate().collect();
-        let ids =
-            schedule::run_on_tokens(&chains, chains.len(), self.job_tokens, |&(index, chain)| {
+        let chains = Vec::from_iter(self.plan.chains.iter().enumerate());
+        // Every front end needs the module's id, which comes from the host's input.
+        let (has_id, failure) = (OnceLock::new(), Mutex::new(None));
+        let write_hosts_input = || {
+            let host = &self.plan.chains[0];
+            let written =
+                write_input(0, host).and_then(|()| Ok(module_id::write(host).map_err(Stop::from)?));
+            written.map_err(|it| *lock(&failure) = Some(it)).is_ok()
+        };
+        let run_chain = |&(index, chain): &(usize, &Chain)| {
+            if !chain.is_for_host() {
                 write_input(index, chain)?;
-                Ok(self.front_end(chain, index)?)
-            });
-        // A chain that ran in parallel with the first generated its own module id, nearly always
-        // the same one. Run its front end again if the id differs and is used.
-        for ((index, chain), id) in
-            chains.iter().zip(ids.into_iter().collect::<Result<Vec<_>, E>>()?)
-        {
-            let is_used = || {
-                self.files_in(&chain.front_end)
-                    .iter()
-                    .any(|it| streaming_io::read(it).is_ok_and(|text| text.contains_str(&id)))
-            };
-            if Some(&id) != lock(&self.module_id).as_ref() && is_used() {
-                self.front_end(chain, *index)?;
             }
-        }
-        let assembled = schedule::run_on_tokens(
-            &plan.assemblers,
-            plan.assemblers.len(),
-            self.job_tokens,
-            |command| {
-                self.cached(
-                    command,
-                    &self
-                        .files_in(command)
-                        .into_iter()
-                        .filter(|it| it.exists())
-                        .collect::<Vec<_>>(),
-                )
-            },
-        );
-        assembled.into_iter().collect::<Result<(), _>>()?;
-        Ok(self.run_and_print(&plan.fat_binary)?)
+            if !has_id.get_or_init(write_hosts_input) {
+                return lock(&failure).take().map_or(Ok(()), Err);
+            }
+            self.front_end(chain)?;
+            Ok(chain.assemblers.iter().try_for_each(|command| {
+                let ptx = value(&chain.front_end, "-o").map(PathBuf::from);
+                self.cached(Side::Device, command, ptx.as_slice())
+            })?)
+        };
+        let tokens = &|work: &mut dyn FnMut()| self.stages.try_extra_job(work);
+        let ended = schedule::run_on_tokens(&chains, chains.len(), tokens, run_chain);
+        ended.into_iter().collect::<Result<(), E>>()?;
+        Ok(self.start(&self.plan.fat_binary).map(|printed| lock(&self.printed).extend(printed))?)
     }
 
     pub fn preprocess(&self, command: &[OsString], index: usize) -> Result<(), Stop> {
@@ -155,28 +138,15 @@ impl Pipeline<'_> {
         Ok(())
     }
 
-    /// Runs a chain's front end, and returns the module id that it used.
-    pub fn front_end(&self, chain: &Chain, index: usize) -> Result<Vec<u8>, Stop> {
-        let id_file = self.scratch.join(format!("{index}.module_id"));
+    pub fn front_end(&self, chain: &Chain) -> Result<(), Stop> {
         let _span = self.toolbox.env.span("front end");
-        let mut inputs = Vec::from_iter(chain.input().map(PathBuf::from));
-        let mut command = with_value(&chain.front_end, ID_FILE, id_file.clone());
-        command.retain(|word| word != GENERATE_ID);
-        let known = lock(&self.module_id).clone();
-        match known {
-            Some(id) => fs_err::write(&id_file, id).map(|()| inputs.push(id_file.clone()))?,
-            None => command.insert(1, GENERATE_ID.into()),
-        }
+        let id_file = value(&chain.front_end, ID_FILE).map(Path::new);
+        let inputs = Vec::from_iter(chain.input().into_iter().chain(id_file).map(PathBuf::from));
+        let mut command = chain.front_end.clone();
         if let Some((path, name)) = &self.renamed {
-            // Use the stable name, since the module id includes a hash of the source's path.
             command.iter_mut().filter(|word| *word == path).for_each(|word| *word = name.into());
         }
-        self.cached(&command, &inputs)?;
-        let id = fs_err::read(id_file)?;
-        if index == 0 {
-            *lock(&self.module_id) = Some(id.clone());
-        }
-        Ok(id)
+        self.cached(if chain.is_for_host() { Side::Host } else { Side::Device }, &command, &inputs)
     }
 
     /// Runs the last step.
@@ -212,7 +182,7 @@ impl Pipeline<'_> {
                 });
             }
         }
-        let key = self.cache.key(&subject, &[expanded])?;
+        let key = (Side::Host, self.cache.key(Side::Host, &subject, &[expanded])?);
         self.cached_as(key, &plan.host_until("-S", &assembly), std::slice::from_ref(&assembly))?;
 
         fs_err::File::options().append(true).open(&assembly)?.write_all(&data)?;
@@ -222,36 +192,33 @@ impl Pipeline<'_> {
             .map(drop)
     }
 
-    /// The files in the scratch folder that the command names.
-    fn files_in(&self, command: &[OsString]) -> Vec<PathBuf> {
-        command.iter().map(PathBuf::from).filter(|path| path.starts_with(self.scratch)).collect()
-    }
-
-    fn cached(&self, command: &[OsString], inputs: &[PathBuf]) -> Result<(), Stop> {
-        let key = self.cache.key(command, inputs)?;
-        let mut outputs = self.files_in(command);
-        outputs.retain(|path| !inputs.contains(path));
-        self.cached_as(key, command, &outputs)
+    /// Runs a stage, whose outputs are the other files in the scratch folder that its command names.
+    fn cached(&self, side: Side, command: &[OsString], inputs: &[PathBuf]) -> Result<(), Stop> {
+        let is_output = |it: &PathBuf| it.starts_with(self.scratch) && !inputs.contains(it);
+        let outputs = Vec::from_iter(command.iter().map(PathBuf::from).filter(is_output));
+        self.cached_as((side, self.cache.key(side, command, inputs)?), command, &outputs)
     }
 
     fn cached_as(
         &self,
-        key: ferrule_cache::Key,
+        key: (Side, ferrule_cache::Key),
         command: &[OsString],
         outputs: &[PathBuf],
     ) -> Result<(), Stop> {
-        let cache = &self.cache;
-        let printed = match cache.restore(key, outputs) {
-            Some(printed) => printed,
-            None => self.start(command).inspect(|it| drop(cache.keep(key, outputs, it)))?,
-        };
+        let (cache, end) = (&self.cache, self.stages.start(stage_name(command)));
+        let restored = cache.restore(key, outputs);
+        let was_cached = restored.is_some();
+        let run = || self.start(command).inspect(|it| drop(cache.keep(key, outputs, it)));
+        let printed = restored.map_or_else(run, Ok)?;
         lock(&self.printed).extend(printed);
+        end(was_cached);
         Ok(())
     }
 
-    /// Runs a command, and adds what it printed to the compile's output.
+    /// Runs a stage that is not cached, and adds what it printed to the compile's output.
     pub fn run_and_print(&self, command: &[OsString]) -> Result<(), Stop> {
-        self.start(command).map(|printed| lock(&self.printed).extend(printed))
+        let end = self.stages.start(stage_name(command));
+        self.start(command).map(|printed| lock(&self.printed).extend(printed)).map(|()| end(false))
     }
 
     /// Runs a command, and returns what it printed.
@@ -262,6 +229,14 @@ impl Pipeline<'_> {
         let outcome = Runner { variables: &variables, ..self.runner }.run(&command)?;
         if outcome.status.success() { Ok(outcome.output) } else { Err(Stop::Failed(outcome)) }
     }
+}
+
+/// The tool's name, with the architecture if it has one.
+fn stage_name(command: &[OsString]) -> String {
+    let tool = Path::new(&command[0]).file_name().unwrap_or_default().display();
+    let joined = || command.iter().find_map(|it| argv::strip(it, "-arch="));
+    let architecture = value(command, "-arch").map(|it| &**it).or_else(joined);
+    architecture.map_or(tool.to_string(), |it| format!("{tool} for {}", it.display()))
 }
 
 fn take<T: Default>(mutex: &Mutex<T>) -> T {
