@@ -39,7 +39,17 @@ pub(crate) fn signature(name: &str) -> String {
 
 /// A signature without the id that nvcc gives each module, and puts into its private names.
 pub(crate) fn without_module_id(name: &str) -> String {
-    let mut text = signature(name);
+    // Relocatable code has the id in these names too.
+    if let Some(start) =
+        ["__fatbinwrap", "__cudaRegisterLinkedBinary"].iter().find(|it| name.starts_with(*it))
+    {
+        return start.to_string();
+    }
+    let after_id = || {
+        let (length, rest) = name.strip_prefix("__nv_static_")?.split_once('_')?;
+        rest.get(length.parse::<usize>().ok()? + 1..)
+    };
+    let mut text = signature(after_id().unwrap_or(name));
     for mark in ["_INTERNAL_", "_GLOBAL__N_"] {
         while let Some(at) = text.find(mark) {
             let is_word = |it: char| it.is_ascii_alphanumeric() || it == '_';

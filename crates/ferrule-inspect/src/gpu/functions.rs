@@ -164,7 +164,7 @@ fn without_numbering(lines: &[&str]) -> String {
             let is_numbered = ["$", "__local_depot", "__unnamed_", "prototype_"]
                 .iter()
                 .any(|it| word.starts_with(it))
-                || ["_GLOBAL__N_", "_INTERNAL_"].iter().any(|it| word.contains(it))
+                || ["_GLOBAL__N_", "_INTERNAL_", "__nv_static_"].iter().any(|it| word.contains(it))
                 || is_place(earlier[0]) && !word.is_empty();
             let next = numbers.len();
             match is_numbered {
