@@ -8,7 +8,7 @@ use std::process::ExitStatus;
 use bstr::ByteSlice;
 use ferrule_cache::{Digest, record};
 use ferrule_cxx::directives::{Item, Items, with_system_headers};
-use ferrule_sys::{Error, Outcome, argv};
+use ferrule_sys::{Error, Outcome, argv, schedule};
 use ferrule_toolchain::{Compiled, CompilerRun, Precompiled, depfile};
 
 use crate::cut::host_headers::Stubs;
@@ -26,6 +26,8 @@ const PREINCLUDE: &[u8] = b"#if __has_include(<stdc-predef.h>)\n#include <stdc-p
 /// gcc before 15 stops tracking columns after this many lines, which it would reach anyway. On the
 /// way there it would keep a table of 100 MB, and every compile would have to load that.
 const BLANK_LINES: usize = 2_500_000;
+
+const REVERSED_LISTING: &str = "other";
 
 const PREPROCESS: &[&str] = &["-x", "c++", "-E", "-fno-working-directory"];
 
@@ -60,7 +62,13 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         Part::Text => &[],
         _ => &["-dD"],
     }));
-    let outcome = maker.run(PREPROCESS, &compiler.source(), &maker.input, &more)?;
+    let (outcome, reversed) = schedule::beside(
+        || maker.run(PREPROCESS, &compiler.source(), &maker.input, &more),
+        || (contents.part == Part::Order).then(|| maker.list_reversed()).transpose(),
+    );
+    let outcome = outcome?;
+    let outcome =
+        reversed?.filter(|it| outcome.status.success() && !it.status.success()).unwrap_or(outcome);
     if !outcome.status.success() {
         return Ok(Compiled::new(outcome, None));
     }
@@ -117,10 +125,15 @@ impl Maker<'_> {
         )
     }
 
-    fn order(&self, listing: &[u8]) -> Result<Outcome, Error> {
-        let (reversed, other) = (self.scratch("reversed"), self.scratch("other"));
+    /// Preprocesses the headers in the other order.
+    fn list_reversed(&self) -> Result<Outcome, Error> {
+        let reversed = self.scratch("reversed");
         fs_err::write(&reversed, with_last_line_first(&fs_err::read(self.compiler.source())?))?;
-        succeed!(self.run(PREPROCESS, &reversed, &other, &["-dD".into()])?);
+        self.run(PREPROCESS, &reversed, &self.scratch(REVERSED_LISTING), &["-dD".into()])
+    }
+
+    fn order(&self, listing: &[u8]) -> Result<Outcome, Error> {
+        let other = self.scratch(REVERSED_LISTING);
         let is_standard = |file: &Path| {
             !is_in(&self.contents.libraries, &self.compiler.runner.workdir.join(file))
         };

@@ -1,11 +1,10 @@
 //! Makes a prelude's parts as jobs of a build, and stores them.
 
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::SystemTime;
 
 use bstr::ByteSlice;
-use ferrule_cache::{Index, Key, Shelf, State, Store, Uncacheable, Workspace};
+use ferrule_cache::{Index, Shelf, State, Store, Uncacheable, Workspace};
 use ferrule_prelude::{Build, HeaderLibrary, PartJob, Recipe, Skip};
 use ferrule_sys::schedule;
 use ferrule_toolchain::{Compilation, Language, Ran, Toolbox};
@@ -85,22 +84,16 @@ pub(crate) fn make(
         let recipe = likely.confirm(&[], context).map_err(failed)?;
         let omissions = wanted.tier.omissions(&recipe.header);
         let jobs = recipe.jobs(&omissions, wanted.optimises, context).map_err(failed)?;
-        let unmade = Mutex::new(Vec::from_iter(&jobs));
-        let update = |made: Option<Key>| {
-            let mut unmade = ferrule_sys::lock(&unmade);
-            unmade.retain(|it| Some(it.key) != made);
-            let seconds = expected_seconds(&unmade, context);
-            Notes(likely, context.store).set_expected_end(seconds);
-            seconds
-        };
+        let seconds = expected_seconds(&jobs, context);
+        Notes(likely, context.store).set_expected_end(seconds);
         tell_of_wait(
             &format!("is precompiling <{}>, which later builds share", recipe.header),
-            update(None),
+            seconds,
             context,
         );
         context.budget.allow(context.budget.jobs);
         let made = schedule::run_all(&jobs, context.budget.jobs, |it| {
-            make_part(it, context, is_background).inspect(|_| _ = update(Some(it.key)))
+            make_part(it, context, is_background)
         });
         error::all_or_first_error(made)?;
         // The cache keeps the answer, which the first build behind the prelude would have to wait for.
@@ -124,7 +117,7 @@ pub(super) fn tell_of_wait(activity: &str, seconds: u64, context: &BuildContext)
 }
 
 /// Each job counts with the time of the last one of its kind, if there has been one.
-fn expected_seconds(jobs: &[&PartJob], context: &BuildContext) -> u64 {
+fn expected_seconds(jobs: &[PartJob], context: &BuildContext) -> u64 {
     let each = jobs.iter().map(|it| {
         let usual = it.usual_seconds() / if is_frameworks(&it.header) { 1 } else { 8 };
         demand_of(it).last_time(context.store).map_or(usual, |milliseconds| milliseconds / 1000)

@@ -82,7 +82,7 @@ impl Notes<'_> {
         Some(end.duration_since(SystemTime::now()).unwrap_or_default().as_secs())
     }
 
-    /// How long the last source took that had to go without the prelude. No build waits longer for it.
+    /// How long the last source took that had to go without the prelude. A new source waits no longer for it.
     pub fn time_without(&self) -> Duration {
         self.1.note(self.key(TIME_WITHOUT)).unwrap_or_default()
     }

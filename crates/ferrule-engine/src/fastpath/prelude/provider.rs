@@ -194,9 +194,8 @@ impl<'a> PreludeProvider<'a> {
     /// That also leaves it the processors. C++ gains less by a prelude, and waits only for one that is due in that time.
     fn wait_for_maker(&self, recipe: &Recipe, demand: Demand) -> bool {
         let (notes, started) = (self.notes(recipe), Instant::now());
-        // The last source without the prelude may have been a slower one than this.
-        let own = demand.last_time(self.context.store).map_or(Duration::MAX, Duration::from_millis);
-        let limit = notes.time_without().min(own);
+        let own = demand.last_time(self.context.store).map(Duration::from_millis);
+        let limit = own.unwrap_or_else(|| notes.time_without());
         let left = notes.seconds_left().filter(|it| *it < limit.as_secs());
         if !recipe.is_cut()
             || self.missed().contains_key(&recipe.key)
