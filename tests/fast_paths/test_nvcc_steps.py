@@ -11,6 +11,7 @@ from reports import fast_path, last_report
 from support import (
     ask_ferrule,
     device_code,
+    launcher,
     module_text,
     need_package,
     run,
@@ -268,3 +269,29 @@ def test_a_running_builds_stages_are_explained(tmp_path, monkeypatch):
         printed = run_ferrule("explain", "tiny").stdout
         gate.unlink()
     assert re.search(r"cicc for compute_90: [\d.]+ s.*gcc: started .* has not ended", printed, re.S)
+
+
+PRIVATE = """namespace {
+__global__ void kernel(int *out) {
+#ifdef __CUDA_ARCH__
+#include "body.h"
+#endif
+}
+struct Launch { Launch() { kernel<<<1, 1>>>(0); } } launch;
+}"""
+
+
+@pytest.mark.parametrize("difference", ["folder", "-DOTHER", "--use_fast_math", "text"])
+def test_sources_that_differ_only_for_the_device_have_their_own_private_names(difference, tmp_path):
+    def private_names(folder, flag="-DSAME", text=PRIVATE):
+        write(tmp_path / folder / "body.h", f"*out = {len(folder)};")
+        path = write(tmp_path / folder / "k.cu", text)
+        run(launcher(), wheel_toolkit() / "bin/nvcc", "-arch=sm_80", "-DSAME", flag, "-c", path)
+        return set(re.findall(r"_GLOBAL__N__[0-9a-f]{16}", run("nm", "k.o")))
+
+    first = private_names("a")
+    other = {
+        "folder": lambda: private_names("bb"),
+        "text": lambda: private_names("a", text=PRIVATE.replace("#endif", "*out = 9;\n#endif")),
+    }.get(difference, lambda: private_names("a", difference))()
+    assert first and other and not first & other

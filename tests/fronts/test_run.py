@@ -202,7 +202,7 @@ def test_the_summary_is_true_after_ctrl_c(package, spy, monkeypatch):
         os.write(terminal, b"\x03")
 
     _, printed = on_a_terminal("sh", "-c", 'exec "$@" >log 2>&1', "sh", *package, then=interrupt)
-    assert "0 builds" in printed and "stopped after 0 of 2 compiles" in printed
+    assert "0 builds" in printed and printed.endswith("; 0 of 2 compiles finished")
 
 
 def test_a_failed_isolated_build_gets_a_hint():

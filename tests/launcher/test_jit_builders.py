@@ -79,8 +79,8 @@ def start_anew(tmp_path, monkeypatch):
         command, opening = STARTS[how]
         if how == "install":
             # Only `ferrule run` finds NVIDIA's wheels for other builders.
-            home = run(*STARTS["run"][0], "-c", "import os; print(os.environ['CUDA_HOME'])")
-            command = ["env", f"CUDA_HOME={home.strip()}", *command]
+            nvcc = Path(run(*STARTS["run"][0][:-1], "sh", "-c", "command -v nvcc").strip())
+            command = ["env", f"CUDA_HOME={nvcc.parents[1]}", *command]
         printed = run(*command, "-c", opening + code, folder).splitlines()[-1]
         return printed, *(now - old for now, old in zip(counts()[:2], before))
 

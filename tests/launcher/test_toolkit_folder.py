@@ -9,8 +9,9 @@ import ferrule
 from support import counts, device_code, need_package, need_tool, run_ferrule, wheel_toolkit, write
 
 KERNEL = "__global__ void fill(float *out) { *out = 1; }"
-BUILD = """cd "$0" && "$CUDA_HOME/bin/nvcc" -arch=sm_90 -Xcompiler -fPIC -c ../fill.cu &&
-    c++ -shared fill.o -I"$CUDA_HOME/include" -L"$CUDA_HOME/lib64" -lcudart -o fill.so"""
+BUILD = """home=${CUDA_HOME:-$(dirname "$(command -v nvcc)")/..}
+    cd "$0" && "$home/bin/nvcc" -arch=sm_90 -Xcompiler -fPIC -c ../fill.cu &&
+    c++ -shared fill.o -L"$home/lib64" -lcudart -o fill.so"""
 
 
 @pytest.mark.parametrize("toolkit", ["wheels", "conda"])
@@ -39,6 +40,13 @@ def test_torch_gives_the_real_toolkit_by_either_name():
     assert (
         run_ferrule("run", sys.executable, "-c", code).stdout.split() == [str(wheel_toolkit())] * 2
     )
+
+
+def test_a_command_can_still_choose_its_own_toolkit():
+    wheel_toolkit()
+    choose = 'PATH="$0/bin:$PATH"; "${CUDA_HOME:-$0}/bin/nvcc" --version; nvcc --version'
+    done = run_ferrule("run", "sh", "-c", choose, need_tool("cuda-12"))
+    assert done.stdout.count("release 12.4") == 2
 
 
 def test_a_toolkit_that_cannot_be_used_stays_named():

@@ -71,3 +71,25 @@ def test_another_builders_compile_is_mended_too(include):
     write(Path("a.cpp"), "#include <c10/new.h>\nstatic_assert(__cplusplus >= 202002L);")
     run(launcher(), "g++", "-std=gnu++17", f"-I{include}", "-c", "a.cpp")
     assert Path("a.o").exists()
+
+
+def test_an_error_that_both_standards_have_gets_no_warning():
+    done = build(write(Path("a.cpp"), "#include <c10/old.h>\nBox<int> box;"))
+    assert done.returncode == 1 and "using C++20" not in done.stderr
+
+
+def test_a_header_that_only_the_old_standard_reads_is_tracked():
+    write(Path("a.cpp"), f'#if __cplusplus < 202002L\n#include "own.h"\n#endif\n{VALUE}')
+    for text, year in ("#include <ATen/ATen.h>", 2020), ("", 2017):
+        write(Path("own.h"), text)
+        assert value_of(json.loads(build("a.cpp").stdout)["path"], False) == year
+        assert json.loads(build("a.cpp").stdout)["cached"]
+
+
+def test_a_bundle_gives_no_mended_result_under_the_switch(tmp_path):
+    source = write(Path("a.cpp"), "#include <torch/extension.h>")
+    build(source), run_ferrule("cache", "export", "all.zip")
+    elsewhere = {"FERRULE_CACHE_DIR": str(tmp_path / "other"), "FERRULE_NO_BUILD": "1"}
+    run_ferrule("cache", "import", "all.zip", **elsewhere)
+    assert build(source, **elsewhere).returncode == 0
+    assert build(source, FERRULE_STRICT="1", **elsewhere).returncode == 1

@@ -12,25 +12,24 @@ use crate::answer::count;
 pub(crate) fn summary(totals: &Totals) -> String {
     let [hits, builds, passed] =
         [totals.local_hits + totals.remote_hits, sum(&totals.builds), sum(&totals.passed_through)];
-    let Totals { planned_compiles: planned, ended_compiles: ended, .. } = totals;
+    let Totals { planned_compiles: planned, finished_compiles: finished, .. } = totals;
     if !has_any(totals) {
         return "the command started no build that Ferrule reaches".into();
     }
     let remote = (totals.remote_hits > 0)
         .then(|| format!(" ({} from the shared cache)", totals.remote_hits));
-    let unfinished = (ended < planned).then(|| {
-        format!(
-            "; stopped after {ended} of {}, and what has ended is kept",
-            count(*planned as usize, "compile", "compiles")
-        )
+    let failed = (totals.failures > 0).then(|| format!(", {} failed", totals.failures));
+    let unfinished = (finished < planned).then(|| {
+        format!("; {finished} of {} finished", count(*planned as usize, "compile", "compiles"))
     });
     format!(
-        "{}{}, {}, {} saved, {} passed through{}",
+        "{}{}, {}, {} saved, {} passed through{}{}",
         count(hits as usize, "hit", "hits"),
         remote.unwrap_or_default(),
         count(builds as usize, "build", "builds"),
         time(totals.saved),
         count(passed as usize, "compile", "compiles"),
+        failed.unwrap_or_default(),
         unfinished.unwrap_or_default()
     )
 }

@@ -34,9 +34,3 @@ pub(crate) fn run_path_flag(cuda_home: PathBuf) -> Option<String> {
 pub(crate) fn is_wrappers(path: PathBuf) -> bool {
     engine::wrappers::is_named_in(path)
 }
-
-/// `CUDA_HOME` as it was before `ferrule run`.
-#[pyfunction]
-pub(crate) fn given_cuda_home() -> Option<PathBuf> {
-    Env::capture().path("CUDA_HOME")
-}

@@ -66,8 +66,8 @@ mod _native {
 
     #[pymodule_export]
     use super::launcher::{
-        command_prefix, given_cuda_home, is_wrappers, ninja_launcher, precompiles_for_inductor,
-        routed_ninja, run_path_flag,
+        command_prefix, is_wrappers, ninja_launcher, precompiles_for_inductor, routed_ninja,
+        run_path_flag,
     };
 
     #[pymodule_export]

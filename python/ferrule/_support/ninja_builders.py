@@ -38,7 +38,8 @@ def patch_tvm_ffi(module: ModuleType) -> None:
     @functools.wraps(generate)
     def generate_routed(*arguments: Any, **options: Any) -> str:
         text = os.fsdecode(_routed(os.fsencode(generate(*arguments, **options))))
-        flag = _native.run_path_flag(os.environ.get("CUDA_HOME", ""))
+        find_toolkit = getattr(module, "_find_cuda_home", None)
+        flag = find_toolkit and "-lcudart" in text and _native.run_path_flag(find_toolkit())
         return text.replace("-lcudart", f"-lcudart {flag}") if flag else text
 
     vars(module)["_generate_ninja_build"] = generate_routed

@@ -110,8 +110,7 @@ def setting(name: str) -> Any:
 def assigned_cuda_home() -> str | None:
     """torch's `CUDA_HOME`, if a program has put something else there than torch's own guess."""
     home: str | None = getattr(sys.modules.get(NAME), "CUDA_HOME", None)
-    is_named = os.environ.get("CUDA_PATH") or _native.given_cuda_home()
-    if home is None or is_named or _native.is_wrappers(home):
+    if home is None or os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
         return None
     import shutil
 

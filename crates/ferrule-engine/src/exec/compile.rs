@@ -15,14 +15,14 @@ use crate::exec::progress::Progress;
 use crate::exec::stages::SourceStages;
 use crate::fastpath::paths::{self, prelude};
 use crate::fastpath::prelude::provider::PreludeProvider;
-use crate::fastpath::runner::Runner;
-use crate::fastpath::steps::{CompileAttempt, CompileStep};
+use crate::fastpath::runner::{Finished, Runner};
+use crate::fastpath::steps::{CompileAttempt, CompileStep, first_error};
 use crate::fastpath::workers::Workers;
 use crate::observer::Event;
 use crate::plan::old_standard::OldStandard;
 use crate::plan::steps::Compile;
 use crate::report::counts::Counted;
-use crate::report::data::Reason;
+use crate::report::data::{FastPathReport, Reason};
 use crate::report::replay::Replay;
 use crate::report::run_terminal;
 
@@ -34,6 +34,13 @@ struct Compiles<'a> {
     progress: Progress<'a>,
     /// Whether the user has been told of a raised standard.
     has_warned: Once,
+}
+
+/// The run that stands for a source, which may have failed.
+struct Compiled {
+    ran: Ran,
+    fast_paths: Vec<FastPathReport>,
+    had_prelude: bool,
 }
 
 /// Compiles the sources whose indices in the plan are in `missing`. Returns each object with its
@@ -121,58 +128,35 @@ impl Compiles<'_> {
         let _lock = lock_kept_files(&runner.step)?;
         let mut job =
             Job::new(context, format!("compiling {}", given.unit.file_name()), given.demand);
-        let mut run = |runner: &Runner<CompileStep>| {
-            // A fast path may need a job to find what it needs.
-            job.release();
-            runner
-                .run(|attempt| {
-                    let mut run = || run_attempt(execution, &runner.step, attempt, &mut job);
-                    // With the header cut, C++ takes nearly as long as CUDA, and a prelude's maker may be running.
-                    let is_low = may_yield && !matches!(attempt, CompileAttempt::HeaderCut(_));
-                    if is_low { schedule::at_low_priority(run) } else { run() }
-                })
-                .map(|it| {
-                    (
-                        it.fast_paths,
-                        matches!(it.attempt, CompileAttempt::Prelude(_)),
-                        it.outcome.ran,
-                    )
-                })
-        };
+        let mut run =
+            |runner: &Runner<CompileStep>| run_ways(execution, runner, &mut job, may_yield);
         let finished = match &raised {
             None => run(&runner),
             Some((old, raised)) => {
-                let as_given = (!old
-                    .is_surely_refused(runner.step.command(), runner.step.opening()))
-                .then(|| run(&runner));
-                let stands = |it: &Result<(_, _, Ran), _>| {
-                    !it.as_ref().is_ok_and(|it| old.is_refused_in(&it.2))
-                };
-                as_given.filter(stands).unwrap_or_else(|| {
-                    self.has_warned.call_once(|| {
-                        run_terminal::show_once(
-                            old.warning(),
-                            Event::Warning,
-                            request.env,
-                            context.emit,
-                        )
-                    });
-                    runner = self.runner(raised);
-                    run(&runner)
-                })
+                let (step, own_files) = (
+                    &runner.step,
+                    OldStandard::facts_of_own_files(&given.compilation, execution.installed),
+                );
+                match (!old.is_surely_refused(step.command(), step.opening())).then(|| run(&runner))
+                {
+                    Some(stands) if !stands.as_ref().is_ok_and(|it| old.is_refused_in(&it.ran)) => {
+                        stands
+                    }
+                    refused => {
+                        runner = self.runner(raised);
+                        run(&runner).map(|it| {
+                            self.after_raising(old, it, refused.and_then(Result::ok), own_files)
+                        })
+                    }
+                }
             }
         };
         let (step, mut fast_paths, mut had_prelude) = (&runner.step, Vec::new(), false);
-        let object = finished.and_then(|(paths, has_prelude, ran)| {
-            (fast_paths, had_prelude) = (paths, has_prelude);
-            // Another builder may go on after a failure, as a configure script does.
-            if ran.succeeded()
-                || request.spec.conventions.is_launcher && ran.outcome.status.code().is_some()
-            {
-                Counted::count_for_run(Counted::ENDED, 1, request.env);
-            }
-            let refused = old.filter(|it| raised.is_none() && it.is_refused_in(&ran));
-            keep(step, ran, job.seconds()).map_err(|it| it.with_hint(refused.map(|it| it.hint())))
+        let object = finished.and_then(|it| {
+            (fast_paths, had_prelude) = (it.fast_paths, it.had_prelude);
+            let refused = old.filter(|old| raised.is_none() && old.is_refused_in(&it.ran));
+            keep(step, it.ran, job.seconds())
+                .map_err(|it| it.with_hint(refused.map(|it| it.hint())))
         });
         if let Some(recipe) = step.recipe.get().filter(|_| !had_prelude && object.is_ok()) {
             step.provider.note_time_without(recipe, job.seconds());
@@ -186,6 +170,48 @@ impl Compiles<'_> {
         });
         object.inspect(|_| self.progress.add(index, job.seconds()))
     }
+
+    /// Warns of a raised standard, unless it changed nothing. `own_files` decided that it had to be raised.
+    fn after_raising(
+        &self,
+        old: &OldStandard,
+        mut raised: Compiled,
+        refused: Option<Compiled>,
+        own_files: Vec<Fact>,
+    ) -> Compiled {
+        let Execution { request, context, .. } = *self.execution;
+        if raised.ran.succeeded()
+            || refused.is_none_or(|it| first_error(&it.ran) != first_error(&raised.ran))
+        {
+            self.has_warned.call_once(|| {
+                run_terminal::show_once(old.warning(), Event::Warning, request.env, context.emit)
+            });
+        }
+        raised.ran.facts.iter_mut().for_each(|it| it.extend(own_files.clone()));
+        raised
+    }
+}
+
+/// Tries the fast paths in turn, until an outcome stands.
+fn run_ways(
+    execution: &Execution,
+    runner: &Runner<CompileStep>,
+    job: &mut Job,
+    may_yield: bool,
+) -> Result<Compiled, Error> {
+    // A fast path may need a job to find what it needs.
+    job.release();
+    let Finished { attempt, outcome, fast_paths } = runner.run(|attempt| {
+        let mut run = || run_attempt(execution, &runner.step, attempt, job);
+        // With the header cut, C++ takes nearly as long as CUDA, and a prelude's maker may be running.
+        let is_low = may_yield && !matches!(attempt, CompileAttempt::HeaderCut(_));
+        if is_low { schedule::at_low_priority(run) } else { run() }
+    })?;
+    Ok(Compiled {
+        ran: outcome.ran,
+        fast_paths,
+        had_prelude: matches!(attempt, CompileAttempt::Prelude(_)),
+    })
 }
 
 /// Compilers name the files that they keep after the source, and read them back. So two sources of

@@ -54,6 +54,7 @@ impl<'a> Progress<'a> {
     /// Notes that a source has been compiled.
     pub fn add(&self, index: usize, seconds: f64) {
         let Execution { request, compiles, context, .. } = *self.execution;
+        Counted::count_for_run(Counted::FINISHED, 1, request.env);
         let mut ended = lock(&self.ended);
         ended.extend(self.expected.iter().find(|it| it.0 == index).map(|it| (it.1, seconds)));
         let (file, left) = (compiles[index].unit.file_name(), self.expected.len() - ended.len());

@@ -6,6 +6,7 @@ use ferrule_cache::{Index, Key, Manifest};
 use ferrule_toolchain::Stages;
 
 use crate::exec::execution::Execution;
+use crate::framework::FRAMEWORK;
 use crate::plan::steps::Compile;
 
 pub(super) struct SourceStages<'a> {
@@ -24,6 +25,10 @@ impl Stages for SourceStages<'_> {
         let file = self.compile.unit.shown_path().display().to_string();
         let index = reporter.start_stage(file, stage, context.store);
         Box::new(move |was_cached| reporter.end_stage(index, was_cached, context.store))
+    }
+
+    fn name_macro(&self) -> &str {
+        FRAMEWORK.name_macro
     }
 
     fn fetch(&self, key: Key) -> bool {

@@ -14,6 +14,7 @@ use ferrule_toolchain::compilers::locate;
 use ferrule_toolchain::{OMIT_PATHS, Omit};
 
 use crate::launcher::toolkit::ToolkitFolder;
+use crate::plan::gpu::targets::RUN_GPUS;
 use crate::request::host::Host;
 
 const COMPILERS: [&str; 6] = ["cc", "c++", "gcc", "g++", "clang", "clang++"];
@@ -32,7 +33,9 @@ pub fn command_prefix(launcher: &Path, env: &Env) -> Option<String> {
     launcher.to_str().filter(|it| is_routing_on(env) && !it.contains('\n'))?;
     let setting =
         env.get(OMIT_PATHS).map_or(format!("{OMIT_PATHS}={} ", Omit::DEBUG), |_| String::new());
-    Some(setting + &argv::quote(&[launcher.into()]))
+    // ninja then sees another command, and does not take a narrowed object for the whole one.
+    let gpus = env.get(RUN_GPUS).map(|it| format!("{RUN_GPUS}={} ", argv::quote(&[it.into()])));
+    Some(setting + &gpus.unwrap_or_default() + &argv::quote(&[launcher.into()]))
 }
 
 /// `env`, with its compilers behind `launcher`, which is the path of `ferrule-cc`. If the user has set
@@ -50,8 +53,12 @@ pub fn routed(env: &Env, launcher: &Path, host: &Host) -> io::Result<Env> {
     let (mut path, mut routed) = ([vec![write(&on_path)?], path].concat(), env.clone());
     if let Some(toolkit) = ToolkitFolder::write(&root, launcher, host, env)? {
         write_script(&toolkit.path.join("bin/nvcc"), launcher, Some(&toolkit.nvcc))?;
-        path.extend(toolkit.is_hidden.then(|| toolkit.path.join("bin")));
-        routed = routed.with("CUDA_HOME", toolkit.path);
+        // No new variable is set, since the command may yet choose a toolkit of its own.
+        match toolkit.variable {
+            Some(name) => routed = routed.with(name, toolkit.path),
+            None => path
+                .insert(if toolkit.is_on_path { 0 } else { path.len() }, toolkit.path.join("bin")),
+        }
     }
     routed = routed.with("PATH", std::env::join_paths(path).map_err(io::Error::other)?);
 

@@ -11,14 +11,15 @@ use ferrule_cache::{
 };
 use ferrule_sys::{Env, Platform, argv};
 use ferrule_toolchain::response_files::{self, Expansion};
-use ferrule_toolchain::{SYSTEM_FOLDERS, key_options};
+use ferrule_toolchain::{SYSTEM_FOLDERS, key_options, standard};
 
 use crate::error::Error;
 use crate::framework::FRAMEWORK;
 use crate::plan::gpu::targets::RUN_GPUS;
 use crate::plan::gpu::toolkit;
 use crate::plan::steps::Plan;
-use crate::request::host::Host;
+use crate::request::host::{Framework, Host};
+use crate::request::policy::STRICT;
 use crate::request::spec::{Source, Spec};
 
 pub(crate) struct Portable {
@@ -46,6 +47,12 @@ impl Portable {
             Platform::MacOs => "MacOs",
             Platform::Windows => "Windows",
         };
+        let has_old_standard = || {
+            let least = host.framework.as_ref().and_then(Framework::least_standard);
+            least.is_some_and(|it| {
+                standard::is_older(&spec.cflags, it) || standard::is_older(&spec.cuda_flags, it)
+            })
+        };
         let mut key = Key::builder("portable")
             .text("product", spec.product_name(host.platform))
             .text("interface", spec.conventions.name)
@@ -54,7 +61,9 @@ impl Portable {
             .texts(FRAMEWORK.name, framework)
             .texts("dependency", deps)
             // A result with fewer targets than its flags name must not pass for the whole one.
-            .texts("only for", env.get(RUN_GPUS).filter(|_| toolkit::has_kernels(spec)));
+            .texts("only for", env.get(RUN_GPUS).filter(|_| toolkit::has_kernels(spec)))
+            // Nor must one with a raised standard pass for the framework's own.
+            .texts("variable", (env.is_on(STRICT) && has_old_standard()).then_some(STRICT));
 
         let mut files = Vec::new();
         for source in &spec.sources {

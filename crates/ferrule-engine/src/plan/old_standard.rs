@@ -2,11 +2,11 @@
 //!
 //! That is only when the framework's headers refuse the old one, so a source that could be built is never changed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ferrule_cache::os;
+use ferrule_cache::{Digest, Fact, Location, State, os};
 use ferrule_prelude::{Command, Opening};
-use ferrule_toolchain::{Diagnostic, Language, Ran, standard};
+use ferrule_toolchain::{Compilation, Diagnostic, Language, Ran, own_files, standard};
 
 use crate::framework::FRAMEWORK;
 use crate::plan::steps::Compile;
@@ -48,6 +48,24 @@ impl<'a> OldStandard<'a> {
             Some(file.starts_with(os::canonical(&self.framework.include_folder()).ok()?))
         };
         !ran.succeeded() && !ran.outcome.was_killed() && is_in_headers() == Some(true)
+    }
+
+    /// The texts of the project's headers that the source may include under either standard. A result with the raised
+    /// one depends on those that only the old one reads too, since they caused the refusal.
+    pub fn facts_of_own_files(compilation: &Compilation, installed: &[PathBuf]) -> Vec<Fact> {
+        let (source, anchors) = (compilation.source(), &compilation.roots().anchors);
+        let fact = |(file, text): (PathBuf, Vec<u8>)| {
+            let within = |(index, folder)| {
+                Some(Location::anchor(index).join(file.strip_prefix(folder).ok()?))
+            };
+            let location =
+                (0..).zip(anchors).find_map(within).unwrap_or_else(|| Location::literal(&file));
+            Fact { location, state: State::Content(Digest::of(&text)) }
+        };
+        own_files(&source, &compilation.folders(), installed)
+            .filter(|it| it.0 != source)
+            .map(fact)
+            .collect()
     }
 
     pub fn warning(&self) -> String {

@@ -27,9 +27,9 @@ pub(crate) enum Counted<'a> {
 }
 
 impl<'a> Counted<'a> {
-    /// The compiles that a build has set out to do, and those that ran to their end.
+    /// The compiles that a build has set out to do, and those that succeeded.
     pub const PLANNED: &'static str = "planned compile";
-    pub const ENDED: &'static str = "ended compile";
+    pub const FINISHED: &'static str = "finished compile";
 
     /// Adds to a count that only `ferrule run` keeps. It holds even if the build is then killed.
     pub fn count_for_run(kind: &str, count: usize, env: &Env) {
@@ -85,7 +85,7 @@ pub struct Totals {
     pub saved: Duration,
     /// Only `ferrule run` counts these two.
     pub planned_compiles: u64,
-    pub ended_compiles: u64,
+    pub finished_compiles: u64,
     /// By their reasons, like the next two.
     pub builds: BTreeMap<String, u64>,
     pub passed_through: BTreeMap<String, u64>,
@@ -102,7 +102,7 @@ impl From<Counts> for Totals {
                 "failure" => &mut this.failures,
                 "remote failure" => &mut this.remote_failures,
                 Counted::PLANNED => &mut this.planned_compiles,
-                Counted::ENDED => &mut this.ended_compiles,
+                Counted::FINISHED => &mut this.finished_compiles,
                 "build" => this.builds.entry(reason).or_default(),
                 "passed through" => this.passed_through.entry(reason).or_default(),
                 "without a prelude" => this.without_prelude.entry(reason).or_default(),

@@ -40,8 +40,8 @@ pub(crate) fn without(name: &OsStr, value: OsString) -> OsString {
         let others = std::env::split_paths(&value).filter(|folder| !is_named_in(folder));
         return std::env::join_paths(others).unwrap_or(value);
     }
-    if name == "CUDA_HOME" && is_named_in(&value) {
-        let given = fs_err::read(record_of(&Path::new(&value).join(name)));
+    if (name == "CUDA_HOME" || name == "CUDA_PATH") && is_named_in(&value) {
+        let given = fs_err::read(record_of(&Path::new(&value).join("home")));
         return given.map_or(value, |it| argv::from_bytes(&it));
     }
     if name == "CC" || name == "CXX" { unwrapped(&value) } else { value }

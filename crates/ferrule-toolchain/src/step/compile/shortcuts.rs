@@ -44,6 +44,9 @@ pub trait Stages: Sync {
     /// Notes that a stage starts. The result is to be called at its end, with whether a cache had it.
     fn start(&self, stage: String) -> Box<dyn FnOnce(bool) + '_>;
 
+    /// The macro that has the extension's name, and so differs between builds that share all else.
+    fn name_macro(&self) -> &str;
+
     /// Brings an entry from the shared cache into the store, and gives whether there was one.
     fn fetch(&self, key: Key) -> bool;
 

@@ -84,8 +84,10 @@ impl Pipeline<'_> {
         let (has_id, failure) = (OnceLock::new(), Mutex::new(None));
         let write_hosts_input = || {
             let host = &self.plan.chains[0];
-            let written =
-                write_input(0, host).and_then(|()| Ok(module_id::write(host).map_err(Stop::from)?));
+            let written = write_input(0, host).and_then(|()| {
+                Ok(module_id::write(&self.plan, &self.cache, self.stages.name_macro())
+                    .map_err(Stop::from)?)
+            });
             written.map_err(|it| *lock(&failure) = Some(it)).is_ok()
         };
         let run_chain = |&(index, chain): &(usize, &Chain)| {

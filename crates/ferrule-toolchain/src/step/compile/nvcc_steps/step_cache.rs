@@ -1,7 +1,7 @@
 //! Caches the output files of one of nvcc's steps, under a key that covers all that the step read.
 
 use std::cmp::Reverse;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -122,6 +122,16 @@ impl StepCache<'_> {
             shared.share(key, &manifest);
         }
         Ok(())
+    }
+
+    /// The `word` without what differs between an installer's builds. A path keeps its place within the project, which
+    /// is the first of those folders.
+    pub(super) fn without_temporary_folders(&self, word: &OsStr) -> Vec<u8> {
+        let mut placeholders = self.placeholders(Side::Device);
+        placeholders.retain(|(it, _)| {
+            self.temporary.first().is_none_or(|project| it == project || !it.starts_with(project))
+        });
+        neutral(word.as_encoded_bytes(), &placeholders)
     }
 
     fn shared_for(&self, side: Side) -> Option<&dyn Stages> {
