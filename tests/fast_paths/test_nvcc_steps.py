@@ -1,6 +1,7 @@
 """nvcc's steps, run one by one, give what nvcc gives."""
 
 import ctypes
+import json
 import os
 import re
 
@@ -295,3 +296,16 @@ def test_sources_that_differ_only_for_the_device_have_their_own_private_names(di
         "text": lambda: private_names("a", text=PRIVATE.replace("#endif", "*out = 9;\n#endif")),
     }.get(difference, lambda: private_names("a", difference))()
     assert first and other and not first & other
+
+
+def test_a_source_that_waits_comes_before_anothers_second_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("MAX_JOBS", "2")
+    monkeypatch.setenv("FERRULE_TRACE", str(tmp_path / "trace.json"))
+    sources = [write(tmp_path / f"{it}.cu", f"__global__ void {it}() {{}}") for it in "abcd"]
+    ferrule.build("tiny", sources, cuda_archs="8.0;9.0")
+    lines = (tmp_path / "trace.json").read_text().splitlines()
+    events = [json.loads(it.rstrip(",")) for it in lines if it.startswith("{")]
+    compiles = [it for it in events if it["name"].startswith("compiling")]
+    last_start = max(it["ts"] for it in compiles)
+    threads = {it["tid"] for it in events if it["name"] == "cicc" and it["ts"] < last_start}
+    assert threads and threads <= {it["tid"] for it in compiles}

@@ -49,6 +49,8 @@ pub(crate) struct MemoryBudget<'a> {
     running: AtomicUsize,
     /// How many parts of steps are running as extra jobs.
     extra: AtomicUsize,
+    /// How many of the build's compiles have not ended.
+    pub unfinished: AtomicUsize,
     /// The scratch folders of the steps that have had extra jobs.
     divided: Mutex<HashSet<PathBuf>>,
     is_closed: AtomicBool,
@@ -92,6 +94,7 @@ impl<'a> MemoryBudget<'a> {
             limit: AtomicUsize::new(1),
             running,
             extra,
+            unfinished: AtomicUsize::new(0),
             divided: Mutex::default(),
             is_closed,
             has_backed_off: AtomicBool::new(false),
@@ -165,6 +168,11 @@ impl<'a> MemoryBudget<'a> {
         scratch: &Path,
         work: &mut dyn FnMut(),
     ) -> bool {
+        // A compile that has yet to start comes first. A step's own job is idle while it waits for an extra one.
+        let wanted = self.unfinished.load(Relaxed).min(self.jobs) + self.extra.load(Relaxed);
+        if wanted >= self.jobs + self.overflow {
+            return false;
+        }
         let Some(_slot) = Slot::try_take(self.jobs + self.overflow)
             .filter(|_| !self.has_backed_off.load(Relaxed))
         else {

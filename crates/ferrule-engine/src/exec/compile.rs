@@ -1,5 +1,6 @@
 //! Compiles the sources that missed the cache, in parallel, each with its fast paths.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Once, OnceLock};
 
 use bstr::ByteSlice;
@@ -79,9 +80,12 @@ pub(crate) fn compile_all(
     // nvcc's steps are the critical path, and run one job more than there are processors. So if
     // every thread is busy, the other compiles run at low priority.
     let is_contended = missing.len() == threads && has_cuda;
+    context.budget.unfinished.store(missing.len(), Relaxed);
     let made = schedule::run_all(&missing, threads, |&index| {
         let is_cuda = compiles[index].compilation.language() == Language::Cuda;
-        all.run(index, is_contended && !is_cuda).map(|it| (index, it)).map_err(|error| {
+        let object = all.run(index, is_contended && !is_cuda);
+        context.budget.unfinished.fetch_sub(1, Relaxed);
+        object.map(|it| (index, it)).map_err(|error| {
             context.budget.admit_no_more();
             error.in_source(index)
         })

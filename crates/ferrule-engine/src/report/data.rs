@@ -37,7 +37,7 @@ pub struct Stage {
     pub file: String,
     pub name: String,
     pub started: SystemTime,
-    /// `None` if it is running, has failed or was stopped.
+    /// `None` if it is running, or its build was killed.
     pub seconds: Option<f64>,
     pub was_cached: bool,
 }

@@ -211,16 +211,17 @@ impl Pipeline<'_> {
         let restored = cache.restore(key, outputs);
         let was_cached = restored.is_some();
         let run = || self.start(command).inspect(|it| drop(cache.keep(key, outputs, it)));
-        let printed = restored.map_or_else(run, Ok)?;
-        lock(&self.printed).extend(printed);
+        let printed = restored.map_or_else(run, Ok);
         end(was_cached);
-        Ok(())
+        printed.map(|it| lock(&self.printed).extend(it))
     }
 
     /// Runs a stage that is not cached, and adds what it printed to the compile's output.
     pub fn run_and_print(&self, command: &[OsString]) -> Result<(), Stop> {
         let end = self.stages.start(stage_name(command));
-        self.start(command).map(|printed| lock(&self.printed).extend(printed)).map(|()| end(false))
+        let printed = self.start(command);
+        end(false);
+        printed.map(|it| lock(&self.printed).extend(it))
     }
 
     /// Runs a command, and returns what it printed.
