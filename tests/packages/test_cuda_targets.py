@@ -111,3 +111,10 @@ def test_just_those_are_left_out_that_this_nvcc_does_not_list(toolkit):
     run(launcher(), nvcc, *flags, "-c", "fill.cu", "-o", "fill.o")
     known = set(run(nvcc, "--list-gpu-code").split())
     assert device_code("fill.o") == known & {f"sm_{it}" for it in asked}
+
+
+def test_an_error_in_host_code_does_not_wait_for_many_kernels(monkeypatch):
+    monkeypatch.setenv("MAX_JOBS", "1")
+    kernels = [write(Path(f"{it}.cu"), "#error kernel") for it in "abc"]
+    with pytest.raises(ferrule.BuildError, match="#error host"):
+        ferrule.build("fill", [*kernels, write(Path("z.cpp"), "#error host")], cuda_archs="9.0")

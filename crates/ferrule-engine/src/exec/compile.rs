@@ -56,6 +56,12 @@ pub(crate) fn compile_all(
     missing.sort_by_cached_key(|&index| {
         std::cmp::Reverse(compiles[index].demand.expected_time(context.store))
     });
+    // Host code is the most likely to fail on another version of the framework, and should not do so after hours.
+    let first_for_host =
+        missing.iter().position(|&index| !compiles[index].unit.language.is_for_gpus());
+    if let Some(place) = first_for_host.filter(|it| *it > 2 * context.budget.jobs) {
+        missing[..=place].rotate_right(1);
+    }
     let compilations = || missing.iter().map(|&index| &compiles[index].compilation);
     if let Some(compilation) = compilations().find(|it| it.language().is_for_gpus()) {
         compilation.check_toolchain(&context.tools, context.workspace.scratch()?.path())?;
