@@ -108,6 +108,11 @@ impl<'a> MemoryBudget<'a> {
         self.limit.store(jobs.max(1), Relaxed);
     }
 
+    /// How many steps are running now.
+    pub fn running(&self) -> usize {
+        self.running.load(Relaxed)
+    }
+
     pub fn admit_no_more(&self) {
         self.is_closed.store(true, Relaxed);
     }

@@ -78,11 +78,13 @@ impl<'a> Progress<'a> {
     fn time_left(&self, ended: &[(u64, f64)]) -> f64 {
         let (expected, taken) = ended.iter().fold((0, 0.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
         let all = taken * self.expected.iter().map(|it| it.1).sum::<u64>() as f64 / expected as f64;
-        let spent =
-            self.started.elapsed().as_secs_f64() * self.jobs.min(self.expected.len()) as f64;
+        // Memory may allow fewer jobs than the limit does. Compiles on other machines take none.
+        let jobs =
+            Some(self.execution.context.budget.running()).filter(|it| *it > 0).unwrap_or(self.jobs);
+        let spent = self.started.elapsed().as_secs_f64() * jobs.min(self.expected.len()) as f64;
         let left = self.expected.len() - ended.len();
         // A source that has outlasted its expectation still needs some time.
-        (all - spent).max((all - taken) / 4.0) / self.jobs.min(left) as f64
+        (all - spent).max((all - taken) / 4.0) / jobs.min(left) as f64
     }
 }
 
