@@ -17,7 +17,7 @@
 //! 1. The engine's `fastpath/paths/prelude.rs` picks a heavy header from the source's first lines. It gets
 //!    the [`Recipe`], which says what flags matter to that header, and asks for the [`Prelude`]. A first
 //!    build does not wait for a missing one: later builds have it made in the background.
-//! 2. `compile/mod.rs` has [`compile()`], which the engine's `run_attempt` calls with what step 1 found. It
+//! 2. `compile/mod.rs` has [`compile()`], which the engine's `exec/attempt.rs` calls with what step 1 found. It
 //!    compiles the source with the prelude in place of the header, and adds the missing bodies to the object.
 //! 3. `compile/split.rs` does that compiling for CUDA. It runs nvcc's own steps, each with a quicker
 //!    form of the headers.

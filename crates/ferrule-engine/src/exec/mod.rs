@@ -1,5 +1,6 @@
 //! A build that missed the cache: lock, look up again, compile, link and publish.
 
+mod attempt;
 mod compile;
 pub mod execution;
 mod hint;
@@ -8,4 +9,5 @@ pub mod miss;
 pub mod objects;
 mod progress;
 mod single_flight;
+mod source;
 mod stages;

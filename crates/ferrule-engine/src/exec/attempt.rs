@@ -1,0 +1,71 @@
+//! Runs one attempt at a compile, with the tools that its fast path chose.
+
+use ferrule_prelude::{Headers, Outcome};
+use ferrule_sys::argv;
+use ferrule_toolchain::{Language, Mode, Shortcuts};
+
+use crate::context::job::Job;
+use crate::error::Error;
+use crate::exec::execution::Execution;
+use crate::exec::stages::SourceStages;
+use crate::fastpath::paths::prelude;
+use crate::fastpath::steps::{CompileAttempt, CompileStep};
+use crate::observer::Event;
+
+pub(super) fn run_attempt(
+    execution: &Execution,
+    step: &CompileStep,
+    attempt: &CompileAttempt,
+    job: &mut Job,
+) -> Result<Outcome, Error> {
+    let CompileStep { context, compile, .. } = *step;
+    let (compilation, tools) = (&compile.compilation, &context.tools);
+    let installed = &[step.installed, compilation.roots().compiler.as_slice()].concat();
+    let mut shortcuts =
+        Shortcuts { is_trial: !matches!(attempt, CompileAttempt::Plain), ..Shortcuts::default() };
+    let headers = match attempt {
+        CompileAttempt::Plain => None,
+        CompileAttempt::OnWorkers => {
+            shortcuts.launcher = step.workers.map(|it| &it.launcher);
+            let ran =
+                job.run_elsewhere(|scratch| Ok(compilation.run(tools, scratch, shortcuts, &[])?));
+            return ran.map(Outcome::from);
+        }
+        CompileAttempt::Precompiled(it) => {
+            shortcuts.mode = Mode::Using(&it.header);
+            None
+        }
+        CompileAttempt::Prelude(it) => Some(Headers::Prelude(it)),
+        CompileAttempt::HeaderCut(support) => {
+            Some(Headers::Cut { installed, support: support.as_ref() })
+        }
+        CompileAttempt::NvccSteps => Some(Headers::Whole),
+    };
+    let has_steps = matches!(attempt, CompileAttempt::HeaderCut(_))
+        || headers.is_some() && compilation.language() == Language::Cuda;
+    let mut outcome = job.run(|scratch, earlier| {
+        if has_steps && step.request.spec.conventions.prints_commands {
+            (context.emit)(Event::Output(argv::quote(&compile.compilation.plain_command())));
+        }
+        let stages = SourceStages { execution, compile, scratch };
+        let shortcuts = Shortcuts { stages: Some(&stages), ..shortcuts };
+        Ok(match headers {
+            Some(it) => {
+                ferrule_prelude::compile(compilation, it, context, scratch, shortcuts, earlier)?
+            }
+            None => compilation.run(tools, scratch, shortcuts, earlier)?.into(),
+        })
+    })?;
+    if let CompileAttempt::Prelude(used) = attempt
+        && used.lacks_support
+        && outcome.ran.succeeded()
+    {
+        job.release();
+        outcome.ending = prelude::complete_late(step, used, &outcome.ran.product)?;
+    }
+    // The next fast path may need a job to find what it needs.
+    if outcome.skip().is_some() {
+        job.release();
+    }
+    Ok(outcome)
+}
