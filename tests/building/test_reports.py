@@ -64,7 +64,7 @@ def test_a_hit_has_a_report_and_leaves_the_last_builds_alone(project):
     assert (hit["reason"], hit["links"], outcomes(hit)) == (None, [], {"main.c": "hit"})
     explained = last_report("tiny")
     assert explained.pop("time") and explained.pop("outcome") == "built"
-    assert explained == {**built, "kernel_changes": []}
+    assert explained == {**built, "kernel_changes": [], "stages": []}
 
 
 def test_every_fast_path_is_accounted_for(project, monkeypatch):

@@ -13,7 +13,7 @@ use crate::plan::steps::Compile;
 use crate::report::counts::Counted;
 use crate::report::run_terminal;
 
-/// Outside a package, sources are named only once the build has taken this long.
+/// Outside a wheel's build, sources are named only once the build has taken this long.
 const NOTABLE: Duration = Duration::from_secs(10);
 
 pub(super) struct Progress<'a> {
@@ -67,9 +67,11 @@ impl<'a> Progress<'a> {
             format!("[{count}/{all}] compiled {file} in {seconds:.0} s{}", rest.unwrap_or_default())
         };
         // An inline extension has two sources, and its build says enough of them.
-        let is_long = self.started.elapsed() >= NOTABLE
-            && (compiles.len() > 2 || request.spec.conventions.is_launcher);
-        if request.spec.package.is_some() || is_long {
+        let (spec, is_long) = (request.spec, self.started.elapsed() >= NOTABLE);
+        let is_wanted =
+            compiles.len() > 2 || spec.conventions.is_launcher || spec.package.is_some();
+        // An editable package is built in place when it is imported, and a quick rebuild stays silent.
+        if spec.package.as_ref().is_some_and(|it| !it.is_in_place) || is_long && is_wanted {
             run_terminal::show(line, Event::Progress, request.env, context.emit);
         }
     }

@@ -127,10 +127,12 @@ impl Tool {
             env,
             observer,
         )?;
-        let (flags, retired) =
-            targets::without_retired(&recipe.nvcc_flags(&choice.flags)?, &compiler, env);
-        let flags = targets::narrowed(&flags, &recipe.all_nvcc_options(), env);
-        let architectures = choice.flags.into_iter().filter(|it| flags.contains(it)).collect();
+        let fit = |flags: &[OsString]| {
+            let (flags, retired) = targets::without_retired(flags, &compiler, env);
+            (targets::narrowed(&flags, &recipe.all_nvcc_options(), env), retired)
+        };
+        let (flags, retired) = fit(&recipe.nvcc_flags(&choice.flags)?);
+        let (architectures, _) = fit(&choice.flags);
         Ok(Self {
             compiler: compiler.for_flags(&flags, &recipe.workdir, env)?,
             flags,
