@@ -105,6 +105,11 @@ def test_the_code_is_that_of_plain_nvcc(tmp_path, monkeypatch, capsys, flags):
     if flags:
         ferrule.build("tiny", path, verbose=True, **options)
         assert "has the device code of a plain compile" in capsys.readouterr().err
+        with_id = re.compile(r"(__fatbinwrap|__cudaRegisterLinkedBinary)_.*")
+        ours, theirs = (
+            sorted(with_id.sub(r"\1", name) for name in contents(it)[1]) for it in (fast, plain)
+        )
+        assert ours == theirs
     else:
         assert contents(fast) == contents(plain)
     # With no driver, this gets as far as the runtime's refusal.

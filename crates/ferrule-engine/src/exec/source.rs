@@ -74,10 +74,10 @@ impl Compiles<'_> {
     pub fn run(&self, index: usize, may_yield: bool) -> Result<Object, Error> {
         let (execution, given) = (self.execution, &self.execution.compiles[index]);
         let Execution { request, context, .. } = *execution;
-        let old = OldStandard::of(given, request);
+        let mut runner = self.runner(given);
+        let old = runner.step.old_standard;
         let raised =
             old.filter(|_| !request.policy.is_strict).map(|it| (it, given.with_standard(it.least)));
-        let mut runner = self.runner(given);
         let _lock = lock_kept_files(&runner.step)?;
         let mut job =
             Job::new(context, format!("compiling {}", given.unit.file_name()), given.demand);

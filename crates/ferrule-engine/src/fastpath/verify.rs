@@ -9,9 +9,21 @@ use ferrule_prelude::{Ending, Outcome};
 use ferrule_toolchain::{Language, Shortcuts};
 
 use crate::error::{Error, Failure};
+use crate::fastpath::interface::Objection;
 use crate::fastpath::steps::{CompileStep, first_error};
 use crate::observer::Event;
 use crate::request::policy::{NO_FAST_PATHS, VERIFY};
+
+/// The refusal of a fast path that has declined. Any other `outcome` is checked [`if_asked`].
+pub(crate) fn objection_to(
+    step: &CompileStep,
+    outcome: &Outcome,
+) -> Result<Option<Objection>, Error> {
+    if let Some(skip) = outcome.skip() {
+        return Ok(Some(Objection::Refused(skip.to_string())));
+    }
+    if_asked(step, outcome).map(|()| None)
+}
 
 /// Compiles a CUDA source with nvcc alone, if the policy asks for that and the `outcome` is to stand.
 /// Any difference from it is an error.

@@ -55,7 +55,7 @@ impl ToolkitFolder {
             .texts("nvcc", &toolkit.nvcc)
             .texts("link", links.iter().flat_map(|(link, target)| [link, target]));
         let path = root.join(&key.finish().to_string()[..16]);
-        let record = wrappers::record_of(&path.join("home"));
+        let record = wrappers::record_of_toolkit(&path);
         if !record.exists() {
             for (link, target) in links {
                 fs_err::create_dir_all(path.join(&link).parent().unwrap_or(&path))?;

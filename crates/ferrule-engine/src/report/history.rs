@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use ferrule_cache::{Key, KeyBuilder, Store};
 use ferrule_sys::Env;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::fallback_store;
@@ -78,6 +79,12 @@ impl LastBuild {
         store.set_note(key(REPORT, &report.name), &(self.started, report));
     }
 
+    /// The report or the stages under this key, unless they are another build's.
+    fn note<T: DeserializeOwned>(&self, key: Key, store: &Store) -> Option<T> {
+        let (started, note) = store.note::<(SystemTime, T)>(key)?;
+        (started == self.started).then_some(note)
+    }
+
     pub(crate) fn save_stages(&self, name: &str, stages: &[Stage], store: &Store) {
         store.set_note(key(STAGES, name), &(self.started, stages));
     }
@@ -89,10 +96,8 @@ pub fn last_build(name: &str, env: &Env) -> Option<(LastBuild, Option<Report>, V
     let builds = fallback_store::all_stores(env)
         .filter_map(|store| Some((LastBuild::load(name, &store)?, store)));
     let (build, store) = builds.max_by_key(|(build, _)| build.started)?;
-    let report = store.note::<(SystemTime, Report)>(key(REPORT, name));
-    let report = report.filter(|(started, _)| *started == build.started).map(|(_, report)| report);
-    let stages = store.note::<(SystemTime, Vec<Stage>)>(key(STAGES, name));
-    let stages = stages.filter(|(started, _)| *started == build.started).map(|(_, stages)| stages);
+    let (report, stages) =
+        (build.note(key(REPORT, name), &store), build.note(key(STAGES, name), &store));
     Some((build, report, stages.unwrap_or_default()))
 }
 

@@ -15,9 +15,14 @@ pub fn is_named_in(text: impl AsRef<OsStr>) -> bool {
     text.as_ref().as_encoded_bytes().contains_str(FOLDER)
 }
 
-/// The file that holds the path of a wrapper's compiler, or the value that a variable had.
+/// The file that holds the path of a wrapper's compiler.
 pub fn record_of(wrapper: &Path) -> PathBuf {
     wrapper.with_file_name(argv::joined(".", wrapper.file_name().unwrap_or_default()))
+}
+
+/// The file that holds the value which a variable had before it named this toolkit's folder.
+pub fn record_of_toolkit(folder: &Path) -> PathBuf {
+    folder.join(".home")
 }
 
 /// `word`, with the real compiler in place of a wrapper. That may follow a flag, as in
@@ -41,7 +46,7 @@ pub(crate) fn without(name: &OsStr, value: OsString) -> OsString {
         return std::env::join_paths(others).unwrap_or(value);
     }
     if (name == "CUDA_HOME" || name == "CUDA_PATH") && is_named_in(&value) {
-        let given = fs_err::read(record_of(&Path::new(&value).join("home")));
+        let given = fs_err::read(record_of_toolkit(value.as_ref()));
         return given.map_or(value, |it| argv::from_bytes(&it));
     }
     if name == "CC" || name == "CXX" { unwrapped(&value) } else { value }

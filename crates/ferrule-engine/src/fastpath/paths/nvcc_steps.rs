@@ -27,9 +27,6 @@ impl FastPath<CompileStep<'_>> for NvccSteps {
     }
 
     fn check(&self, step: &CompileStep, outcome: &Outcome) -> Result<Option<Objection>, Error> {
-        if let Some(skip) = outcome.skip() {
-            return Ok(Some(Objection::Refused(skip.to_string())));
-        }
-        verify::if_asked(step, outcome).map(|()| None)
+        verify::objection_to(step, outcome)
     }
 }

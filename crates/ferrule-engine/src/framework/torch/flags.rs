@@ -41,7 +41,7 @@ impl Framework {
         self.root.join("include")
     }
 
-    /// The C++ standard under which `ATen/ATen.h` stops with an `#error`.
+    /// The oldest C++ standard that `ATen/ATen.h` takes. Its `#error` names that.
     pub(crate) fn least_standard(&self) -> Option<u32> {
         let text = fs_err::read(self.include_folder().join("ATen/ATen.h")).ok()?;
         text.split_once_str("#error C++")?.1.get(..2)?.to_str().ok()?.parse().ok()

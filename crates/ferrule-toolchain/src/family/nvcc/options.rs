@@ -64,7 +64,8 @@ pub(super) fn without_threads(flags: &[OsString]) -> Vec<OsString> {
 /// cannot compile without that.
 pub(crate) fn beside_its_profile(program: &Path) -> Option<PathBuf> {
     let has_profile = |it: &Path| it.with_file_name("nvcc.profile").exists();
-    os::canonical(program).ok().filter(|real| !has_profile(program) && has_profile(real))
+    (!has_profile(program)).then_some(())?;
+    os::canonical(program).ok().filter(|real| has_profile(real))
 }
 
 /// The compile flags that the device link must have too.
