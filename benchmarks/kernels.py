@@ -183,7 +183,7 @@ def session(side: str, folder: Path) -> dict[str, float]:
         print(side, kernel["name"] if kernel else "batch", f"{seconds:.2f}", file=sys.stderr)
         return seconds
 
-    # Ferrule's first three kernels may come before its preludes. torch's all cost the same.
+    # Ferrule's first three kernels come before most of what it reuses. torch's all cost the same.
     count = len(BODIES) if side in (FERRULE, TVM_FFI) else 2
     kernels = [new_kernel(side, number) for number in range(count)]
     times = [run(kernel) for kernel in kernels]

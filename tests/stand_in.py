@@ -1,9 +1,10 @@
 """A small library in the place of torch. Its prelude, and a plain compile, take only seconds."""
 
+import contextlib
 import os
 from pathlib import Path
 
-from support import run, run_python, wheel_toolkit, write
+from support import run, run_python, wait_until, wheel_toolkit, write
 
 PACKAGE = """
 import types
@@ -38,3 +39,22 @@ def value_of(library, is_cuda):
     needed += wheel_toolkit().glob("lib/libcudart.so.*") if is_cuda else []
     code = f"import ctypes\nprint([*map(ctypes.CDLL, {[*map(str, needed), library]})][-1].value())"
     return int(run_python(code))
+
+
+def padding(size):
+    """This many bytes of declarations that nothing uses. Another size gives other names."""
+    return "".join(
+        f"namespace unused {{ int {'n' * 960}{size + it}(); }}\n" for it in range(size // 1000)
+    )
+
+
+def wait_for_makers():
+    """Returns once no background process works for this test's cache."""
+    own = f"FERRULE_CACHE_DIR={os.environ['FERRULE_CACHE_DIR']}\0".encode()
+
+    def is_maker(process):
+        with contextlib.suppress(OSError):
+            is_background = b"background.py" in (process / "cmdline").read_bytes()
+            return is_background and own in (process / "environ").read_bytes()
+
+    wait_until(lambda: not any(map(is_maker, Path("/proc").glob("[0-9]*"))))

@@ -56,14 +56,22 @@ fn scan_preprocessed(text: &[u8]) {
     if let Ok(listing) = library::in_place::listing::Listing::of(&both, &InLib, true)
         && let Some(head) = &listing.head
     {
-        let for_compiler = library::in_place::Prepared::for_compiler(head, Some((&bodies, &[])));
+        let for_compiler = library::in_place::Prepared::for_compiler(
+            head,
+            library::in_place::Without {
+                supported: Some((&bodies, &[])),
+                is_rare: Some(&|_| true),
+            },
+            &[("", "a:: f")],
+        );
         let for_front_end = library::in_place::Prepared::for_front_end(
             head,
             &InLib,
             listing.outline.has_callbacks(),
         );
         for prepared in [for_compiler, for_front_end].into_iter().flatten() {
-            let _ = prepared.cut(&listing);
+            let facts = prepared.check(&listing).and_then(|()| prepared.facts_in(text, true));
+            let _ = facts.map(|it| prepared.cut(&listing, &prepared.kept_by(&it), true));
         }
     }
 }
@@ -80,6 +88,14 @@ impl library::in_place::origins::Headers for InLib {
     }
 
     fn is_librarys(&self, file: &Path) -> bool {
+        self.is_well_known(file)
+    }
+
+    fn is_heavy(&self, file: &Path) -> bool {
+        self.is_well_known(file)
+    }
+
+    fn is_rare(&self, file: &Path) -> bool {
         self.is_well_known(file)
     }
 

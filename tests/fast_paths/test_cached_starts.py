@@ -4,6 +4,7 @@ The torch here is a miniature, so that a compile takes a second.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,7 @@ template <class> struct Box { int unnamed() { return 3; } };
 }
 """
 ONCE = "#pragma once\nnamespace c10 { inline int inner() { return %d; } }\n"
+MORE = "namespace c10 { inline int more() { return inner() + 1; } }\n"
 # No prelude can stand before code, so such a source gets the header cut.
 START = "constexpr int early = 4;\n#define OWN 7\n#include <torch/extension.h>\n"
 
@@ -46,7 +48,7 @@ def include(tmp_path, monkeypatch):
     include = stand_in.use_library(tmp_path / "site", HEADER, monkeypatch)
     write(include / "c10/once.h", ONCE % 8)
     monkeypatch.setenv("CXX", "g++")
-    # The cache is too small for a support object, whose arrival would change the cut.
+    # The cache is too small for anything to be made in the background.
     monkeypatch.setenv("FERRULE_CACHE_MAX_SIZE", "1GB")
     return include
 
@@ -63,7 +65,7 @@ def build(*arguments, file="main.cpp", name="tiny", **options):
     assert done.returncode == 0, done.stderr
     assert applied(last_report(name))[Path(file).name] == {"header_cut"}
     passes = [it for it in done.stderr.splitlines() if " -dD" in it]
-    is_cached = all(".rest.cpp" in it for it in passes)
+    is_cached = all("ferrule-rest.cpp" in it for it in passes)
     assert passes
     return stand_in.value_of(json.loads(done.stdout)["path"], file.endswith(".cu")), is_cached
 
@@ -97,19 +99,75 @@ def test_the_rest_has_its_own_path_and_the_extensions_name(include):
         ("", "NEXT", 2),
         ("#if NEXT == 2\nint a = 1;\n#endif", "a", 1),
         ("#if HAS_OWN\nint a = 1;\n#endif", "a", 1),
-        ('#include "own.h"', "own", 9),
-        ("#include <other/wrapper.h>", "c10::inner()", 8),
-        ("#include <map>", "std::map<int, int>().size()", 0),
+        ("#include <c10/beside.h>", "c10::inner()", 8),
+        ("#include <other/copy.h>", "c10::inner()", 8),
         ("#warning heard", "1", 1),
         ("", '__builtin_strstr(__BASE_FILE__, "main.cpp") != 0', 1),
     ],
 )
 def test_a_rest_that_needs_more_than_macros_is_preprocessed_whole(include, rest, value, expected):
     write(Path("own.h"), "int own = 9;")
-    write(include / "other/wrapper.h", "#include <c10/once.h>\n")
+    write(include / "c10/beside.h", '#include "once.h"\n')
+    (include / "other").mkdir()
+    shutil.copy2(include / "c10/once.h", include / "other/copy.h")
     build("-1")
     assert build("-2") == (-2, True)
     assert build(value, rest) == (expected, False)
+
+
+@pytest.mark.parametrize("file", ["main.cpp", "main.cu"])
+def test_the_rest_may_include_more_headers(include, file):
+    write(include / "c10/more.h", "#pragma once\n#include <c10/once.h>\n" + MORE)
+    write(Path("own.h"), "#pragma once\n#include <torch/extension.h>\nint own = torch::two();")
+    build("1", file=file)
+    rest = '#include <map>\n#include <c10/more.h>\n#include "own.h"\n#include "own.h"'
+    value = "c10::more() + 100 * own + 1000 * std::map<int, int>{{1, 2}}.size()"
+    assert build(value, rest, file=file) == (1209, True)
+
+
+def test_only_the_librarys_headers_may_count_after_the_start(include):
+    counting = """#define JOIN(a, b) a##b
+        #define WITH(id) namespace c10 { int JOIN(a, id) = 2; int get() { return JOIN(a, id); } }
+        WITH(NEXT)\n"""
+    write(include / "c10/counting.h", counting)
+    write(Path("own.h"), "int own = NEXT;")
+    build("1")
+    assert build("c10::get()", "#include <c10/counting.h>") == (2, True)
+    assert build("own", '#include <c10/counting.h>\n#include "own.h"') == (3, False)
+
+
+def test_an_edit_to_a_header_of_the_rest_is_seen_and_keeps_the_start(include):
+    for number in 1, 2:
+        write(Path("own.h"), f"#pragma once\nint own = {number};")
+        assert build("own", '#include "own.h"') == (number, number == 2)
+
+
+def test_the_start_may_test_for_a_header_that_only_the_rest_reads(include):
+    start = f'#if __has_include("own.h")\n#define HAS 1\n#else\n#define HAS 0\n#endif\n{START}'
+    write(Path("own.h"), "int own;")
+    assert build("HAS", '#include "own.h"', start=start) == (1, False)
+    Path("own.h").unlink()
+    assert build("HAS", start=start) == (0, False)
+
+
+def test_a_header_of_the_start_stays_tracked_if_the_rest_has_another_name_for_it(include):
+    start = f'#include "own.h"\n{START}'
+    Path("link.h").symlink_to("own.h")
+    for number in 1, 2:
+        write(Path("own.h"), f"#ifndef OWN_H\n#define OWN_H {number}\n#endif\n")
+        assert build("OWN_H", '#include "link.h"', start=start) == (number, False)
+
+
+def test_headers_that_recur_after_the_start_join_it(include):
+    write(include / "c10/more.h", f"#pragma once\n{MORE}{stand_in.padding(300_000)}")
+    found = [build(f"c10::more() + {it}", "#include <c10/more.h>") for it in range(4)]
+    assert found == [(9, False), (10, True), (11, False), (12, True)]
+
+
+def test_comments_before_the_includes_are_no_part_of_the_start(include):
+    start = "#include <torch/extension.h>\n"
+    build("1", start=start)
+    assert build("__LINE__", start=f"// A notice\n\n{start}") == (5, True)
 
 
 def test_a_poisoned_name_is_still_refused(include):
@@ -169,7 +227,7 @@ def test_a_start_that_is_quoted_serves_only_its_own_folder(include):
 def test_an_error_in_the_rest_has_its_place(include):
     build("1")
     done = attempt("missing", "\n\n")
-    assert ".rest.cpp" in done.stderr
+    assert "ferrule-rest.cpp" in done.stderr
     assert f"{Path('main.cpp').absolute()}:7:" in done.stderr
     assert "included from" not in done.stderr
 

@@ -313,6 +313,14 @@ def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(he
     assert value == 3 and "a kernel that has no device code" in status
 
 
+def test_nvcc_judges_an_instance_that_only_the_cpp_library_makes(header):
+    wheel_toolkit()
+    add(header, "#include <memory>")
+    own = "template <class> struct F { __host__ __device__ F() { try {} catch (...) {} } };"
+    text = f"{FIRST}{own}\nauto made = std::make_shared<F<int>>();"
+    assert "exception handling" in refusal("1", text, **CUDA)[0]
+
+
 def test_too_much_shared_memory_is_reported_without_a_plain_compile(header):
     wheel_toolkit()
     kernel = "__global__ void k(int* p) { __shared__ int a[99999]; a[*p] = 1; *p = a[p[1]]; }"

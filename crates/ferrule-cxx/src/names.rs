@@ -49,6 +49,11 @@ pub fn path(bytes: &[u8]) -> PathBuf {
     bytes.to_path_lossy().into_owned()
 }
 
+/// A path as a line marker spells it between its quotes.
+pub fn quoted_path(path: &std::path::Path) -> Vec<u8> {
+    path.as_os_str().as_encoded_bytes().replace("\\", "\\\\").replace("\"", "\\\"")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 
 use ferrule_cache::{Moment, Store};
-use ferrule_prelude::Recipe;
+use ferrule_prelude::{Extent, Recipe};
 use ferrule_sys::{Env, argv};
 use ferrule_toolchain::Language;
 
@@ -81,7 +81,7 @@ fn make_for(
                 let _lock = context.lock(prelude.key)?;
                 let wanted = Wanted { tier: Tier::Whole, optimises: true };
                 let made = maker::make(prelude, wanted, context, false)?;
-                let found = made.look_up(&[&[]], &installed, Moment::mark(), context);
+                let found = made.look_up(&[Extent::WHOLE], &installed, Moment::mark(), context);
                 Ok::<_, Error>(found.map(|it| it.files()).unwrap_or_default())
             };
             let command = tool.command(Language::Cpp, &recipe.workdir, host, &installed);

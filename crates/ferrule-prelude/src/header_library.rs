@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::cut::library::in_place::common::Group;
+
 pub struct HeaderLibrary {
     pub name: &'static str,
     /// The headers that take seconds to parse, heaviest first. Extensions usually include the first.
@@ -22,6 +24,10 @@ pub struct HeaderLibrary {
     /// The headers and folders that nvcc reads otherwise than a C++ compiler does, with no change to what
     /// their host code computes. Any other must be the same for a source as for its support object.
     pub varying_headers: &'static [&'static str],
+    /// The starts of the names of the headers whose inline functions a source within the common names never calls.
+    pub rare_headers: &'static [&'static str],
+    /// The names and macros that most sources use. They decide only what is made ahead of a source.
+    pub common_names: &'static [Group],
 }
 
 impl HeaderLibrary {
@@ -32,6 +38,12 @@ impl HeaderLibrary {
     /// The one among `libraries` that has this heavy header.
     pub fn of(libraries: &[&'static Self], header: &str) -> Option<&'static Self> {
         libraries.iter().copied().find(|it| it.heavy_headers.contains(&header))
+    }
+
+    /// `header` is a name as in an `#include`.
+    pub fn is_rare(&self, header: &Path) -> bool {
+        let name = header.as_os_str().as_encoded_bytes();
+        self.rare_headers.iter().any(|it| name.starts_with(it.as_bytes()))
     }
 
     pub fn has(&self, header: &Path) -> bool {

@@ -23,7 +23,7 @@
 //!    form of the headers.
 //! 4. `compile/header_cut/mod.rs` takes its place if there is no prelude. It preprocesses the whole source,
 //!    and removes the declarations that it cannot reach. If a support object exists, gcc's copy also loses
-//!    the bodies which that holds.
+//!    the bodies which that holds, and may start from a *cut header*, which is that copy precompiled.
 //!
 //! `cut/` makes the quicker forms, from text to text. `merge/` copies bodies from the support object.
 //!
@@ -46,11 +46,13 @@ mod recipe;
 mod skip;
 
 pub use build::Build;
-pub use compile::outcome::{Ending, Outcome};
+pub use compile::header_cut::given::{CutWith, Miss};
+pub use compile::outcome::{CutHeader, CutOutcome, Ending, Outcome};
 pub use compile::{Headers, compile};
 pub use header_library::HeaderLibrary;
 pub use make::Prelude;
-pub use make::support::{Omitted, Support};
+pub use make::support::Support;
+pub use part::extent::Extent;
 pub use part::job::PartJob;
 pub use recipe::Recipe;
 pub use recipe::command::Command;

@@ -96,6 +96,9 @@ pub enum Skip {
     /// The code uses a part of the library that the prelude was made without
     #[error("the code uses `{0}`, and the prelude was made without it")]
     OmittedNamespace(String),
+    /// With no prelude: the code calls a rare function of the library, whose body was cut
+    #[error("the code calls a function whose body was cut")]
+    DisabledBody,
     /// One of the library's functions needs an unknown section of the object file
     #[error("the code needs the unknown section `{0}`")]
     UnknownSection(String),

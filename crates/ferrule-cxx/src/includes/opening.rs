@@ -295,7 +295,7 @@ fn tested_for_definition<'a>(directive: &[u8], words: &[&'a [u8]]) -> Option<(&'
 
 /// The include guard around the whole text: the index of its `#ifndef` among the text's items, and
 /// its macro. A `#pragma` may come first.
-fn include_guard(text: &[u8]) -> Option<(usize, &[u8])> {
+pub fn include_guard(text: &[u8]) -> Option<(usize, &[u8])> {
     let items = Items::new(text).map(|item| match item {
         Item::Directive(directive) => Vec::from_iter(directive.tokens().map(|it| it.text)),
         Item::Code(_) => Vec::new(),

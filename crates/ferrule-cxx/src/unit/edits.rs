@@ -88,7 +88,9 @@ pub fn apply(
             (copied, written) = (copied + newline + 1, 0);
         }
         // Spaces keep the columns of the tokens that follow on this line.
-        result.resize(result.len() + (range.end - copied).saturating_sub(written), b' ');
+        if text.get(range.end) != Some(&b'\n') {
+            result.resize(result.len() + (range.end - copied).saturating_sub(written), b' ');
+        }
         copied = range.end;
     }
     result.extend_from_slice(&text[copied..bytes.end]);

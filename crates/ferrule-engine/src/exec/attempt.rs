@@ -1,6 +1,6 @@
 //! Runs one attempt at a compile, with the tools that its fast path chose.
 
-use ferrule_prelude::{Headers, Outcome};
+use ferrule_prelude::{CutWith, Headers, Miss, Outcome};
 use ferrule_sys::argv;
 use ferrule_toolchain::{Language, Mode, Shortcuts};
 
@@ -23,6 +23,7 @@ pub(super) fn run_attempt(
     let installed = &[step.installed, compilation.roots().compiler.as_slice()].concat();
     let mut shortcuts =
         Shortcuts { is_trial: !matches!(attempt, CompileAttempt::Plain), ..Shortcuts::default() };
+    let on_miss = &|it: Miss| step.provider.miss_cut_header(it, compile, step.recipe.get());
     let headers = match attempt {
         CompileAttempt::Plain => None,
         CompileAttempt::OnWorkers => {
@@ -36,12 +37,17 @@ pub(super) fn run_attempt(
             None
         }
         CompileAttempt::Prelude(it) => Some(Headers::Prelude(it)),
-        CompileAttempt::HeaderCut(support) => {
-            Some(Headers::Cut { installed, support: support.as_ref() })
+        CompileAttempt::HeaderCut { support, disables_rare_bodies } => {
+            Some(Headers::Cut(CutWith {
+                installed,
+                support: support.as_deref(),
+                disables_rare_bodies: *disables_rare_bodies,
+                on_miss: step.provider.can_order().then_some(on_miss),
+            }))
         }
         CompileAttempt::NvccSteps => Some(Headers::Whole),
     };
-    let has_steps = matches!(attempt, CompileAttempt::HeaderCut(_))
+    let has_steps = matches!(attempt, CompileAttempt::HeaderCut { .. })
         || headers.is_some() && compilation.language() == Language::Cuda;
     let mut outcome = job.run(|scratch, earlier| {
         if has_steps && step.request.spec.conventions.prints_commands {

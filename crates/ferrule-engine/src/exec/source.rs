@@ -4,6 +4,7 @@ use std::sync::{Once, OnceLock};
 
 use bstr::ByteSlice;
 use ferrule_cache::{Fact, Index, Key, Lock, State};
+use ferrule_prelude::CutOutcome;
 use ferrule_sys::schedule;
 use ferrule_toolchain::Ran;
 
@@ -12,7 +13,7 @@ use crate::error::Error;
 use crate::exec::attempt::run_attempt;
 use crate::exec::execution::{self, Execution, Object};
 use crate::exec::progress::Progress;
-use crate::fastpath::paths;
+use crate::fastpath::paths::{self, header_cut};
 use crate::fastpath::prelude::provider::PreludeProvider;
 use crate::fastpath::runner::{Finished, Runner};
 use crate::fastpath::steps::{CompileAttempt, CompileStep, first_error};
@@ -40,6 +41,7 @@ struct Compiled {
     ran: Ran,
     fast_paths: Vec<FastPathReport>,
     had_prelude: bool,
+    cut: CutOutcome,
 }
 
 impl Compiles<'_> {
@@ -105,14 +107,15 @@ impl Compiles<'_> {
             }
         };
         let (step, mut fast_paths, mut had_prelude) = (&runner.step, Vec::new(), false);
+        let mut cut = CutOutcome::default();
         let object = finished.and_then(|it| {
-            (fast_paths, had_prelude) = (it.fast_paths, it.had_prelude);
+            (fast_paths, had_prelude, cut) = (it.fast_paths, it.had_prelude, it.cut);
             let refused = old.filter(|old| raised.is_none() && old.is_refused_in(&it.ran));
             keep(step, it.ran, job.seconds())
                 .map_err(|it| it.with_hint(refused.map(|it| it.hint())))
         });
         if let Some(recipe) = step.recipe.get().filter(|_| !had_prelude && object.is_ok()) {
-            step.provider.note_time_without(recipe, job.seconds());
+            step.provider.note_compile_without(recipe, job.seconds(), cut);
         }
         if let Some(skip) = step.declined.get().filter(|_| !had_prelude) {
             Counted::WithoutPrelude(skip.summary()).record(context.store, request.env);
@@ -154,14 +157,19 @@ fn run_ways(
 ) -> Result<Compiled, Error> {
     // A fast path may need a job to find what it needs.
     job.release();
-    let Finished { attempt, outcome, fast_paths } = runner.run(|attempt| {
+    let Finished { attempt, outcome, mut fast_paths } = runner.run(|attempt| {
         let mut run = || run_attempt(execution, &runner.step, attempt, job);
-        // With the header cut, C++ takes nearly as long as CUDA, and a prelude's maker may be running.
-        let is_low = may_yield && !matches!(attempt, CompileAttempt::HeaderCut(_));
-        if is_low { schedule::at_low_priority(run) } else { run() }
+        // With no support object, C++ takes nearly as long as CUDA, and that object's maker may be running.
+        let is_low =
+            may_yield && !matches!(attempt, CompileAttempt::HeaderCut { support: None, .. });
+        let outcome = if is_low { schedule::at_low_priority(run) } else { run() };
+        runner.step.provider.order_cut_headers();
+        outcome
     })?;
+    fast_paths.extend(header_cut::report_of_cut_header(outcome.cut.header));
     Ok(Compiled {
         ran: outcome.ran,
+        cut: outcome.cut,
         fast_paths,
         had_prelude: matches!(attempt, CompileAttempt::Prelude(_)),
     })

@@ -47,7 +47,10 @@ pub(crate) enum CompileAttempt {
     Prelude(Box<Prelude>),
     /// A prelude with no cut.
     Precompiled(Box<Prelude>),
-    HeaderCut(Option<Support>),
+    HeaderCut {
+        support: Option<Box<Support>>,
+        disables_rare_bodies: bool,
+    },
     NvccSteps,
 }
 
@@ -111,7 +114,7 @@ impl Step for CompileStep<'_> {
     type Attempt = CompileAttempt;
     type Outcome = Outcome;
 
-    fn judge(&self, Outcome { ran, ending }: &Outcome) -> Verdict {
+    fn judge(&self, Outcome { ran, ending, .. }: &Outcome) -> Verdict {
         match verdict_on(ran) {
             Verdict::Failed(_) if matches!(ending, Ending::UsersError) => Verdict::Final,
             // Nothing is cut under an old standard, so such an error is the compiler's own.

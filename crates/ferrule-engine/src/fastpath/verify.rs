@@ -29,7 +29,7 @@ pub(crate) fn objection_to(
 /// Any difference from it is an error.
 pub(crate) fn if_asked(
     step: &CompileStep,
-    Outcome { ran: split, ending }: &Outcome,
+    Outcome { ran: split, ending, .. }: &Outcome,
 ) -> Result<(), Error> {
     let is_final = split.succeeded() || matches!(ending, Ending::UsersError);
     let is_cuda = step.compile.compilation.language() == Language::Cuda;

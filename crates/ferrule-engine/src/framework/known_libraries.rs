@@ -23,6 +23,8 @@ const PYBIND11: HeaderLibrary = HeaderLibrary {
     usual_macros: &[],
     inlined_headers: &[],
     varying_headers: &[],
+    rare_headers: &[],
+    common_names: &[],
 };
 
 const NANOBIND: HeaderLibrary = HeaderLibrary {
@@ -36,6 +38,8 @@ const NANOBIND: HeaderLibrary = HeaderLibrary {
     // Its functions are small, and the large ones are in a source of its own.
     inlined_headers: &["nanobind"],
     varying_headers: &[],
+    rare_headers: &[],
+    common_names: &[],
 };
 
 pub(crate) const LIBRARIES: &[&HeaderLibrary] = &[&FRAMEWORK.headers, &PYBIND11, &NANOBIND];

@@ -3,16 +3,15 @@
 use bstr::ByteSlice;
 use ferrule_sys::streaming_io;
 use ferrule_toolchain::nvcc_plan::with_value;
-use ferrule_toolchain::{Pipeline, Stop};
+use ferrule_toolchain::{CompilerRun, Pipeline, Stop};
 
 use crate::cut::generated;
 
-/// Runs nvcc's last step in two. Between them, `with_headers` gets the source's code and adds the headers.
-/// `start` is the line that names the source.
+/// Runs nvcc's last step in two. Between them, `with_headers` gets the source's code and gives the
+/// line that names the source, and the code with the headers.
 pub(super) fn compile(
-    pipeline: &Pipeline,
-    start: &[u8],
-    with_headers: impl FnOnce(&[u8]) -> Option<Vec<u8>>,
+    (run, pipeline): (&CompilerRun, &Pipeline),
+    with_headers: impl FnOnce(&[u8]) -> Option<(Vec<u8>, Vec<u8>)>,
 ) -> Result<(), Stop> {
     let (plan, _span) = (&pipeline.plan, pipeline.toolbox.env.span("host code"));
     // Tell gcc's headers which of the source's lambdas are for the device.
@@ -27,10 +26,12 @@ pub(super) fn compile(
     // With `-g`, the second line names the working folder, and must stay the second.
     let mut lines = code.lines_with_terminator().skip(1).peekable();
     let folder = lines.next_if(|it| it.ends_with(b"//\"\n")).unwrap_or_default();
-    let code = with_headers(&bstr::concat(lines)).ok_or(Stop::NotUnderstood)?;
-    fs_err::write(&expanded, [start, b"\n", folder, &code].concat())?;
+    let (start, code) = with_headers(&bstr::concat(lines)).ok_or(Stop::NotUnderstood)?;
+    fs_err::write(&expanded, [&start[..], b"\n", folder, &code].concat())?;
 
     let mut command = plan.host.clone();
     command[plan.host.len() - 3] = expanded.into();
-    pipeline.run_and_print(&with_value(&command, "-x", "c++-cpp-output"))
+    run.while_recording(pipeline.files_read(), || {
+        pipeline.run_and_print(&with_value(&command, "-x", "c++-cpp-output"))
+    })
 }

@@ -6,22 +6,22 @@
 //! A source that has no prelude goes through `header_cut` instead, or else keeps its headers whole.
 
 mod blame;
-mod header_cut;
+pub(crate) mod header_cut;
 mod host_code;
 pub mod outcome;
 mod split;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 
 use ferrule_sys::Error;
 use ferrule_toolchain::{Compilation, Compiled, CompilerRun, Language, Mode, Shortcuts, Symptom};
 
 use crate::build::Build;
+use crate::compile::header_cut::given::CutWith;
 use crate::compile::outcome::{Ending, Halt, Outcome};
 use crate::make::Prelude;
-use crate::make::support::Support;
 
 /// The form in which a compile gets a library's headers.
 #[derive(Clone, Copy)]
@@ -29,11 +29,7 @@ pub enum Headers<'a> {
     /// All of them, as text. Only CUDA gains by that, since nvcc's steps run side by side and are cached.
     Whole,
     Prelude(&'a Prelude),
-    /// `installed` are the folders of headers that only a package manager changes.
-    Cut {
-        installed: &'a [PathBuf],
-        support: Option<&'a Support>,
-    },
+    Cut(CutWith<'a>),
 }
 
 /// Like [`Compilation::run`], but with these `headers`.
@@ -50,18 +46,17 @@ pub fn compile(
         Headers::Prelude(Prelude { header, .. }) => {
             Shortcuts { mode: Mode::Using(header), by_steps: is_cuda, ..shortcuts }
         }
-        Headers::Whole | Headers::Cut { .. } => Shortcuts { by_steps: true, ..shortcuts },
+        Headers::Whole | Headers::Cut(_) => Shortcuts { by_steps: true, ..shortcuts },
     };
     // The toolchain records what the tools read. The ending is this crate's, and leaves the closure here.
-    let (kept, start) = (OnceLock::new(), OnceLock::new());
+    let (kept, of_cut) = (OnceLock::new(), OnceLock::new());
     let ran = compilation.run_with(tools, scratch, shortcuts, earlier, |run| {
         let (compiled, ending) = match headers {
             Headers::Whole => Halt::run_steps(run, |it| Ok(it.run()?))?,
-            Headers::Cut { installed, support } => {
-                let (compiled, ending, draft) =
-                    header_cut::run((run, compilation), installed, support, build)?;
+            Headers::Cut(with) => {
+                let (compiled, ending, learnt) = header_cut::run((run, compilation), with, build)?;
                 ferrule_sys::memory::release_freed();
-                draft.into_iter().for_each(|it| _ = start.set(it));
+                _ = of_cut.set(learnt);
                 (compiled, ending)
             }
             Headers::Prelude(it) if is_cuda => split::run(run, it)?,
@@ -77,10 +72,11 @@ pub fn compile(
         });
         Ok(compiled)
     })?;
-    if let Some((start, facts)) = start.into_inner().zip(ran.facts.as_ref().ok()) {
+    let header_cut::Learnt { start, cut } = of_cut.into_inner().unwrap_or_default();
+    if let Some((start, facts)) = start.zip(ran.facts.as_ref().ok()) {
         start.save(facts.clone(), compilation, build);
     }
-    Ok(Outcome { ran, ending: kept.into_inner().unwrap_or(Ending::Ordinary) })
+    Ok(Outcome { ran, ending: kept.into_inner().unwrap_or(Ending::Ordinary), cut })
 }
 
 fn run_gcc(run: &CompilerRun, prelude: &Prelude) -> Result<(Compiled, Ending), Error> {

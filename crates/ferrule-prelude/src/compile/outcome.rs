@@ -14,6 +14,27 @@ pub struct Outcome {
     /// The run, with the object's path and the facts that it depends on.
     pub ran: Ran,
     pub ending: Ending,
+    pub cut: CutOutcome,
+}
+
+/// What a header cut has learnt of its source.
+#[derive(Clone, Copy, Default)]
+pub struct CutOutcome {
+    pub header: CutHeader,
+    /// How many steps it has run that a prelude would have saved. Each takes a few seconds for large headers.
+    pub slow_steps: u32,
+    /// Whether it was compiled again, since it called a function that was disabled.
+    pub needs_rare_bodies: bool,
+}
+
+/// What became of the precompiled header that stands for the start of a header cut.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum CutHeader {
+    /// None could serve the compile.
+    #[default]
+    Unfit,
+    Missing,
+    Used,
 }
 
 pub enum Ending {
@@ -42,7 +63,7 @@ impl Outcome {
 
 impl From<Ran> for Outcome {
     fn from(ran: Ran) -> Self {
-        Self { ran, ending: Ending::Ordinary }
+        Self { ran, ending: Ending::Ordinary, cut: CutOutcome::default() }
     }
 }
 

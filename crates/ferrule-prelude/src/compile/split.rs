@@ -44,19 +44,20 @@ struct Preprocessed {
 }
 
 pub(super) fn run(run: &CompilerRun, prelude: &Prelude) -> Result<(Compiled, Ending), Error> {
-    Halt::run_steps(run, |pipeline| Split { pipeline, plan: &pipeline.plan, prelude }.run())
+    Halt::run_steps(run, |pipeline| Split { pipeline, plan: &pipeline.plan, prelude }.run(run))
 }
 
 impl Split<'_> {
-    fn run(&self) -> Result<(), Halt> {
+    fn run(&self, run: &CompilerRun) -> Result<(), Halt> {
         let for_host = self.preprocess(0)?;
         // The cut must read the source, so it reports a bracket with no partner before nvcc could.
         if let Some(error) = unpaired::error_in(&for_host.source) {
             return Err(Halt::UsersError(Outcome::failure(error.into())));
         }
         self.run_front_ends(&for_host)?;
-        let behind_prelude = |code: &[u8]| Some([&for_host.pragma[..], b"\n", code].concat());
-        Ok(host_code::compile(self.pipeline, &for_host.start, behind_prelude)?)
+        let Preprocessed { start, pragma, .. } = for_host;
+        let behind_prelude = |code: &[u8]| Some((start, [&pragma[..], b"\n", code].concat()));
+        Ok(host_code::compile((run, self.pipeline), behind_prelude)?)
     }
 
     /// The prelude's files for this chain.

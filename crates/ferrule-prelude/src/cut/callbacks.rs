@@ -2,7 +2,8 @@
 //!
 //! That takes a template of the user's which a library can instantiate without knowing its name: a
 //! member of a template, a member template, an operator or a generic lambda. It matters if that
-//! names a kernel or a device variable, itself or through other templates.
+//! names a kernel or a device variable, itself or through other templates. It also matters if it is for both
+//! the host and the device, since nvcc judges each of its instances as device code.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -36,18 +37,20 @@ pub fn may_reach_device_code(source: &[u8], installed: &[PathBuf]) -> bool {
     while let Some(at) = templates.iter().position(|it| reaches(it.tokens.clone(), &names)) {
         names.insert(templates.swap_remove(at).name(tokens));
     }
-    let mut callbacks = Vec::new();
+    let (mut callbacks, mut is_for_both) = (Vec::new(), false);
     for outer in &declarations {
         outer.visit(&mut |it, is_generic| {
             let is_unnamed =
                 !std::ptr::eq(it, outer) || it.is_qualified() || it.name(tokens) == b"operator";
+            let sides = ["host", "device"].map(|side| it.has_attribute(tokens, &[side]));
+            is_for_both |= is_generic && is_unnamed && sides == [true; 2];
             if it.kind == Kind::Unknown || is_generic && is_unnamed && it.is_host_function(tokens) {
                 callbacks.push(it.tokens.clone());
             }
         });
         callbacks.extend(outer.tokens.clone().filter_map(|at| generic_lambda_at(tokens, at)));
     }
-    callbacks.into_iter().any(|it| reaches(it, &names))
+    is_for_both || callbacks.into_iter().any(|it| reaches(it, &names))
 }
 
 /// The body of the generic lambda whose captures end at `at`, if one does.
@@ -80,6 +83,7 @@ mod tests {
             "template <class T> struct S { void f() { copy(v<T>); } };",
             "struct S { template <class T> void operator()(T) { launch<T>(); } };",
             "template <class T> void S<T>::f() { k<T>(); }",
+            "template <class T> struct S { __attribute__((host)) __attribute__((device)) S() {} };",
             "void f() { call([&](auto a) { p<<<a, 1>>>(); }); }",
             "\n# 1 \"/own/a.h\" 1 3\n# 1 \"/own/a.h\" 3\ntemplate <class T> void S<T>::f() { k<T>(); }",
         ] {

@@ -4,11 +4,9 @@
 //! into plain C++. gcc has the headers precompiled, so it needs only the rest. Pragmas in the front
 //! end's input mark the parts, since it copies those that it does not know.
 
-use std::io::Write;
 use std::ops::Range;
 
 use bstr::ByteSlice;
-use ferrule_cxx::directives::Items;
 use ferrule_cxx::unit::edits::Edits;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::parser;
@@ -17,6 +15,7 @@ use ferrule_cxx::unit::tokens::Tokens;
 use crate::cut::host_headers::{
     self, DEVICE_FUNCTION_MARK, KERNEL_MARK, LAMBDA_TRAITS, Stubs, TRAIT,
 };
+use crate::cut::library::in_place::markers;
 
 const SKIP: &str = "\n#pragma ferrule_skip\n";
 const TAKE: &str = "\n#pragma ferrule_take\n";
@@ -55,31 +54,28 @@ pub fn input_with_runs(text: &[u8], runs: &[Range<usize>]) -> Vec<u8> {
     result
 }
 
-/// Puts gcc's own copy of each run of headers in `text` into host code that is [`without_headers`].
-pub fn with_runs(code: &[u8], text: &[u8], runs: &[Range<usize>], stubs: Stubs) -> Option<Vec<u8>> {
-    let joined = runs.iter().map(|it| [PLACE.as_bytes(), &text[it.clone()]].concat());
+/// Puts gcc's own copy of each run of headers in `text` into host code that is [`without_headers`]. It has
+/// the first runs in a header, if any are `precompiled`.
+pub fn with_runs(
+    code: &[u8],
+    (text, runs): (&[u8], &[Range<usize>]),
+    precompiled: usize,
+    stubs: Stubs,
+) -> Option<Vec<u8>> {
+    let joined =
+        runs[precompiled..].iter().map(|it| [PLACE.as_bytes(), &text[it.clone()]].concat());
     let converted = host_headers::of(&bstr::concat(joined), stubs)?;
     let (mut headers, mut code) = (converted.split_str(PLACE), code.split_str(PLACE.trim_start()));
-    let mut result = [code.next()?, headers.next()?].concat();
-    for _ in runs {
-        add_as_system_headers(headers.next()?, &mut result);
+    let declarations = headers.next().filter(|_| precompiled == 0).unwrap_or_default();
+    let mut result = [code.next()?, declarations].concat();
+    for index in 0..runs.len() {
+        if index >= precompiled {
+            // The front end's output has no record of who includes whom.
+            result.extend(markers::flattened(headers.next()?));
+        }
         result.extend([HEADERS.as_bytes(), code.next()?].concat());
     }
     code.next().is_none().then_some(result)
-}
-
-/// The markers lose their record of who includes whom, which the front end's output lacks.
-fn add_as_system_headers(headers: &[u8], result: &mut Vec<u8>) {
-    let mut copied = 0;
-    for directive in Items::new(headers).directives() {
-        if let Some(marker) = directive.line_marker() {
-            result.extend_from_slice(&headers[copied..directive.start]);
-            let _ = write!(result, "# {} \"", marker.line);
-            result.extend([marker.file, b"\" 3"].concat());
-            copied = directive.end();
-        }
-    }
-    result.extend_from_slice(&headers[copied..]);
 }
 
 /// The headers between marks that make [`without_headers`] leave them out.

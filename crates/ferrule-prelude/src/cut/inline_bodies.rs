@@ -27,13 +27,15 @@ const HINTS: [&str; 4] = [
 /// The tokens around a condition that is said to be unlikely.
 const LIKELIHOOD_START: &str = "if ( ( __builtin_expect ( static_cast < bool > (";
 const LIKELIHOOD_END: &str = ") , 0 ) )";
+/// An object needs a symbol with this in its name if it calls a function that is [disabled](Body::disable).
+pub const DISABLED_MARK: &str = "ferrule_disabled_body";
 const USED: &str = "__attribute__((used)) ";
 
 /// What a support object stands for.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Bodies {
     /// The [`Body::digest`] of each of its functions.
-    digests: BTreeSet<Digest>,
+    pub digests: BTreeSet<Digest>,
     /// The declarations in the library's files, which those functions may use.
     files: Files,
 }
@@ -48,6 +50,8 @@ pub(crate) struct Body<'d, 'a> {
     scope: Vec<&'a [u8]>,
     /// Covers those names, and every token of the function or of the class around it.
     pub digest: Digest,
+    /// Whether it is defined in its class, and is no friend.
+    is_member: bool,
 }
 
 /// What a text would share with a support object.
@@ -67,7 +71,7 @@ pub fn list(
     let tokens = &Tokens::of(text)?;
     let declarations = parser::declarations(tokens);
     let is_cut = |it: &Body| is_cut(&path(tokens.place(it.tokens().start).file));
-    let bodies = Shared::of(tokens, &declarations).bodies;
+    let bodies = Shared::of(tokens, &declarations, |_| true).bodies;
     let files = files_of(tokens, &declarations, |file| is_fixed(&path(file)));
     Some(Bodies { digests: bodies.into_iter().filter(is_cut).map(|it| it.digest).collect(), files })
 }
@@ -90,7 +94,7 @@ fn edit(text: &[u8], bodies: &Bodies, is_emitted: impl Fn(&Body) -> bool) -> Opt
     shared.private_variables.iter().for_each(|it| share_variable(it, &mut edits));
     for body in &shared.bodies {
         match is_emitted(body) {
-            true => edits.insert(body.function.specifiers, USED),
+            true => body.emit(&mut edits),
             false => body.remove(&mut edits),
         }
     }
@@ -113,12 +117,32 @@ impl<'d, 'a> Shared<'d, 'a> {
         if files.iter().any(|(name, all)| support.files.get(name) != Some(all)) {
             return Self::default();
         }
-        let mut this = Self::of(tokens, declarations);
+        let mut this = Self::of(tokens, declarations, |_| true);
         this.bodies.retain(|it| support.digests.contains(&it.digest));
         this
     }
 
-    fn of(tokens: &Tokens<'a>, declarations: &'d [Declaration]) -> Self {
+    /// The functions in the declarations that are `is_wanted`, and that can be [disabled](Body::disable).
+    pub fn to_disable(
+        tokens: &Tokens<'a>,
+        declarations: &'d [Declaration],
+        is_wanted: impl Fn(&Declaration) -> bool,
+    ) -> Vec<Body<'d, 'a>> {
+        let mut bodies = Self::of(tokens, declarations, is_wanted).bodies;
+        // A constructor outside its class has initialisers that it cannot do without.
+        bodies.retain(|it| {
+            let name = it.function.name(tokens);
+            let mut qualifier = it.function.names.iter().flat_map(|it| it.first..it.last);
+            it.is_member || !qualifier.any(|at| tokens.get(at) == name)
+        });
+        bodies
+    }
+
+    fn of(
+        tokens: &Tokens<'a>,
+        declarations: &'d [Declaration],
+        is_wanted: impl Fn(&Declaration) -> bool,
+    ) -> Self {
         let (mut virtual_names, mut static_names) = (HashSet::default(), HashSet::default());
         for declaration in declarations {
             // A definition or a specialisation need not repeat the `static` of its declaration.
@@ -149,6 +173,9 @@ impl<'d, 'a> Shared<'d, 'a> {
                 }
                 _ => {}
             }
+            if !is_wanted(outer) {
+                continue;
+            }
             let (mut whole, mut position) = (None, 0_usize);
             outer.visit(&mut |it, is_generic| {
                 let is_member = !std::ptr::eq(it, outer);
@@ -167,7 +194,8 @@ impl<'d, 'a> Shared<'d, 'a> {
                 let scope = Vec::from_iter(open.iter().flatten().flatten().copied());
                 let whole = whole.get_or_insert_with(|| digest_of(outer, &scope, tokens));
                 let digest = Digest::of(&[&whole.as_bytes()[..], &position.to_le_bytes()].concat());
-                this.bodies.push(Body { function: it, scope, digest });
+                let is_member = is_member && !it.has(tokens, &["friend"]);
+                this.bodies.push(Body { function: it, scope, digest, is_member });
             });
         }
         this
@@ -183,6 +211,26 @@ impl Body<'_, '_> {
 
     pub fn tokens(&self) -> Range<usize> {
         self.function.function_body().unwrap_or_default()
+    }
+
+    /// Removes a body that nothing is expected to call. If anything does, the object needs the [`DISABLED_MARK`].
+    pub fn disable(&self, edits: &mut Edits) {
+        // Only a function's first declaration may change its symbol.
+        if self.is_member {
+            edits.insert(
+                self.function.specifiers,
+                format!("__attribute__((abi_tag(\"{DISABLED_MARK}\"))) "),
+            );
+            self.remove(edits);
+        } else {
+            let declared = format!("__attribute__((noreturn)) void {DISABLED_MARK}() noexcept;");
+            edits.replace(self.tokens(), format!("{{ {declared} {DISABLED_MARK}(); }}"));
+        }
+    }
+
+    /// Makes the compiler emit it.
+    pub fn emit(&self, edits: &mut Edits) {
+        edits.insert(self.function.specifiers, USED);
     }
 
     pub fn remove(&self, edits: &mut Edits) {

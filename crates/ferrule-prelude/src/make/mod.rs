@@ -7,6 +7,7 @@
 //! | Macros | An architecture's macros, precompiled | That architecture's preprocessor |
 //! | Text | A pass's preprocessed headers, in pieces | The cut for nvcc's front ends |
 //! | Whole | The header, precompiled with no cut. Such a prelude has no other part. | gcc or clang |
+//! | CutHeader | The start of a header cut, precompiled. It too stands alone. | gcc or clang |
 //!
 //! Bodies lists what Support has. Names and Order only answer the recipe's questions, and are not sought here.
 //!
@@ -23,7 +24,8 @@ use ferrule_toolchain::Precompiled;
 
 use crate::build::Build;
 use crate::finder::Finder;
-use crate::make::support::{Listed, Omitted, Support};
+use crate::make::support::{Listed, Support};
+use crate::part::extent::Extent;
 use crate::part::job::PartJob;
 use crate::part::{Contents, Part};
 use crate::recipe::Recipe;
@@ -57,11 +59,11 @@ pub(crate) struct PassFiles {
 }
 
 impl Recipe {
-    /// The prelude, if all its parts are up to date, and its support object has one of these `omissions`. With
+    /// The prelude, if all its parts are up to date, and its support object has one of these `extents`. With
     /// none, that object is not sought. `checked_from` is a moment from before anything was read to choose it.
     pub fn look_up(
         &self,
-        omissions: &[Omitted],
+        extents: &[Extent],
         installed: &[PathBuf],
         checked_from: Moment,
         build: &dyn Build,
@@ -73,8 +75,8 @@ impl Recipe {
         }
         self.support_passes().find_map(|pass| {
             let listed = self.list(pass, false, finder).ok()??;
-            let support = self.find_support(&listed, omissions, finder);
-            (support.is_some() || omissions.is_empty()).then_some(())?;
+            let support = self.find_support(&listed, extents, finder);
+            (support.is_some() || extents.is_empty()).then_some(())?;
             let prelude = self.find_parts(Some(&listed), (installed, checked_from), finder)?;
             Some(Prelude { lacks_support: support.is_none(), support, ..prelude })
         })
@@ -132,27 +134,25 @@ impl Recipe {
         })
     }
 
-    /// The missing parts, the slowest first. The support object may have any of the `omissions`, and a new one
-    /// gets the last. With `optimises`, a new one serves every level.
+    /// The missing parts, the slowest first. The support object may have any of the `extents`, and a new one
+    /// gets the last that pays. With `optimises`, a new one serves every level.
     pub fn jobs(
         &self,
-        omissions: &[Omitted],
+        extents: &[Extent],
         optimises: bool,
         build: &dyn Build,
     ) -> Result<Vec<PartJob>, Skip> {
         let (finder, mut jobs) = (&mut Finder::new(build, &[]), Vec::new());
         let mut listed = self.support_passes().find_map(|pass| {
             let listed = self.list(pass, finder.has_any_support(), finder).ok()??;
-            self.find_support(&listed, omissions, finder).map(|_| listed)
+            self.find_support(&listed, extents, finder).map(|_| listed)
         });
-        let pass =
-            if optimises { self.support_passes().last() } else { self.support_passes().next() };
-        if let Some(pass) = pass.filter(|_| listed.is_none()) {
+        if let Some(pass) = self.pass_for_new_support(optimises).filter(|_| listed.is_none()) {
             listed = self.list(pass, true, finder)?;
-            let omitted = omissions.last().copied().unwrap_or_default();
-            jobs.extend(
-                listed.iter().map(|it| self.support_job(it, omitted, build)).next().transpose()?,
-            );
+            if let Some(listed) = &listed {
+                let extent = extents.iter().rfind(|it| listed.is_large || **it != Extent::Common);
+                jobs.push(self.support_job(listed, *extent.unwrap_or(&Extent::WHOLE), build)?);
+            }
         }
         for pass in &self.passes {
             jobs.extend(self.jobs_of(pass, listed.as_ref(), build)?);
@@ -173,6 +173,7 @@ impl Recipe {
             let listed = listed.filter(|_| part == Part::Header);
             let contents = Contents {
                 is_cuda: self.is_cuda,
+                cut_text: self.cut_text.to_vec(),
                 shares_stubs: pass.shares_stubs,
                 cut: self.own_folders(build),
                 bodies: listed.map(|it| it.list.clone()).unwrap_or_default(),

@@ -16,21 +16,21 @@ use crate::cut::inline_bodies::Bodies;
 use crate::finder::Finder;
 use crate::header_library::HeaderLibrary;
 use crate::merge::Supply;
+use crate::part::extent::{self, Extent};
 use crate::part::job::PartJob;
 use crate::part::{BodyList, Contents, Part};
 use crate::recipe::Recipe;
 use crate::recipe::passes::Pass;
 use crate::skip::Skip;
 
-/// The namespaces whose bodies a support object leaves out, so that it is made sooner.
-pub type Omitted = &'static [&'static str];
-
 /// The flags that the compiler's own macros show, so that the text covers them.
 const SHOWN_BY_MACROS: &[&str] = &["-std=", "-m64", "-fPIC", "-pthread"];
 
 pub struct Support {
     pub(crate) object: PathBuf,
-    pub(crate) omitted: Omitted,
+    pub extent: Extent,
+    /// The recipe that it was found for.
+    pub(crate) recipe: Recipe,
     list: PathBuf,
     /// Covers the bodies in the list.
     pub(crate) digest: Digest,
@@ -38,11 +38,12 @@ pub struct Support {
 
 impl Support {
     pub(crate) fn supply(&self, are_lacking: bool) -> Supply<'_> {
-        Supply { object: &self.object, omitted: self.omitted, are_lacking }
+        Supply { object: &self.object, omitted: self.extent.omitted_namespaces(), are_lacking }
     }
 
     pub(crate) fn bodies(&self) -> io::Result<Bodies> {
-        Ok(BodyList::read(&self.list)?.bodies)
+        let all = BodyList::read(&self.list)?.bodies;
+        if self.extent == Extent::Common { extent::listed_in(&self.object, all) } else { Ok(all) }
     }
 }
 
@@ -53,14 +54,15 @@ pub(crate) struct Listed {
     pub list: PathBuf,
     /// Covers the bodies in the list.
     pub bodies: Digest,
+    pub is_large: bool,
     text: Digest,
 }
 
 impl Recipe {
-    /// The support object with any of these `omissions`, for a source that has no prelude.
+    /// The support object with the first of these `extents` that there is, for a source that has no prelude.
     pub fn look_up_support(
         &self,
-        omissions: &[Omitted],
+        extents: &[Extent],
         installed: &[PathBuf],
         build: &dyn Build,
     ) -> Option<Support> {
@@ -72,8 +74,19 @@ impl Recipe {
             .flat_map(|may_run| self.support_passes().rev().map(move |it| (it, may_run)));
         tries.find_map(|(pass, may_run)| {
             (!may_run || finder.has_any_support()).then_some(())?;
-            self.find_support(&self.list(pass, may_run, finder).ok()??, omissions, finder)
+            self.find_support(&self.list(pass, may_run, finder).ok()??, extents, finder)
         })
+    }
+
+    /// Makes the list of bodies for the support object that this recipe would get. A failure shows once that is made.
+    pub fn list_bodies(&self, optimises: bool, build: &dyn Build) {
+        let pass = self.pass_for_new_support(optimises).filter(|_| !self.has_header());
+        drop(pass.map(|it| self.list(it, true, &mut Finder::new(build, &[]))));
+    }
+
+    /// With `optimises`, its object serves every level.
+    pub(crate) fn pass_for_new_support(&self, optimises: bool) -> Option<Pass> {
+        if optimises { self.support_passes().last() } else { self.support_passes().next() }
     }
 
     /// The passes whose object would serve, the quickest to make first. Optimised code serves any level, unless
@@ -109,22 +122,23 @@ impl Recipe {
         };
         let job = PartJob::new(&self.header, pass.compilation(finder.build)?, contents);
         let Some(list) = finder.quick_part(&job, may_run)? else { return Ok(None) };
-        let BodyList { text, bodies } = BodyList::read(&list)?;
+        let BodyList { text, bodies, is_large } = BodyList::read(&list)?;
         let bodies = bodies.digest();
-        Ok(Some(Listed { pass, list, bodies, text }))
+        Ok(Some(Listed { pass, list, bodies, is_large, text }))
     }
 
     pub(crate) fn find_support(
         &self,
         listed: &Listed,
-        omissions: &[Omitted],
+        extents: &[Extent],
         finder: &mut Finder,
     ) -> Option<Support> {
-        omissions.iter().find_map(|omitted| {
-            let (hit, _) = finder.find(&self.support_job(listed, omitted, finder.build).ok()?)?;
+        extents.iter().find_map(|&extent| {
+            let (hit, _) = finder.find(&self.support_job(listed, extent, finder.build).ok()?)?;
             Some(Support {
                 object: hit.path,
-                omitted,
+                extent,
+                recipe: self.clone(),
                 list: listed.list.clone(),
                 digest: listed.bodies,
             })
@@ -134,7 +148,7 @@ impl Recipe {
     pub(crate) fn support_job(
         &self,
         listed: &Listed,
-        omitted: Omitted,
+        extent: Extent,
         build: &dyn Build,
     ) -> io::Result<PartJob> {
         let (compilation, _) = listed.pass.compilation(build)?;
@@ -153,8 +167,14 @@ impl Recipe {
         let key =
             key.text("revision", build.revision()).digests("text", [listed.text, listed.bodies]);
         let key = key.texts("word", flags.flat_map(|it| it.1));
-        let contents =
-            Contents { omitted, bodies: listed.list.clone(), ..Contents::of(Part::Support) };
+        let library = HeaderLibrary::of(build.libraries(), &self.header);
+        let library = library.map(|it| (it, (&self.folder).into()));
+        let contents = Contents {
+            extent,
+            library,
+            bodies: listed.list.clone(),
+            ..Contents::of(Part::Support)
+        };
         Ok(PartJob::new(&self.header, (compilation, key), contents))
     }
 }

@@ -17,6 +17,7 @@ use ferrule_sys::streaming_io;
 use object::{Object, ObjectSection, ObjectSymbol, SectionIndex};
 
 use crate::cut::host_headers::{DEVICE_FUNCTION_MARK, KERNEL_MARK};
+use crate::cut::inline_bodies::DISABLED_MARK;
 use crate::merge::input::{Input, OWN, SUPPORT};
 use crate::merge::selection::Selection;
 use crate::skip::Skip;
@@ -53,7 +54,11 @@ pub(crate) fn complete(object: &Path, supply: Option<Supply>) -> io::Result<Resu
         let omitted = if input == SUPPORT || are_lacking { omitted } else { &[] };
         selection.undefined_in[input].iter().find_map(|it| lack_behind(it, omitted))
     });
-    let lack = lack.or_else(|| missing_thunk(&selection));
+    // The compiler has learnt from a disabled body that it never returns, which is false of the source's own.
+    let is_misled =
+        selection.undefined_in_support_alone()?.iter().any(|it| it.contains_str(DISABLED_MARK));
+    let lack =
+        lack.or(is_misled.then_some(Skip::DisabledBody)).or_else(|| missing_thunk(&selection));
     match lack.map_or_else(|| unfit_part(&inputs[SUPPORT], &selection), |it| Ok(Some(it)))? {
         Some(refusal) => Ok(Err(refusal)),
         None => fs_err::write(object, output::write(&inputs, &selection)?).map(Ok),
@@ -67,6 +72,9 @@ fn lack_behind(symbol: &[u8], omitted: &[&str]) -> Option<Skip> {
     }
     if symbol == KERNEL_MARK.as_bytes() {
         return Some(Skip::KernelWithoutDeviceCode);
+    }
+    if symbol.contains_str(DISABLED_MARK) {
+        return Some(Skip::DisabledBody);
     }
     let namespace = omitted.iter().find(|it| symbol.contains_str(mangled(it)))?;
     Some(Skip::OmittedNamespace(namespace.to_string()))

@@ -38,10 +38,23 @@ impl<'i, 'a> Selection<'i, 'a> {
             }
         }
         inputs[OWN].file.sections().try_for_each(|it| this.keep(OWN, it.index()))?;
-        while let Some((index, section)) = this.unread.pop() {
-            this.read(index, section)?;
+        this.read_all()
+    }
+
+    /// What the support object's kept sections would lack if the source's object overrode nothing. They were
+    /// compiled for their own object's definitions.
+    pub fn undefined_in_support_alone(&self) -> io::Result<BTreeSet<&'a [u8]>> {
+        let (kept, globals, twins, undefined_in, unread) = Default::default();
+        let mut alone = Self { inputs: self.inputs, kept, globals, twins, undefined_in, unread };
+        self.kept[SUPPORT].iter().try_for_each(|it| alone.keep(SUPPORT, SectionIndex(*it)))?;
+        Ok(std::mem::take(&mut alone.read_all()?.undefined_in[SUPPORT]))
+    }
+
+    fn read_all(mut self) -> io::Result<Self> {
+        while let Some((index, section)) = self.unread.pop() {
+            self.read(index, section)?;
         }
-        Ok(this)
+        Ok(self)
     }
 
     /// The symbols that kept sections use and no input defines.

@@ -11,11 +11,12 @@ use ferrule_cxx::directives::{Item, Items, with_system_headers};
 use ferrule_sys::{Error, Outcome, argv, schedule};
 use ferrule_toolchain::{Compiled, CompilerRun, Precompiled, depfile};
 
-use crate::cut::host_headers::Stubs;
 use crate::cut::library::Library;
+use crate::cut::library::in_place::common::{self, Names};
 use crate::cut::macros::name_index::{self, NameIndex};
 use crate::cut::macros::{Macros, macro_name, order};
 use crate::cut::{host_headers, inline_bodies};
+use crate::part::extent::{self, Extent};
 use crate::part::source::{LIBRARY_MARK, with_last_line_first};
 use crate::part::{BodyList, Contents, Part};
 
@@ -56,6 +57,9 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
     let temporary =
         |suffix| compiler.runner.scratch.join(Precompiled::TEMPORARY).with_extension(suffix);
     let (maker, list) = (Maker { compiler, contents, input: temporary("input") }, temporary("d"));
+    if contents.part == Part::CutHeader {
+        return Ok(Compiled::new(maker.cut_header()?, Some(vec![compiler.source()])));
+    }
     let mut more = depfile::flags(&list);
     more.extend(argv::list(match contents.part {
         Part::Names => &["-dD", "-dI"],
@@ -78,7 +82,7 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         Part::Order => maker.order(&listing),
         Part::Text => maker.write(rewritten(&listing, contents)?),
         Part::Bodies | Part::Support => maker.bodies(&listing),
-        Part::Header | Part::Macros | Part::Whole => maker.header(listing, &temporary("reader")),
+        _ => maker.header(listing, &temporary("reader")),
     };
     Ok(Compiled::new(outcome?, read))
 }
@@ -154,17 +158,24 @@ impl Maker<'_> {
             let is_cut = |it: &Path| is_in(&contents.cut, it) && !is_in(&contents.inlined, it);
             let is_fixed = |it: &Path| is_in(&contents.cut, it) && !is_in(&contents.varying, it);
             let bodies = inline_bodies::list(&text, is_cut, is_fixed).ok_or_else(unpaired)?;
-            return self.write(record::encode(&BodyList { text: digest, bodies })?.1);
+            let is_large = text.len() >= common::LARGE_HEADERS;
+            return self.write(record::encode(&BodyList { text: digest, bodies, is_large })?.1);
         }
         let list = BodyList::read(&contents.bodies)?;
         if list.text != digest {
             return Ok(Outcome::failure("error: a header has just changed".into()));
         }
-        let text = inline_bodies::mark_used(
-            &with_system_headers(&text, |_| true),
-            &list.bodies,
-            contents.omitted,
-        );
+        let text = with_system_headers(&text, |_| true);
+        let text = match contents.extent {
+            Extent::Without(omitted) => inline_bodies::mark_used(&text, &list.bodies, omitted),
+            Extent::Common => contents.library.as_ref().and_then(|(library, folder)| {
+                let names = Names::of(library.common_names, listing.lines()).all();
+                let is_rare =
+                    |it: &Path| it.strip_prefix(folder).is_ok_and(|it| library.is_rare(it));
+                let (text, present) = common::for_support(&text, &list.bodies, &names, is_rare)?;
+                Some([text, extent::listing_code(&list.bodies, &present).into()].concat())
+            }),
+        };
         fs_err::write(&self.input, text.ok_or_else(unpaired)?)?;
         let flags = ["-x", "c++-cpp-output", "-c", "-ffunction-sections", "-fdata-sections"];
         self.run(
@@ -173,6 +184,16 @@ impl Maker<'_> {
             &self.compiler.product(),
             &[],
         )
+    }
+
+    fn cut_header(&self) -> Result<Outcome, Error> {
+        let mut text = self.contents.cut_text.clone();
+        if self.contents.is_cuda {
+            text = host_headers::of(&text, self.contents.stubs()).ok_or_else(unpaired)?;
+        }
+        fs_err::write(&self.input, [b"# 1 \"<headers>\"\n", &text[..]].concat())?;
+        let flags = [self.compiler.preprocessed_header_flags(), self.compiler.prelude_flags()];
+        self.run(&flags.concat(), &self.input, &self.compiler.product(), &[])
     }
 
     /// `reader` is a file for the text that makes gcc note which headers it has read.
@@ -209,10 +230,11 @@ fn rewritten(preprocessed: &[u8], contents: &Contents) -> io::Result<Vec<u8>> {
         let (without, with) = (encoded(false)?, encoded(true)?);
         return Ok([&(without.len() as u64).to_le_bytes()[..], &without, &with].concat());
     }
-    let stubs = if contents.shares_stubs { Stubs::Shared } else { Stubs::Private };
     let text = inline_bodies::remove(preprocessed, &BodyList::read(&contents.bodies)?.bodies);
-    text.and_then(|it| if contents.is_cuda { host_headers::of(&it, stubs) } else { Some(it) })
-        .ok_or_else(unpaired)
+    text.and_then(
+        |it| if contents.is_cuda { host_headers::of(&it, contents.stubs()) } else { Some(it) },
+    )
+    .ok_or_else(unpaired)
 }
 
 /// Covers the code and the pragmas in the output of `-E -dD`, the compiler's own macros, and its `.ident` in

@@ -6,6 +6,7 @@ use ferrule_cache::{Fact, Key, KeyBuilder, Root, State};
 use ferrule_sys::Error;
 use ferrule_toolchain::{Compilation, Mode, Ran, Shortcuts, Symptom, Toolbox};
 
+use crate::part::extent::Extent;
 use crate::part::{Contents, Part, commands};
 
 pub struct PartJob {
@@ -23,12 +24,14 @@ impl PartJob {
         (compilation, key): (Compilation, KeyBuilder),
         contents: Contents,
     ) -> Self {
-        let Contents { part, shares_stubs, omitted, ref libraries, .. } = contents;
+        let Contents { part, is_cuda, shares_stubs, extent, ref libraries, .. } = contents;
+        let has_stubs = matches!(part, Part::Header | Part::CutHeader);
         let key = key
             .text("part", part.file_name())
             .texts("whole", (part == Part::Whole).then_some(""))
-            .texts("without", omitted.iter().filter(|_| part == Part::Support))
-            .texts("stubs", (shares_stubs && part == Part::Header).then_some("shared"))
+            .texts("extent", (part == Part::Support).then(|| format!("{extent:?}")))
+            .texts("cuda", (is_cuda && part == Part::CutHeader).then_some(""))
+            .texts("stubs", (shares_stubs && has_stubs).then_some("shared"))
             .texts("libraries", libraries);
         Self { header: header.into(), key: key.finish(), compilation, contents }
     }
@@ -43,13 +46,16 @@ impl PartJob {
         let key = Key::builder("part")
             .text("header", &self.header)
             .text("part", self.contents.part.file_name());
+        let key = key.texts("common", (self.contents.extent == Extent::Common).then_some(""));
         key.texts("cuda", self.contents.is_cuda.then_some("")).finish()
     }
 
     /// The seconds that it takes for the heaviest library, on an ordinary machine.
     pub fn usual_seconds(&self) -> u64 {
         match self.contents.part {
+            Part::Support if self.contents.extent == Extent::Common => 20,
             Part::Support => 60,
+            Part::CutHeader => 15,
             Part::Whole | Part::Header => 25,
             _ => 5,
         }

@@ -1,6 +1,7 @@
 //! The files that a prelude consists of. Each is made from one preprocessor pass.
 
 mod commands;
+pub mod extent;
 pub mod job;
 pub mod source;
 
@@ -11,8 +12,11 @@ use ferrule_cache::{Digest, record};
 use ferrule_sys::streaming_io;
 use serde::{Deserialize, Serialize};
 
+use crate::cut::host_headers::Stubs;
 use crate::cut::inline_bodies::Bodies;
 use crate::cut::library::Library;
+use crate::header_library::HeaderLibrary;
+use crate::part::extent::Extent;
 
 /// The parts of a prelude, in the order of the time that they take to make, longest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -23,6 +27,8 @@ pub(crate) enum Part {
     Whole,
     /// The headers, precompiled without those bodies.
     Header,
+    /// The start of a source's header cut, precompiled.
+    CutHeader,
     /// A precompiled header that has only the macros, for a pass that gcc just preprocesses.
     Macros,
     /// The preprocessed headers in pieces, of which nvcc gets those that a source reaches.
@@ -41,6 +47,7 @@ impl Part {
         match self {
             Self::Support => ferrule_cache::SUPPORT_OBJECT,
             Self::Whole | Self::Header => "prelude.h.gch",
+            Self::CutHeader => "cut.h.gch",
             Self::Macros => "macros.h.gch",
             Self::Text => "prelude.pieces",
             Self::Bodies => "bodies.list",
@@ -69,6 +76,8 @@ pub(crate) struct BodyList {
     /// Covers the code that the support object is made from, and the compiler's own macros and version.
     pub text: Digest,
     pub bodies: Bodies,
+    /// Whether it pays to start with only the bodies that the common names reach.
+    pub is_large: bool,
 }
 
 impl BodyList {
@@ -92,16 +101,37 @@ pub(crate) struct Contents {
     pub inlined: Vec<PathBuf>,
     /// The folders and files in them that may differ from those of a support object.
     pub varying: Vec<PathBuf>,
-    /// The namespaces whose bodies the support object leaves out.
-    pub omitted: &'static [&'static str],
+    /// The bodies that the support object has.
+    pub extent: Extent,
+    /// For [`Extent::Common`], the library and the folder of its headers.
+    pub library: Option<(&'static HeaderLibrary, PathBuf)>,
     /// For [`Part::Header`] and [`Part::Support`], the file with the [`BodyList`].
     pub bodies: PathBuf,
+    /// For [`Part::CutHeader`], its text.
+    pub cut_text: Vec<u8>,
 }
 
 impl Contents {
+    pub fn stubs(&self) -> Stubs {
+        if self.shares_stubs { Stubs::Shared } else { Stubs::Private }
+    }
+
     pub fn of(part: Part) -> Self {
-        let (is_cuda, shares_stubs, libraries, cut, inlined, varying, omitted, bodies) =
+        let (is_cuda, shares_stubs, libraries, cut, inlined, varying, library, bodies, cut_text) =
             Default::default();
-        Self { part, is_cuda, shares_stubs, libraries, cut, inlined, varying, omitted, bodies }
+        let extent = Extent::WHOLE;
+        Self {
+            part,
+            is_cuda,
+            shares_stubs,
+            libraries,
+            cut,
+            inlined,
+            varying,
+            extent,
+            library,
+            bodies,
+            cut_text,
+        }
     }
 }

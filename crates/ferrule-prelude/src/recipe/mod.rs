@@ -13,12 +13,14 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ferrule_cache::Key;
+use bstr::BString;
+use ferrule_cache::{Digest, Key};
 use ferrule_sys::schedule;
-use ferrule_toolchain::{Language, SYSTEM_FOLDERS};
+use ferrule_toolchain::{Language, SYSTEM_FOLDERS, Setting, settings};
 use serde::{Deserialize, Serialize};
 
 use crate::build::Build;
+use crate::cut::library::in_place::origins::is_safe_macro;
 use crate::cut::macros::name_index::NameIndex;
 use crate::header_library::HeaderLibrary;
 use crate::part::{Contents, Part, source};
@@ -42,6 +44,10 @@ pub struct Recipe {
     pub(crate) passes: Vec<Pass>,
     /// `None` for a prelude with no cut.
     pub(crate) support: Option<Pass>,
+    /// For a cut header, its text. Only whoever makes it has that.
+    pub(crate) cut_text: BString,
+    /// In a recipe for only the support object, the host's pass of the source that asks, and whether that is CUDA.
+    of_source: Option<(Pass, bool)>,
     /// The passes with all the command's flags, and the folders that the header is known to need.
     given: (Vec<Pass>, Vec<OsString>),
     /// For a source that includes other headers first: a text with both, and the folders of the headers
@@ -101,8 +107,27 @@ impl Recipe {
         let passes = Pass::all(command, &source::of(header, is_cuda), false, build).ok()?;
         let host =
             passes.iter().find(|it| it.architecture.is_none() && command.may_use_python())?;
-        let passes = (Vec::new(), Some(host.for_support(&source::of(header, false))));
-        Self::new(header, false, command.folder_of(library), passes, build).ok()
+        // The cut takes no body from it if the headers mention any other macro.
+        let is_usual = |name: &[u8]| {
+            is_safe_macro(name) || library.usual_macros.iter().any(|it| it.as_bytes() == name)
+        };
+        let flags = settings(&host.flags)
+            .filter(|it| !matches!(it.0, Setting::Macro { name, .. } if !is_usual(name)));
+        let usual = host.with_flags(&Vec::from_iter(flags.flat_map(|it| it.1).cloned()));
+        let passes = (Vec::new(), Some(usual.for_support(&source::of(header, false))));
+        let this = Self::new(header, false, command.folder_of(library), passes, build).ok()?;
+        Some(Self { of_source: Some((host.clone(), is_cuda)), ..this })
+    }
+
+    /// The recipe of a source's cut header, whose text `id` covers. `self` is for that source's support object.
+    pub(crate) fn for_cut_header(&self, id: Digest, build: &dyn Build) -> Option<Self> {
+        let (pass, is_cuda) = self.of_source.as_ref()?;
+        let passes = (vec![pass.for_cut_header(format!("// {id}\n").into())], None);
+        Self::new(&self.header, *is_cuda, (&self.folder).into(), passes, build).ok()
+    }
+
+    pub(crate) fn with_cut_text(self, cut_text: Vec<u8>) -> Self {
+        Self { cut_text: cut_text.into(), ..self }
     }
 
     /// The recipe of an ordinary precompiled header, for a compiler or flags that take no cut.
@@ -116,6 +141,10 @@ impl Recipe {
     /// Whether it is for more than the support object.
     pub fn has_header(&self) -> bool {
         !self.passes.is_empty()
+    }
+
+    pub fn is_for_cut_header(&self) -> bool {
+        self.passes.iter().any(|it| it.parts == [Part::CutHeader])
     }
 
     pub fn is_cut(&self) -> bool {
@@ -161,7 +190,7 @@ impl Recipe {
         build: &dyn Build,
     ) -> io::Result<Self> {
         let key = key_of(passes.iter().chain(&support), "prelude", build)?;
-        let (given, order) = Default::default();
+        let (cut_text, of_source, given, order) = Default::default();
         Ok(Self {
             header: header.into(),
             is_cuda,
@@ -169,6 +198,8 @@ impl Recipe {
             key,
             passes,
             support,
+            cut_text,
+            of_source,
             given,
             order,
         })

@@ -134,6 +134,14 @@ impl Pass {
         }
     }
 
+    /// The pass for a cut header, which is preprocessed and so needs no macro or folder. `text` only tells it from others.
+    pub fn for_cut_header(&self, text: Vec<u8>) -> Self {
+        let flags = settings(&self.flags)
+            .filter(|it| matches!(it.0, Setting::Optimisation | Setting::Other));
+        let flags = flags.flat_map(|it| it.1).cloned().collect();
+        Self { text, flags, parts: vec![Part::CutHeader], ..self.clone() }
+    }
+
     pub fn optimised(&self) -> Self {
         if self.is_optimised() { self.clone() } else { self.with_level(OPTIMISED) }
     }

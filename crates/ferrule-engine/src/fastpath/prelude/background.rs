@@ -45,9 +45,12 @@ impl Order {
             return Ok(());
         };
         drop(self.after.map(|it| wait(it, LONGEST_HEAD_START)).transpose()?);
+        // Builds find another maker's support object through this list, which they would have to wait for.
+        self.recipe.list_bodies(self.wanted.optimises, context);
         // The makers of each kind take turns, so that a stream of new flags cannot fill the machine.
         let turn = Key::builder("a maker's turn")
             .texts("cuda", self.recipe.is_cuda.then_some(""))
+            .texts("cut header", self.recipe.is_for_cut_header().then_some(""))
             .texts("header", self.recipe.has_header().then_some(""));
         let _turn = context.lock(turn.finish())?;
         let _lock = context.lock(self.recipe.key)?;
@@ -59,7 +62,7 @@ pub(crate) struct Background<'a> {
     context: &'a BuildContext<'a>,
     command: &'a [OsString],
     /// Whether the build leaves a job free. If not, the process starts its work only after the compiles.
-    has_spare_job: bool,
+    pub has_spare_job: bool,
     busy: OnceLock<Option<(Key, Lock)>>,
 }
 

@@ -82,8 +82,8 @@ pub(crate) fn make(
             Err(interrupted) => interrupted.into(),
         };
         let recipe = likely.confirm(&[], context).map_err(failed)?;
-        let omissions = wanted.tier.omissions(&recipe.header);
-        let jobs = recipe.jobs(&omissions, wanted.optimises, context).map_err(failed)?;
+        let extents = wanted.tier.extents(&recipe.header);
+        let jobs = recipe.jobs(&extents, wanted.optimises, context).map_err(failed)?;
         let seconds = expected_seconds(&jobs, context);
         Notes(likely, context.store).set_expected_end(seconds);
         tell_of_wait(

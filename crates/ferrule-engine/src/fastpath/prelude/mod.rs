@@ -4,6 +4,7 @@
 //! repay that. Otherwise it is made in the background, for later builds.
 
 pub mod background;
-pub mod maker;
+mod for_header_cut;
+pub(crate) mod maker;
 mod notes;
 pub mod provider;

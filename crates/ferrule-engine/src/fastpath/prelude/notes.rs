@@ -3,13 +3,14 @@
 use std::time::{Duration, SystemTime};
 
 use ferrule_cache::{Key, Store};
-use ferrule_prelude::Recipe;
+use ferrule_prelude::{CutHeader, CutOutcome, Recipe};
 
 /// How long after a lasting failure no build orders the same prelude again.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60);
 
 const FAILURE: &str = "prelude failed";
 const MISSES: &str = "misses of a prelude";
+const SLOW_STEPS: &str = "slow steps without a prelude";
 const EXPECTED_END: &str = "expected end of a prelude";
 const TIME_WITHOUT: &str = "time without a prelude";
 
@@ -23,7 +24,8 @@ impl Notes<'_> {
         self.1.set_note(self.key(FAILURE), &failure.map(|it| (SystemTime::now(), it, is_lasting)));
         self.1.set_note(self.rounds_key(), &0_f32);
         self.1.set_note(self.key(EXPECTED_END), &None::<SystemTime>);
-        self.1.set_note(self.key(MISSES), &0_u32);
+        self.1.set_note(self.key(SLOW_STEPS), &self.slow_steps().map(|_| 0_u32));
+        self.forget_misses();
     }
 
     /// Why the last try failed, if that was recent.
@@ -58,15 +60,34 @@ impl Notes<'_> {
         count
     }
 
+    pub fn forget_misses(&self) {
+        self.1.set_note(self.key(MISSES), &0_u32);
+    }
+
     /// Makes it the last prelude that was missed in its language, and gives whether it was that already.
     pub fn set_missed_last(&self) -> bool {
         let Self(recipe, store) = self;
         let last = Key::builder("last missed prelude")
             .texts("cuda", recipe.is_cuda.then_some(""))
+            .texts("cut header", recipe.is_for_cut_header().then_some(""))
             .finish();
         let is_repeated = store.note(last) == Some(recipe.key);
         store.set_note(last, &recipe.key);
         is_repeated
+    }
+
+    /// The slow steps of the header cuts that have stood in for the prelude. `None` if none of those could have
+    /// had a cut header.
+    pub fn slow_steps(&self) -> Option<u32> {
+        self.1.note(self.key(SLOW_STEPS)).flatten()
+    }
+
+    /// A source that can have no cut header loses as much as one whose header is missing.
+    pub fn add_slow_steps(&self, cut: CutOutcome) {
+        let is_unfit = cut.header == CutHeader::Unfit;
+        let earlier = self.slow_steps().or((!is_unfit).then_some(0));
+        let sum = earlier.map(|it| it + cut.slow_steps + u32::from(is_unfit));
+        self.1.set_note(self.key(SLOW_STEPS), &sum);
     }
 
     pub fn set_expected_end(&self, seconds: u64) {

@@ -1,6 +1,6 @@
 //! Provides preludes to the compiles of one build, and decides when and where a missing one is made.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use ferrule_cache::{Attempt, Key, Moment};
-use ferrule_prelude::{Command, Opening, Prelude, Recipe, Skip, Support};
+use ferrule_prelude::{Command, CutOutcome, Opening, Prelude, Recipe, Skip};
 use ferrule_toolchain::{Compilation, Language, own_sources};
 
 use crate::context::build_context::BuildContext;
@@ -25,9 +25,12 @@ const ROOM_FOR_FRAMEWORK: u64 = 2 << 30;
 const ROOM_FOR_OTHERS: u64 = 400 << 20;
 /// How often a waiting compile looks whether the prelude is ready.
 const POLL: Duration = Duration::from_millis(250);
-/// The miss at which a prelude is ordered, unless two come in a row. It costs about as much as that
-/// many builds lose without it.
-const MISSES: u32 = 8;
+/// The miss at which a prelude is ordered, unless two come in a row. It costs about as much as that many builds
+/// lose without it.
+pub(super) const MISSES: u32 = 8;
+/// A prelude whose sources can have cut headers is ordered once they have run this many slow steps instead. It
+/// costs about as much.
+const SLOW_STEPS: u32 = 48;
 const ACTIVITY: &str = "precompiling headers for this build";
 
 /// How much of a prelude its user needs now.
@@ -39,8 +42,8 @@ pub(crate) enum Need {
 }
 
 pub(crate) struct PreludeProvider<'a> {
-    context: &'a BuildContext<'a>,
-    background: Option<Background<'a>>,
+    pub(super) context: &'a BuildContext<'a>,
+    pub(super) background: Option<Background<'a>>,
     /// Whether the caller asked for a precompiled header. If so, it is ordered at the first miss.
     is_eager: bool,
     /// The sources that are compiled in this build, or by the whole `setup.py` that asked for it.
@@ -50,6 +53,10 @@ pub(crate) struct PreludeProvider<'a> {
     /// Each prelude that this build has missed, and whether it is being made. A build counts as one
     /// miss, however many sources it has.
     missed: Mutex<HashMap<Key, bool>>,
+    /// Those of them that the build before it has missed too.
+    pub(super) repeated: Mutex<HashSet<Key>>,
+    /// The cut headers that are due, and not yet ordered.
+    pub(super) due: Mutex<Vec<Recipe>>,
     /// Whether the caller has been told of a wait.
     has_told: AtomicBool,
 }
@@ -74,6 +81,8 @@ impl<'a> PreludeProvider<'a> {
             sources,
             optimises,
             missed: Mutex::default(),
+            repeated: Mutex::default(),
+            due: Mutex::default(),
             has_told: false.into(),
         }
     }
@@ -88,12 +97,12 @@ impl<'a> PreludeProvider<'a> {
         need: Need,
     ) -> Result<Prelude, Skip> {
         let look_up =
-            |omissions: &[_]| recipe.look_up(omissions, command.installed, read_from, self.context);
-        let omissions = &tier.omissions(&recipe.header);
-        let mut found = look_up(omissions);
+            |extents: &[_]| recipe.look_up(extents, command.installed, read_from, self.context);
+        let extents = &tier.extents(&recipe.header);
+        let mut found = look_up(extents);
         if found.is_none() {
             self.check_room(recipe)?;
-            found = self.wait_for_maker(recipe, demand).then(|| look_up(omissions)).flatten();
+            found = self.wait_for_maker(recipe, demand).then(|| look_up(extents)).flatten();
         }
         let to_make = found.is_none().then(|| self.tier_to_make_now(recipe, command)).flatten();
         if found.is_some() || to_make.is_some() {
@@ -104,7 +113,7 @@ impl<'a> PreludeProvider<'a> {
         }
         if let Some(wanted) = to_make.map(|it| it.max(tier)) {
             let header = || (need == Need::Header).then(|| look_up(&[])).flatten();
-            found = self.make_now(recipe, wanted, header, || look_up(omissions));
+            found = self.make_now(recipe, wanted, header, || look_up(extents));
         }
         found.ok_or_else(|| self.reason_for_miss(recipe, command, tier))
     }
@@ -151,7 +160,9 @@ impl<'a> PreludeProvider<'a> {
             (self.notes(recipe), format!("the {kind} for <{}> and these flags", recipe.header));
         let is_coming = self.miss(recipe, tier, || {
             let (count, is_repeated) = (notes.add_miss(), notes.set_missed_last());
-            self.is_eager || is_repeated || count >= MISSES
+            ferrule_sys::lock(&self.repeated).extend(is_repeated.then_some(recipe.key));
+            self.is_eager
+                || notes.slow_steps().map_or(is_repeated || count >= MISSES, |it| it >= SLOW_STEPS)
         });
         match (is_coming, notes.last_failure()) {
             (true, _) => Skip::NotReady(missing),
@@ -166,28 +177,10 @@ impl<'a> PreludeProvider<'a> {
         }
     }
 
-    /// The support object for a source that gets the header cut. With `may_order`, the cache's first is
-    /// ordered at once, and any other at its second miss.
-    pub fn support(&self, command: Command, tier: Tier, may_order: bool) -> Option<Support> {
-        let recipe = Recipe::for_support(&FRAMEWORK.headers, command, self.context)?;
-        // The cut keeps any body that the object leaves out.
-        let found = recipe.look_up_support(
-            &Tier::Tensors.omissions(&recipe.header),
-            command.installed,
-            self.context,
-        );
-        if found.is_none() && may_order && self.check_room(&recipe).is_ok() {
-            self.miss(&recipe, tier, || {
-                self.notes(&recipe).add_miss() > 1
-                    || self.context.store.support_objects().is_empty()
-            });
-        }
-        found
-    }
-
-    /// Records how long a source took without the prelude.
-    pub fn note_time_without(&self, recipe: &Recipe, seconds: f64) {
+    /// Records how a source has fared without the prelude.
+    pub fn note_compile_without(&self, recipe: &Recipe, seconds: f64, cut: CutOutcome) {
         self.notes(recipe).set_time_without(Duration::from_secs_f64(seconds));
+        self.notes(recipe).add_slow_steps(cut);
     }
 
     /// Waits for the prelude's maker, at most as long as a compile takes without it, and gives whether it has ended.
@@ -214,13 +207,13 @@ impl<'a> PreludeProvider<'a> {
     }
 
     /// Builds take turns at testing the locks, or one would take another for a maker.
-    fn is_being_made(&self, recipe: &Recipe) -> bool {
+    pub(super) fn is_being_made(&self, recipe: &Recipe) -> bool {
         let _turn = self.context.lock(Key::builder("testing a prelude's lock").finish());
         let is_free = |key| matches!(self.context.store.try_lock(key), Attempt::Acquired(_));
         !is_free(recipe.key) || !is_free(Order::key_for(recipe))
     }
 
-    fn notes<'r>(&'r self, recipe: &'r Recipe) -> Notes<'r> {
+    pub(super) fn notes<'r>(&'r self, recipe: &'r Recipe) -> Notes<'r> {
         Notes(recipe, self.context.store)
     }
 
@@ -232,7 +225,7 @@ impl<'a> PreludeProvider<'a> {
         }
     }
 
-    fn check_room(&self, recipe: &Recipe) -> Result<(), Skip> {
+    pub(super) fn check_room(&self, recipe: &Recipe) -> Result<(), Skip> {
         let room = if is_frameworks(&recipe.header) { ROOM_FOR_FRAMEWORK } else { ROOM_FOR_OTHERS };
         let is_small = self.context.policy.size_limit.is_some_and(|limit| limit < room);
         if is_small { Err(Skip::NoRoom(room >> 20)) } else { Ok(()) }
@@ -244,7 +237,7 @@ impl<'a> PreludeProvider<'a> {
 
     /// Notes this build's miss of the prelude, and orders it in the background if that `is_due`. Gives whether it is
     /// being made.
-    fn miss(&self, recipe: &Recipe, tier: Tier, is_due: impl FnOnce() -> bool) -> bool {
+    pub(super) fn miss(&self, recipe: &Recipe, tier: Tier, is_due: impl FnOnce() -> bool) -> bool {
         let order = || {
             let background = self
                 .background

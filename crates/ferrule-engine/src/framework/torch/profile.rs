@@ -9,6 +9,28 @@ const MSVC_FLAGS: &[&str] = &[
     "/wd4067", "/wd4068", "/EHsc",
 ];
 
+/// One kind to a line: namespaces, checks, dispatch, types, constants, a tensor's methods, factories, other
+/// operators, and the C++ library.
+const COMMON_NAMES: &str = "
+    at:: c10:: std:: torch::
+    AT_ASSERT AT_ASSERTM AT_ERROR TORCH_CHECK TORCH_INTERNAL_ASSERT assert
+    AT_DISPATCH_ALL_TYPES AT_DISPATCH_FLOATING_TYPES AT_DISPATCH_FLOATING_TYPES_AND AT_DISPATCH_FLOATING_TYPES_AND2
+        AT_DISPATCH_FLOATING_TYPES_AND_HALF
+    BFloat16 Device Half IntArrayRef MemoryFormat PackedTensorAccessor32 PackedTensorAccessor64 RestrictPtrTraits Scalar
+        ScalarType Tensor TensorOptions
+    kBFloat16 kBool kByte kCPU kCUDA kDouble kFloat kFloat16 kFloat32 kFloat64 kHalf kInt kInt32 kInt64 kInt8 kLong kUInt8
+    accessor clone const_data_ptr contiguous copy_ data data_ptr defined device dim dtype element_size fill_ get_device
+        is_contiguous is_cpu is_cuda item mutable_data_ptr ndimension numel options packed_accessor32 packed_accessor64
+        scalar_type size sizes stride strides to type vec zero_
+    empty empty_like full full_like ones ones_like zeros zeros_like
+    add add_ cat div div_ expand expand_as flatten matmul mean mul mul_ narrow permute reshape select slice squeeze sub sum t
+        transpose unsqueeze view view_as
+    abs ceil exp floor log max min pow sqrt
+    array back begin cerr cout end endl get has_value infinity invalid_argument is_same is_same_v lowest make_pair make_tuple
+        move nullopt numeric_limits optional pair push_back runtime_error string swap to_string tuple value vector
+";
+const BINDING_NAMES: &str = "py:: pybind11:: PYBIND11_MODULE arg attr def doc wrap_pybind_function";
+
 const HEADERS: HeaderLibrary = HeaderLibrary {
     name: "torch",
     heavy_headers: &[
@@ -55,6 +77,33 @@ const HEADERS: HeaderLibrary = HeaderLibrary {
         "c10/util",
         "torch/headeronly",
     ],
+    rare_headers: &[
+        "ATen/core/Dict",
+        "ATen/core/List",
+        "ATen/core/alias_info.h",
+        "ATen/core/blob.h",
+        "ATen/core/boxing/",
+        "ATen/core/builtin_function.h",
+        "ATen/core/class_type.h",
+        "ATen/core/dispatch/",
+        "ATen/core/dynamic_type.h",
+        "ATen/core/enum_type.h",
+        "ATen/core/function",
+        "ATen/core/ivalue",
+        "ATen/core/jit_type",
+        "ATen/core/op_registration/",
+        "ATen/core/qualified_name.h",
+        "ATen/core/stack.h",
+        "ATen/record_function.h",
+        "torch/csrc/autograd/function",
+        "torch/csrc/autograd/input_metadata.h",
+        "torch/csrc/autograd/node.h",
+        "torch/csrc/dynamo/",
+        "torch/csrc/jit/",
+        "torch/custom_class",
+        "torch/library.h",
+    ],
+    common_names: &[("", COMMON_NAMES), ("pybind11", BINDING_NAMES)],
 };
 
 pub(crate) const FRAMEWORK: Profile = Profile {

@@ -1,7 +1,7 @@
 //! Guesses how much of `<torch/extension.h>` a source needs, from the words in it.
 
 use ferrule_cxx::mentions;
-use ferrule_prelude::Omitted;
+use ferrule_prelude::Extent;
 
 use crate::framework::tier::Tier;
 use crate::framework::torch::profile::FRAMEWORK;
@@ -29,7 +29,31 @@ const MARKS_OF_THE_REST: &[&str] = &[
     "TORCH_MODULE",
 ];
 
+/// Strings which show that a source calls into torch's rare headers.
+const MARKS_OF_RARE_HEADERS: &[&str] = &[
+    "TORCH_LIBRARY",
+    "TORCH_LIBRARY_FRAGMENT",
+    "TORCH_LIBRARY_IMPL",
+    "RECORD_FUNCTION",
+    "RegisterOperators",
+    "autograd",
+    "c10::Dict",
+    "c10::List",
+    "CustomClassHolder",
+    "Dispatcher",
+    "IValue",
+];
+
 impl Tier {
+    /// Like [`Self::needed_by_all`], for a source that gets the header cut.
+    pub fn needed_by_cut(texts: &[Vec<u8>]) -> Self {
+        let is_common =
+            texts.iter().all(|it| mentions::first_of(it, MARKS_OF_RARE_HEADERS).is_none());
+        Some(Self::needed_by_all(texts))
+            .filter(|it| *it == Self::Whole || !is_common)
+            .unwrap_or(Self::Common)
+    }
+
     pub fn needed_by_all(texts: &[Vec<u8>]) -> Self {
         texts.iter().map(|text| Self::needed_by(text)).max().unwrap_or(Self::Tensors)
     }
@@ -43,11 +67,15 @@ impl Tier {
         }
     }
 
-    /// What a support object for `header` may leave out and still serve this tier, the least first.
-    pub fn omissions(self, header: &str) -> Vec<Omitted> {
-        let is_rarely_used = self < Self::Whole && FRAMEWORK.headers.has(header.as_ref());
-        let rarely_used: Omitted = &["torch::nn", "torch::optim", "torch::data"];
-        [&[][..]].into_iter().chain(is_rarely_used.then_some(rarely_used)).collect()
+    /// The support objects for `header` that serve this tier, the fullest first.
+    pub fn extents(self, header: &str) -> Vec<Extent> {
+        let rarely_used = Extent::Without(&["torch::nn", "torch::optim", "torch::data"]);
+        match self {
+            _ if !FRAMEWORK.headers.has(header.as_ref()) => vec![Extent::WHOLE],
+            Self::Whole => vec![Extent::WHOLE],
+            Self::Tensors => vec![Extent::WHOLE, rarely_used],
+            Self::Common => vec![Extent::WHOLE, rarely_used, Extent::Common],
+        }
     }
 }
 

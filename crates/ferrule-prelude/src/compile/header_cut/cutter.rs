@@ -1,6 +1,8 @@
 //! Preprocesses and cuts each pass of one compile, with as little work as the cache allows.
 
 use std::path::Path;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use ferrule_cache::{Key, KeyBuilder};
@@ -9,55 +11,69 @@ use ferrule_sys::{Outcome, lock, memory};
 use ferrule_toolchain::Preprocessing;
 
 use crate::build::Build;
+use crate::compile::header_cut::given::CutWith;
 use crate::compile::header_cut::headers::KnownHeaders;
+use crate::compile::header_cut::rest::Rest;
 use crate::compile::header_cut::start::{Draft, Start, Starts};
 use crate::compile::header_cut::stored;
 use crate::compile::outcome::Halt;
-use crate::cut::library::in_place::listing::{Head, Listing};
-use crate::cut::library::in_place::{Cut, Prepared};
+use crate::cut::library::in_place::listing::Listing;
+use crate::cut::library::in_place::origins::Headers;
+use crate::cut::library::in_place::{Cut, Prepared, Without};
 use crate::make::support::Support;
 use crate::skip::Skip;
 
 pub(super) struct Cutter<'a> {
     pub build: &'a dyn Build,
     pub headers: &'a KnownHeaders<'a>,
-    pub support: Option<&'a Support>,
+    pub with: CutWith<'a>,
     pub starts: Option<Starts<'a>>,
     pub scratch: &'a Path,
     /// Whether later compiles can have the same headers, under the same paths.
     pub is_worth_saving: bool,
     /// The start of each pass that was preprocessed whole.
     pub new_starts: Mutex<Vec<(usize, (usize, Start))>>,
-    pub cuts: Mutex<Vec<Arc<Cut>>>,
+    pub cuts: Mutex<Vec<(Arc<Prepared>, Arc<Cut>)>>,
+    /// How many passes were preprocessed whole, and how many heads were prepared.
+    pub slow_steps: AtomicU32,
+}
+
+/// A pass whose head is prepared. It is cut once the code that follows the head is known.
+pub(super) struct Uncut {
+    pub prepared: Arc<Prepared>,
+    pub listing: Listing,
+    /// Whether no earlier compile has had this head.
+    pub is_new: bool,
 }
 
 impl Cutter<'_> {
     /// What `cut` makes of the pass with this index. `preprocess` gives the output of `-E -dD` for the source, or
-    /// for a file that stands for it and for all that the command includes.
+    /// for the files of its rest.
     pub fn pass<T>(
         &self,
         index: usize,
-        preprocess: impl Fn(Option<&Path>) -> Result<(Vec<u8>, Preprocessing), Halt>,
+        preprocess: impl Fn(Option<&Rest>) -> Result<(Vec<u8>, Preprocessing), Halt>,
         cut: impl Fn(&Listing) -> Result<T, Skip>,
     ) -> Result<(T, Preprocessing), Halt> {
-        let (env, copy) = (self.build.tools().env, self.scratch.join(format!("{index}.rest.cpp")));
+        let (env, folder) = (self.build.tools().env, self.scratch.join(format!("{index}.rest")));
         let after_start = || {
             let _span = env.span("cut behind a cached start");
             let (listing, run) =
-                self.starts.as_ref()?.listing(index, &copy, || preprocess(Some(&copy)).ok())?;
+                self.starts.as_ref()?.listing(index, &folder, |it| preprocess(Some(it)).ok())?;
             Some((cut(&listing).ok()?, run))
         };
         if let Some(result) = after_start() {
             return Ok(result);
         }
         let (whole, run) = preprocess(None)?;
+        self.slow_steps.fetch_add(1, Relaxed);
         let _span = env.span("cut");
-        let result =
-            Listing::of(&whole, self.headers, self.support.is_some()).and_then(|listing| {
-                let start = self.starts.as_ref().and_then(|it| it.start_in(&listing, &run));
-                lock(&self.new_starts).extend(start.map(|it| (index, it)));
-                cut(&listing).map_err(|it| listing.paths.restore_in_skip(it))
-            });
+        let may_be_short = self.starts.as_ref().is_some_and(|it| !it.wants_long_head);
+        let result = Listing::of(&whole, self.headers, may_be_short).and_then(|listing| {
+            let start = self.starts.as_ref().and_then(|it| it.start_in(&listing, &run));
+            lock(&self.new_starts).extend(start.map(|it| (index, it)));
+            cut(&listing).map_err(|it| listing.paths.restore_in_skip(it))
+        });
         // Preparing a head takes a quarter of a gigabyte, which the compilers now need.
         memory::release_freed();
         // A bracket with no partner is the user's error. Any other obstacle declines the cut.
@@ -67,55 +83,118 @@ impl Cutter<'_> {
         })
     }
 
-    /// The cut for gcc, or for a front end whose whole output counts.
-    pub fn for_compiler(
+    /// For gcc.
+    pub fn for_compiler(&self, listing: &Listing) -> Result<Uncut, Skip> {
+        let is_new = listing.head.is_some() && !self.has_for_compiler(listing);
+        let pass =
+            self.for_whole_output(listing, self.with.support, self.with.disables_rare_bodies)?;
+        Ok(Uncut { is_new, ..pass })
+    }
+
+    /// For a front end whose output other sources may call.
+    pub fn for_relocatable(&self, listing: &Listing) -> Result<Uncut, Skip> {
+        self.for_whole_output(listing, None, false)
+    }
+
+    fn for_whole_output(
         &self,
         listing: &Listing,
         support: Option<&Support>,
-    ) -> Result<Arc<Cut>, Skip> {
-        let key =
-            Key::builder("head for a compiler").digests("bodies", support.map(|it| it.digest));
-        self.cut(listing, key.texts("without", support.iter().flat_map(|it| it.omitted)), |head| {
-            let bodies = support.map(Support::bodies).transpose()?;
-            Prepared::for_compiler(head, bodies.as_ref().zip(support.map(|it| it.omitted)))
+        disables: bool,
+    ) -> Result<Uncut, Skip> {
+        self.prepare(listing, self.key_for_output(listing, support, disables), || {
+            let (bodies, is_rare) =
+                (support.map(Support::bodies).transpose()?, |it: &Path| self.headers.is_rare(it));
+            let without = Without {
+                supported: bodies.as_ref().zip(support.map(|it| it.extent.omitted_namespaces())),
+                is_rare: disables.then_some(&is_rare),
+            };
+            let earlier = |key| stored::load::<Prepared>(key, &[], self.build);
+            let names = Vec::from_iter(self.build.libraries().iter().map(|it| it.common_names));
+            match &listing.head {
+                Some(head) => Some(Prepared::for_compiler(head, without, &names.concat())),
+                None => self
+                    .earlier_keys(listing)
+                    .into_iter()
+                    .find_map(earlier)
+                    .map(|it| it.again(without)),
+            }
+            .transpose()
         })
     }
 
-    pub fn for_front_end(&self, listing: &Listing) -> Result<Arc<Cut>, Skip> {
+    pub fn for_front_end(&self, listing: &Listing) -> Result<Uncut, Skip> {
         let has_callbacks = listing.outline.has_callbacks();
         let key =
             Key::builder("head for a front end").texts("callbacks", has_callbacks.then_some(""));
-        self.cut(listing, key, |head| Prepared::for_front_end(head, self.headers, has_callbacks))
+        let pass = self.prepare(listing, self.key(key, listing), || {
+            let head = listing.head.as_ref();
+            head.map(|it| Prepared::for_front_end(it, self.headers, has_callbacks)).transpose()
+        })?;
+        Ok(Uncut { listing: listing.for_front_end(self.headers)?, ..pass })
     }
 
-    fn cut(
+    /// Whether the cache has the head for a compiler, or one from which that can be prepared.
+    pub fn has_for_compiler(&self, listing: &Listing) -> bool {
+        let own = self.key_for_output(listing, self.with.support, self.with.disables_rare_bodies);
+        [own].into_iter().chain(self.earlier_keys(listing)).any(|it| stored::has(it, self.build))
+    }
+
+    /// The keys under which the head may have been prepared for fewer bodies.
+    fn earlier_keys(&self, listing: &Listing) -> [Key; 3] {
+        [(None, true), (None, false), (self.with.support, true)]
+            .map(|it| self.key_for_output(listing, it.0, it.1))
+    }
+
+    fn key_for_output(&self, listing: &Listing, support: Option<&Support>, disables: bool) -> Key {
+        let key =
+            Key::builder("head for a compiler").digests("bodies", support.map(|it| it.digest));
+        let key = key.texts("extent", support.map(|it| format!("{:?}", it.extent)));
+        self.key(key.texts("disables", disables.then_some("")), listing)
+    }
+
+    fn key(&self, key: KeyBuilder, listing: &Listing) -> Key {
+        key.text("revision", self.build.revision()).digest("head", listing.outline.digest).finish()
+    }
+
+    /// `prepare` gives `None` if it lacks the head's text.
+    fn prepare(
         &self,
         listing: &Listing,
-        key: KeyBuilder,
-        prepare: impl FnOnce(&Head) -> Result<Prepared, Skip>,
-    ) -> Result<Arc<Cut>, Skip> {
-        let key = key
-            .text("revision", self.build.revision())
-            .digest("head", listing.outline.digest)
-            .finish();
+        key: Key,
+        prepare: impl FnOnce() -> Result<Option<Prepared>, Skip>,
+    ) -> Result<Uncut, Skip> {
         let prepare = || {
-            let head = listing.head.as_ref().ok_or_else(|| Skip::NotMade("the head".into()))?;
             let _span = self.build.tools().env.span("prepare the head");
-            let prepared = prepare(head)?;
+            let prepared = prepare()?.ok_or_else(|| Skip::NotMade("the head".into()))?;
+            self.slow_steps.fetch_add(1, Relaxed);
             if self.is_worth_saving && !listing.outline.tail.is_empty() {
                 stored::save(key, None, &prepared, self.build);
             }
             Ok::<_, Skip>(prepared)
         };
-        let cut =
-            Arc::new(stored::load(key, &[], self.build).map_or_else(prepare, Ok)?.cut(listing)?);
-        lock(&self.cuts).push(cut.clone());
-        Ok(cut)
+        let prepared = stored::load(key, &[], self.build).map_or_else(prepare, Ok)?;
+        prepared.check(listing)?;
+        Ok(Uncut { prepared: Arc::new(prepared), listing: listing.without_head(), is_new: false })
+    }
+
+    /// The cut for the pass's own tail.
+    pub fn cut(&self, pass: &Uncut) -> Result<Arc<Cut>, Skip> {
+        let facts = pass.prepared.facts_in(&pass.listing.outline.tail, false)?;
+        Ok(self.cut_to(pass, &pass.prepared.kept_by(&facts), true))
+    }
+
+    /// See [`Prepared::cut`].
+    pub fn cut_to(&self, pass: &Uncut, is_kept: &[bool], has_leading_runs: bool) -> Arc<Cut> {
+        let _span = self.build.tools().env.span("write the cut");
+        let cut = Arc::new(pass.prepared.cut(&pass.listing, is_kept, has_leading_runs));
+        lock(&self.cuts).push((pass.prepared.clone(), cut.clone()));
+        cut
     }
 
     /// Whether any cut may have removed a declaration of this name.
     pub fn has_lost(&self, name: &str) -> bool {
-        lock(&self.cuts).iter().any(|it| it.has_lost(name))
+        lock(&self.cuts).iter().any(|(prepared, cut)| prepared.has_lost(cut, name))
     }
 
     /// The source's start, if all its `passes` were preprocessed whole.

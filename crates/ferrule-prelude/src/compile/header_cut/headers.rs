@@ -46,6 +46,18 @@ impl Headers for KnownHeaders<'_> {
         self.names_of(file).any(|name| self.libraries.iter().any(|it| it.has(name)))
     }
 
+    fn is_heavy(&self, file: &Path) -> bool {
+        // Most files are told by their last name alone.
+        let all = self.libraries.iter().flat_map(|it| it.heavy_headers).map(Path::new);
+        let bytes = file.as_os_str().as_encoded_bytes();
+        all.filter(|it| bytes.ends_with(it.as_os_str().as_encoded_bytes()))
+            .any(|heavy| self.names_of(file).any(|it| it == heavy))
+    }
+
+    fn is_rare(&self, file: &Path) -> bool {
+        self.names_of(file).any(|name| self.libraries.iter().any(|it| it.is_rare(name)))
+    }
+
     fn is_installed(&self, file: &Path) -> bool {
         self.installed.iter().any(|it| file.starts_with(it))
     }

@@ -6,7 +6,8 @@ use bstr::{BString, ByteSlice};
 use ferrule_cxx::lexer::{self, words};
 use serde::{Deserialize, Serialize};
 
-use crate::cut::library::in_place::listing::SOURCE;
+use crate::cut::library::in_place::listing::COUNTER;
+use crate::cut::library::in_place::markers::SOURCE;
 use crate::cut::library::in_place::origins::ChangeKind;
 
 /// The built-in macros that a copy of the rest would expand otherwise than the source does.
@@ -115,6 +116,15 @@ impl MacroState {
         words::all(text).all(|it| it != POP.as_bytes() && !self.unknown.contains(it.as_bstr()))
     }
 
+    /// Whether a file of the start has surely left this macro defined.
+    pub fn is_defined(&self, name: &[u8]) -> bool {
+        let is_after = |at: usize, word: &[u8]| self.directives[..at].ends_with(word);
+        let changes = words::find(&self.directives, name)
+            .filter(|at| is_after(*at, b"\n#define ") || is_after(*at, b"\n#undef "));
+        changes.last().is_some_and(|at| is_after(at, b"#define "))
+            && !self.unknown.contains(name.as_bstr())
+    }
+
     pub fn allows_rest(&self, text: &[u8]) -> bool {
         self.allows_header(text)
             && !words::all(text).any(|it| self.built_ins.contains(it.as_bstr()))
@@ -128,7 +138,9 @@ impl MacroState {
             .chain(self.unknown.iter().map(|it| it.as_bstr()));
         let markers =
             String::from_iter(names.map(|it| format!("#undef {it}\n#define {it} {UNKNOWN} @\n")));
-        [&self.directives[..], marker(true).as_bytes(), markers.as_bytes()].concat()
+        let counter = format!("#undef __COUNTER__\n#define __COUNTER__ {COUNTER}\n");
+        [&self.directives[..], marker(true).as_bytes(), markers.as_bytes(), counter.as_bytes()]
+            .concat()
     }
 }
 

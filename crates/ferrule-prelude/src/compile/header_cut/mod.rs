@@ -5,38 +5,43 @@
 //! than gcc, which has its own copy. If the two cannot differ, both get gcc's.
 //!
 //! The headers' *runs* are their ranges in the text, between which the source's own code stands. A source's
-//! *start* is its text up to its last library header. `start.rs` caches what the preprocessor made of that,
+//! *start* is its text up to the last header that is cut. `start.rs` caches what the preprocessor made of that,
 //! and a *draft* is a start that is not yet saved.
 
 mod cutter;
+pub mod given;
 mod headers;
 mod macro_state;
+mod precompiled;
+mod rest;
 mod source_text;
 pub mod start;
 mod stored;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
 
 use bstr::ByteSlice;
-use ferrule_sys::{Error, Outcome, argv, schedule, streaming_io};
+use ferrule_sys::{Error, Outcome, argv, lock, schedule, streaming_io};
 use ferrule_toolchain::nvcc_plan::{Chain, has};
 use ferrule_toolchain::{
     Compilation, Compiled, CompilerRun, Language, Pipeline, Preprocessing, Stop, depfile,
 };
 
 use crate::build::Build;
-use crate::compile::header_cut::cutter::Cutter;
+use crate::compile::header_cut::cutter::{Cutter, Uncut};
+use crate::compile::header_cut::given::CutWith;
 use crate::compile::header_cut::headers::KnownHeaders;
+use crate::compile::header_cut::precompiled::ForCompiler;
+use crate::compile::header_cut::rest::Rest;
 use crate::compile::header_cut::start::{Draft, Starts};
-use crate::compile::outcome::{Ending, Halt};
+use crate::compile::outcome::{CutHeader, CutOutcome, Ending, Halt};
 use crate::compile::{blame, host_code};
 use crate::cut::generated;
 use crate::cut::host_headers::Stubs;
-use crate::cut::library::in_place::Cut;
 use crate::cut::library::in_place::listing::Listing;
-use crate::make::support::Support;
 use crate::recipe::requirements::check_splittable;
 use crate::skip::Skip;
 
@@ -61,18 +66,43 @@ const MACRO_WARNINGS: &[&str] = &[
 
 struct HeaderCut<'a> {
     cutter: Cutter<'a>,
-    /// The cut for gcc, once it is made.
-    for_compiler: OnceLock<Arc<Cut>>,
+    run: &'a CompilerRun<'a>,
+    /// What gcc was last given.
+    for_compiler: Mutex<Option<ForCompiler>>,
     draft: OnceLock<Draft>,
 }
 
-/// `installed` are the folders of headers that only a package manager changes.
+/// The host's pass of a CUDA source.
+struct HostPass {
+    listing: Listing,
+    /// A head from the cache is prepared for gcc while the front ends run.
+    for_compiler: OnceLock<Result<Uncut, Skip>>,
+    /// Whether `cudafe++` has got a smaller cut than gcc will.
+    is_cut_twice: bool,
+}
+
+impl HostPass {
+    fn for_compiler(&self, cutter: &Cutter) -> Result<&Uncut, Skip> {
+        self.for_compiler
+            .get_or_init(|| cutter.for_compiler(&self.listing))
+            .as_ref()
+            .map_err(Skip::clone)
+    }
+}
+
+/// What a compile leaves for later ones.
+#[derive(Default)]
+pub(super) struct Learnt {
+    pub start: Option<Draft>,
+    pub cut: CutOutcome,
+}
+
 pub(super) fn run(
     (run, compilation): (&CompilerRun, &Compilation),
-    installed: &[PathBuf],
-    support: Option<&Support>,
+    with: CutWith,
     build: &dyn Build,
-) -> Result<(Compiled, Ending, Option<Draft>), Error> {
+) -> Result<(Compiled, Ending, Learnt), Error> {
+    let CutWith { installed, support, .. } = with;
     let (is_cuda, libraries) = (compilation.language() == Language::Cuda, build.libraries());
     let (search_path, workdir) = (run.search_path()?, run.runner.workdir);
     let headers = &KnownHeaders { libraries, installed, search_path, workdir, is_cuda };
@@ -83,78 +113,93 @@ pub(super) fn run(
     });
     let starts = starts.and_then(|key| {
         let key = key.text("revision", build.revision()).texts("installed", installed);
-        Starts::of(
-            run,
-            key.texts("support", support.map(|_| "")),
-            compilation.roots(),
-            headers,
-            build,
-        )
+        Starts::of(run, key, compilation.roots(), headers, build)
     });
     let (scratch, new_starts, cuts) = (run.runner.scratch, Mutex::default(), Mutex::default());
-    let cutter =
-        Cutter { build, headers, support, starts, scratch, is_worth_saving, new_starts, cuts };
-    let this = HeaderCut { cutter, for_compiler: OnceLock::new(), draft: OnceLock::new() };
+    let cutter = Cutter {
+        build,
+        headers,
+        with,
+        starts,
+        scratch,
+        is_worth_saving,
+        new_starts,
+        cuts,
+        slow_steps: 0.into(),
+    };
+    let this = HeaderCut { cutter, run, for_compiler: Mutex::default(), draft: OnceLock::new() };
     let (compiled, ending) = match is_cuda {
         true => Halt::run_steps(run, |it| this.run_nvcc(it)),
-        false => this.run_cpp(run).or_else(Halt::end),
+        false => this.run_cpp().or_else(Halt::end),
     }?;
     let has_object = matches!(ending, Ending::Ordinary)
         && compiled.outcome.status.success()
         && run.product().is_file();
-    let Some((lacks_bodies, has_own_headers)) = this
-        .for_compiler
-        .get()
-        .filter(|_| has_object)
-        .map(|it| (it.lacks_bodies, it.headers.is_some()))
+    let Some(ForCompiler { cut, state, .. }) =
+        lock(&this.for_compiler).take().filter(|_| has_object)
     else {
-        return Ok((compiled, ending, None));
+        return Ok((compiled, ending, Default::default()));
     };
-    let supply = support.filter(|_| lacks_bodies).map(|it| it.supply(false));
-    let ending = if lacks_bodies || has_own_headers {
-        Ending::of_merge(&run.product(), supply)?
-    } else {
-        ending
-    };
-    let draft = this.draft.into_inner();
-    match ending {
-        Ending::Declined(Skip::DeviceFunctionOnHost | Skip::KernelWithoutDeviceCode) => {}
-        // The support object lacks something that the source's own bodies have.
-        Ending::Declined(_) if lacks_bodies => {
-            return self::run((run, compilation), installed, None, build);
+    let supply = support.filter(|_| cut.lacks_bodies).map(|it| it.supply(false));
+    let ending = Ending::of_merge(&run.product(), supply)?;
+    let again = match ending {
+        Ending::Declined(Skip::DeviceFunctionOnHost | Skip::KernelWithoutDeviceCode) => None,
+        Ending::Declined(Skip::DisabledBody) if with.disables_rare_bodies => {
+            Some(CutWith { disables_rare_bodies: false, ..with })
         }
-        _ => {}
-    }
-    Ok((compiled, ending, draft))
+        // The support object lacks something that the source's own bodies have.
+        Ending::Declined(_) if cut.lacks_bodies => Some(CutWith { support: None, ..with }),
+        _ => None,
+    };
+    let slow_steps = this.cutter.slow_steps.load(Relaxed) + u32::from(state == CutHeader::Missing);
+    let needs_rare_bodies = matches!(ending, Ending::Declined(Skip::DisabledBody));
+    let Some(with) = again else {
+        let cut = CutOutcome { header: state, slow_steps, needs_rare_bodies };
+        return Ok((compiled, ending, Learnt { start: this.draft.into_inner(), cut }));
+    };
+    let (compiled, ending, mut learnt) = self::run((run, compilation), with, build)?;
+    learnt.cut.slow_steps += slow_steps;
+    learnt.cut.needs_rare_bodies |= needs_rare_bodies;
+    Ok((compiled, ending, learnt))
 }
 
 impl HeaderCut<'_> {
-    fn run_cpp(&self, run: &CompilerRun) -> Result<(Compiled, Ending), Halt> {
+    fn run_cpp(&self) -> Result<(Compiled, Ending), Halt> {
+        let run = self.run;
         let [whole, cut, list] =
             ["whole.ii", "cut.ii", "cut.d"].map(|it| run.runner.scratch.join(it));
         let ending = |flags: &[&str], input: &Path, output: &Path| {
             [argv::list(flags), vec![input.into(), "-o".into(), output.into()]].concat()
         };
         let (cutter, source) = (&self.cutter, run.source_as_named());
-        let preprocess = |copy: Option<&Path>| {
-            let listing = ending(&["-E", LIST_MACROS], copy.unwrap_or(&source), &whole);
-            let outcome = run.with_ending(&[depfile::flags(&list), listing].concat())?;
+        let preprocess = |rest: Option<&Rest>| {
+            let listing = ending(&["-E", LIST_MACROS], rest.map_or(&source, |it| &it.file), &whole);
+            let first = rest.map_or(&[][..], |it| &it.first_flags);
+            let outcome = run.between(first, &[depfile::flags(&list), listing].concat())?;
             if !outcome.status.success() {
                 return Err(blame_preprocessor(outcome));
             }
             let read = depfile::parse(&fs_err::read(&list)?).ok_or(Stop::NotUnderstood)?;
             Ok((streaming_io::read(&whole)?, Preprocessing { printed: outcome.output, read }))
         };
-        let (text, Preprocessing { printed, read }) =
-            cutter.pass(0, preprocess, |it| cutter.for_compiler(it, cutter.support))?;
-        fs_err::write(&cut, &self.for_compiler.get_or_init(|| text).text)?;
-        let flags = [run.flags_for_one_step(), &["-c", "-x", "c++-cpp-output"]].concat();
-        let mut outcome =
-            self.while_drafting(1, || run.with_ending(&ending(&flags, &cut, &run.product())))?;
-        let is_users_error =
-            blame::is_gccs_verdict(&outcome.output, cutter.headers.installed, |it| {
-                cutter.has_lost(it)
-            });
+        let (pass, Preprocessing { printed, read }) =
+            cutter.pass(0, preprocess, |it| cutter.for_compiler(it))?;
+        let compile = |given: ForCompiler| {
+            let (flags, first_line) = self.behind_header(&given);
+            fs_err::write(&cut, given.text(&first_line))?;
+            *lock(&self.for_compiler) = Some(given);
+            let language = [run.flags_for_one_step(), &["-c", "-x", "c++-cpp-output"]].concat();
+            let outcome =
+                run.with_ending(&[flags, ending(&language, &cut, &run.product())].concat())?;
+            let is_lost = |name: &str| cutter.has_lost(name);
+            let is_users_error =
+                blame::is_gccs_verdict(&outcome.output, cutter.headers.installed, is_lost);
+            Ok::<_, Halt>((outcome, is_users_error))
+        };
+        let given =
+            ForCompiler::of(cutter, &pass, &pass.listing.outline.tail).map_err(Halt::Declined)?;
+        let (mut outcome, is_users_error) =
+            self.while_drafting(1, || run.while_recording(read.clone(), || compile(given)))?;
         let may_be_false = MACRO_WARNINGS.iter().any(|it| outcome.output.contains_str(it));
         if outcome.status.success() && may_be_false && run.features().warns_of_expanded_macros {
             return Err(Halt::Declined(Skip::Warnings));
@@ -173,86 +218,135 @@ impl HeaderCut<'_> {
         }
         let may_cut_twice = pipeline.host.features().preprocesses_with_header
             && check_splittable(&pipeline.plan).is_ok();
-        let made = pipeline.make_fat_binary(|index, chain| {
-            let input = chain.input().ok_or(Stop::NotUnderstood)?;
-            let preprocess = |copy: Option<&Path>| {
-                let command =
-                    copy.map_or_else(|| chain.preprocess.clone(), |it| chain.preprocess_only(it));
-                let run = pipeline
-                    .try_preprocess(&[command, vec![OsString::from(LIST_MACROS)]].concat(), index);
-                let run = run.map_err(|stop| match stop {
-                    Stop::Failed(outcome) => blame_preprocessor(outcome),
-                    stop => stop.into(),
-                })?;
-                Ok((streaming_io::read(input)?, run))
-            };
-            let ((text, for_compiler), run) =
-                cutter.pass(index, preprocess, |it| self.input_of(chain, it, may_cut_twice))?;
-            pipeline.count(run);
-            for_compiler.into_iter().for_each(|it| _ = self.for_compiler.set(it));
-            fs_err::write(input, text)?;
-            Ok(pipeline.rename_source(chain)?)
-        });
+        let host = OnceLock::new();
+        let run_front_ends = || {
+            let made = pipeline.make_fat_binary(|index, chain| {
+                let pass = self.write_input(pipeline, (index, chain), may_cut_twice)?;
+                pass.into_iter().for_each(|it| _ = host.set(Some(it)));
+                Ok(())
+            });
+            host.get_or_init(|| None);
+            made
+        };
+        let prepare = || host.wait().iter().for_each(|it: &HostPass| _ = it.for_compiler(cutter));
+        let made = schedule::beside(run_front_ends, prepare).0;
         made.map_err(|it: Halt| it.blamed(cutter.headers.installed, |name| cutter.has_lost(name)))?;
-        Ok(self.while_drafting(chains.len(), || self.compile_host(pipeline, may_cut_twice))?)
+        let host = host.wait().as_ref().ok_or(Stop::NotUnderstood)?;
+        self.while_drafting(chains.len(), || self.compile_host(pipeline, host))
     }
 
-    fn compile_host(&self, pipeline: &Pipeline, may_cut_twice: bool) -> Result<(), Stop> {
-        let (chains, cut) =
-            (&pipeline.plan.chains, self.for_compiler.get().ok_or(Stop::NotUnderstood)?);
-        if let Some(runs) = cut.headers.as_ref().filter(|_| may_cut_twice) {
-            let stubs =
-                if chains.iter().any(Chain::shares_stubs) { Stubs::Shared } else { Stubs::Private };
-            let start = cut.text.lines().next().unwrap_or_default();
-            match host_code::compile(pipeline, start, |code| {
-                generated::with_runs(code, &cut.text, runs, stubs)
-            }) {
+    fn write_input(
+        &self,
+        pipeline: &Pipeline,
+        (index, chain): (usize, &Chain),
+        may_cut_twice: bool,
+    ) -> Result<Option<HostPass>, Halt> {
+        let input = chain.input().ok_or(Stop::NotUnderstood)?;
+        let preprocess = |rest: Option<&Rest>| {
+            let of_rest = |it: &Rest| chain.preprocess_only(&it.first_flags, &it.file);
+            let command = rest.map_or_else(|| chain.preprocess.clone(), of_rest);
+            let run = pipeline
+                .try_preprocess(&[command, vec![OsString::from(LIST_MACROS)]].concat(), index);
+            let run = run.map_err(|stop| match stop {
+                Stop::Failed(outcome) => blame_preprocessor(outcome),
+                stop => stop.into(),
+            })?;
+            Ok((streaming_io::read(input)?, run))
+        };
+        let ((text, pass), run) =
+            self.cutter.pass(index, preprocess, |it| self.input_of(chain, it, may_cut_twice))?;
+        pipeline.count(run);
+        fs_err::write(input, text)?;
+        pipeline.rename_source(chain)?;
+        Ok(pass)
+    }
+
+    fn compile_host(&self, pipeline: &Pipeline, host: &HostPass) -> Result<(), Halt> {
+        let (chain, pass) =
+            (&pipeline.plan.chains[0], host.for_compiler(&self.cutter).map_err(Halt::Declined)?);
+        if host.is_cut_twice {
+            match self.compile_with_own_headers(pipeline, pass) {
                 // gcc refuses some code that it takes once `cudafe++` has written it anew.
                 Err(Stop::Failed(outcome)) if !outcome.was_killed() => {}
                 Err(Stop::NotUnderstood) => {}
-                result => return result,
+                result => return Ok(result?),
             }
-            fs_err::write(chains[0].input().ok_or(Stop::NotUnderstood)?, &cut.text)?;
-            pipeline.front_end(&chains[0])?;
+            let text = self.whole_cut(pass).map_err(Halt::Declined)?;
+            fs_err::write(chain.input().ok_or(Stop::NotUnderstood)?, text)?;
+            pipeline.front_end(chain)?;
         }
         streaming_io::change_lines(pipeline.plan.host_source(), generated::with_guarded_stubs)?;
-        pipeline.compile_host()
+        Ok(pipeline.compile_host()?)
     }
 
-    /// What the chain's front end gets in place of the `listing`, and for the host's chain what gcc gets.
-    /// `may_cut_twice` lets gcc have its own copy of the headers, if they allow that.
+    /// gcc's cut is for the host code that `cudafe++` wrote, and so lacks what only device code uses.
+    fn compile_with_own_headers(&self, pipeline: &Pipeline, pass: &Uncut) -> Result<(), Stop> {
+        let shares_stubs = pipeline.plan.chains.iter().any(Chain::shares_stubs);
+        let stubs = if shares_stubs { Stubs::Shared } else { Stubs::Private };
+        host_code::compile((self.run, pipeline), |code| {
+            let given = ForCompiler::of(
+                &self.cutter,
+                pass,
+                &[&pass.listing.outline.text_of_runs_in_tail(), code].concat(),
+            )
+            .ok()?;
+            let (cut, precompiled) =
+                (given.cut.clone(), given.header.as_ref().map_or(0, |it| it.1));
+            let code =
+                generated::with_runs(code, (&cut.text, cut.headers.as_ref()?), precompiled, stubs)?;
+            let code = [self.behind_header(&given).1, code].concat();
+            *lock(&self.for_compiler) = Some(given);
+            Some((cut.text.lines().next()?.into(), code))
+        })
+    }
+
+    /// The text for a `cudafe++` whose whole output gcc gets.
+    fn whole_cut(&self, pass: &Uncut) -> Result<Vec<u8>, Skip> {
+        let cut = self.cutter.cut(pass)?;
+        *lock(&self.for_compiler) = Some(ForCompiler::without_header(cut.clone()));
+        Ok(cut.text.clone())
+    }
+
+    fn behind_header(&self, given: &ForCompiler) -> (Vec<OsString>, Vec<u8>) {
+        given.header.as_ref().map(|it| self.run.behind_header(&it.0)).unwrap_or_default()
+    }
+
+    /// What the chain's front end gets in place of the `listing`. `may_cut_twice` lets gcc have its own copy of the
+    /// headers, if they allow that.
     fn input_of(
         &self,
         chain: &Chain,
         listing: &Listing,
         may_cut_twice: bool,
-    ) -> Result<(Vec<u8>, Option<Arc<Cut>>), Skip> {
+    ) -> Result<(Vec<u8>, Option<HostPass>), Skip> {
         let cutter = &self.cutter;
         if !chain.is_for_host() {
             // Other sources may call relocatable device code, so it loses no more than host code does.
-            let cut = match has(&chain.front_end, "--device-c") {
-                true => cutter.for_compiler(listing, None),
+            let pass = match has(&chain.front_end, "--device-c") {
+                true => cutter.for_relocatable(listing),
                 false => cutter.for_front_end(listing),
             };
-            return Ok((cut?.text.clone(), None));
+            return Ok((cutter.cut(&pass?)?.text.clone(), None));
         }
+        let is_cached = listing.head.is_none() && cutter.has_for_compiler(listing);
         let (for_compiler, for_front_end) = schedule::beside(
-            || cutter.for_compiler(listing, cutter.support),
+            || (!is_cached).then(|| cutter.for_compiler(listing)),
             || {
                 (may_cut_twice && listing.outline.may_cut_twice)
-                    .then(|| cutter.for_front_end(listing))
+                    .then(|| cutter.cut(&cutter.for_front_end(listing)?))
             },
         );
-        let for_compiler = for_compiler?;
-        let input = match for_front_end.filter(|_| for_compiler.headers.is_some()).transpose()? {
-            Some(cut) => {
-                let unusual =
-                    || Skip::UnusualSteps("the two cuts of the host's pass differ".into());
-                generated::input_with_runs(&cut.text, cut.headers.as_ref().ok_or_else(unusual)?)
-            }
-            None => for_compiler.text.clone(),
+        let for_compiler = for_compiler.transpose()?.map_or_else(OnceLock::new, |it| Ok(it).into());
+        let smaller = for_front_end.transpose()?;
+        let smaller =
+            smaller.and_then(|it| Some(generated::input_with_runs(&it.text, it.headers.as_ref()?)));
+        let host = HostPass {
+            listing: listing.without_head(),
+            for_compiler,
+            is_cut_twice: smaller.is_some(),
         };
-        Ok((input, Some(for_compiler)))
+        let input = smaller.map_or_else(|| self.whole_cut(host.for_compiler(cutter)?), Ok)?;
+        Ok((input, Some(host)))
     }
 
     /// Does the `work`, and meanwhile checks whether the start of these `passes` may be cached.

@@ -1,10 +1,10 @@
 //! Finds the lines at which a source may be divided into a *start*, whose preprocessing is cached, and a *rest*.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
 use bstr::ByteSlice;
 use ferrule_cxx::directives::{Item, Items};
+use ferrule_cxx::includes::Lookup;
 use ferrule_sys::argv;
 
 /// The directives that mean the same in a copy of the text, and change nothing but macros.
@@ -13,10 +13,10 @@ const PLAIN_DIRECTIVES: &str = "define undef if ifdef ifndef elif else endif pra
 pub(super) struct SourceText {
     pub text: Vec<u8>,
     /// The ends of the possible starts, in order. Each follows an `#include`, or the `#endif` around one. No
-    /// `#include` after the first seeks a file beside the source.
+    /// `#include` after the first has a macro for its name.
     pub ends: Vec<usize>,
-    /// The bytes of each `#include <name>`, and the name.
-    pub includes: Vec<(Range<usize>, PathBuf)>,
+    /// The bytes of each other `#include`, and what it seeks.
+    pub includes: Vec<(Range<usize>, Lookup)>,
 }
 
 impl SourceText {
@@ -29,11 +29,14 @@ impl SourceText {
             let mut words = directive.tokens().map(|it| it.text);
             match words.next().unwrap_or(b"pragma") {
                 b"include" => {
-                    match words.next()?.strip_prefix(b"<").and_then(|it| it.strip_suffix(b">")) {
-                        Some(name) => {
-                            includes.push((directive.start..directive.end(), argv::path(name)))
+                    match (words.next()?, words.next()) {
+                        ([b'<', name @ .., b'>'] | [b'"', name @ .., b'"'], None) => {
+                            let quoted = directive.tokens().any(|it| it.text.starts_with(b"\""));
+                            let lookup =
+                                Lookup { name: argv::path(name), quoted, past_first: false };
+                            includes.push((directive.start..directive.end(), lookup));
                         }
-                        None => ends.clear(),
+                        _ => ends.clear(),
                     }
                     is_due = true;
                 }
@@ -47,6 +50,26 @@ impl SourceText {
             }
         }
         (depth == 0).then_some(Self { text, ends, includes })
+    }
+
+    /// The text up to `end`. If it has only `#include <...>` lines, it lacks the blanks and the
+    /// comments between them, so that files with different notices share it.
+    pub fn meaning_of_start(&self, end: usize) -> Vec<u8> {
+        let start = &self.text[..end];
+        let lines = Items::new(start).map(|item| match item {
+            Item::Directive(it) if it.tokens().next().is_some_and(|it| it.is("include")) => {
+                Some(it.text).filter(|it| it.contains(&b'<') && !it.contains(&b'"'))
+            }
+            _ => None,
+        });
+        // `-Wcomment` has these to say.
+        let opens = |it: &str| start.find_iter(it).count();
+        let may_warn =
+            opens("/*") > opens("*/") || start.contains(&b'\\') || start.contains_str("??");
+        lines
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| !may_warn)
+            .map_or_else(|| start.into(), |it| bstr::join("\n", it))
     }
 
     /// The number of the line that starts at this offset.
@@ -99,7 +122,21 @@ mod tests {
     }
 
     #[test]
-    fn a_start_ends_outside_conditions_and_after_every_quoted_include() {
+    fn only_a_start_of_includes_loses_its_comments() {
+        let meaning =
+            |text: &str| SourceText::of(text.into()).unwrap().meaning_of_start(text.len());
+        assert_eq!(
+            meaning("// a\n#include <b>\n\n/* c */\n#include <d>\n"),
+            meaning("#include <b>\n#include <d>\n")
+        );
+        for line in ["#include \"a\"", "#define A 1", "int a;", "/* /* */"] {
+            let text = format!("{line}\n#include <b>\n");
+            assert_ne!(meaning(&format!("\n{text}")), meaning(&text), "{line}");
+        }
+    }
+
+    #[test]
+    fn a_start_ends_outside_conditions_and_after_every_computed_include() {
         let lines = |text: &str| {
             let source = SourceText::of(text.into())?;
             Some(Vec::from_iter(source.ends.iter().map(|it| source.line_at(*it))))
@@ -108,7 +145,10 @@ mod tests {
             lines("#include <a>\r\nint b;\n#if C\n#include <d>\n#endif\n"),
             Some(vec![2, 6])
         );
-        assert_eq!(lines("#include <a>\n#include \"b\"\n#include <c> /*\n*/\n"), Some(vec![3, 5]));
+        assert_eq!(
+            lines("#include <a>\n#include \"b\"\n#include <c> /*\n*/\n"),
+            Some(vec![2, 3, 5])
+        );
         assert_eq!(lines("#include <a>\n#include B\n"), Some(vec![3]));
         for text in
             ["#include <a>\n#line 7\n", "#include <a>\r", "#include <a>", "#if 1\n#include <a>\n"]

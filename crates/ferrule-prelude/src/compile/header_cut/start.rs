@@ -5,31 +5,39 @@
 //!
 //! | State | The rest may not |
 //! |---|---|
-//! | The files with `#pragma once` | Read one. Its own `#include` of one that was read is removed. |
+//! | The files with `#pragma once` | Read one of those again. `rest.rs` keeps it from that. |
 //! | Pushed macros | Pop one, or name one that was popped |
 //! | Poisoned names | Name one |
-//! | The counter, and the source's place and time | Expand the macros that show them |
+//! | The source's place and time | Expand the macros that show them |
+//! | The counter | Expand it outside the well-known headers |
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
-use ferrule_cache::{Fact, Key, KeyBuilder, LARGEST_SOURCE, Roots, State, read_at_most};
+use ferrule_cache::{Fact, Key, KeyBuilder, LARGEST_SOURCE, Roots, State, Store, read_at_most};
 use ferrule_cxx::directives::{Item, Items};
+use ferrule_cxx::includes::opening::include_guard;
+use ferrule_cxx::names;
 use ferrule_toolchain::{Compilation, CompilerRun, Preprocessing};
 use serde::{Deserialize, Serialize};
 
 use crate::build::Build;
 use crate::compile::header_cut::headers::KnownHeaders;
 use crate::compile::header_cut::macro_state::{MacroState, Pragmas, UNKNOWN};
-use crate::compile::header_cut::source_text::{SourceText, is_read_once, may_be_read_once};
+use crate::compile::header_cut::rest::{Rest, RestWriter};
+use crate::compile::header_cut::source_text::SourceText;
 use crate::compile::header_cut::stored;
-use crate::cut::library::in_place::listing::{Listing, Outline, SOURCE};
+use crate::cut::library::in_place::listing::{Listing, Outline};
+use crate::cut::library::in_place::markers::SOURCE;
 use crate::cut::library::in_place::origins::{ChangeKind, Headers};
 
 const REST: &str = "#pragma ferrule_rest";
+/// How many compiles have the same headers in their tails before those join the head.
+const TAILS_BEFORE_A_LONG_HEAD: u32 = 2;
 
 /// What one preprocessor pass has made of a start.
 #[derive(Serialize, Deserialize)]
@@ -37,6 +45,9 @@ pub(super) struct Start {
     outline: Outline,
     macros: MacroState,
     files: BTreeSet<OsString>,
+    /// The user's headers that the pass read after the start.
+    #[serde(skip)]
+    own_later: Vec<PathBuf>,
 }
 
 /// The cached starts for one compile.
@@ -48,6 +59,11 @@ pub(super) struct Starts<'a> {
     headers: &'a KnownHeaders<'a>,
     /// The longest that the cache has: its end, and each pass's form of it.
     found: Option<(usize, Vec<Start>)>,
+    store: &'a Store,
+    /// How many earlier compiles with the source's includes have had headers in their tails.
+    tails: u32,
+    /// Whether all the source's headers have come together often enough to be cut together.
+    pub wants_long_head: bool,
 }
 
 /// A start that is saved once the compile's inputs are known.
@@ -63,59 +79,94 @@ impl<'a> Starts<'a> {
         key: KeyBuilder,
         roots: &Roots,
         headers: &'a KnownHeaders,
-        build: &dyn Build,
+        build: &'a dyn Build,
     ) -> Option<Self> {
         let _span = build.tools().env.span("look up the start");
         let source = SourceText::of(read_at_most(&run.source(), LARGEST_SOURCE).ok()?)?;
-        let this = Self { source, path: run.source_as_named(), key, headers, found: None };
+        let (path, store) = (run.source_as_named(), build.workspace().store);
+        let this = Self {
+            source,
+            path,
+            key,
+            headers,
+            found: None,
+            store,
+            wants_long_head: false,
+            tails: 0,
+        };
         let load = |end: &usize| Some((*end, stored::load(this.key_of(*end), &[roots], build)?));
         let found = this.source.ends.iter().rev().find_map(load);
-        Some(Self { found, ..this })
+        let tails = this.key_of_tails().and_then(|it| store.note(it)).unwrap_or_default();
+        let wants_long_head = tails >= TAILS_BEFORE_A_LONG_HEAD;
+        Some(Self { found, wants_long_head, tails, ..this })
     }
 
-    /// The listing of the pass with this index, and what it has read. `preprocess` gets a file with the rest,
-    /// which this writes to `copy`.
+    /// The listing of the pass with this index, and what it has read. `preprocess` gets the rest, which this
+    /// writes to `folder`.
     pub fn listing(
         &self,
         index: usize,
-        copy: &Path,
-        preprocess: impl FnOnce() -> Option<(Vec<u8>, Preprocessing)>,
+        folder: &Path,
+        preprocess: impl FnOnce(&Rest) -> Option<(Vec<u8>, Preprocessing)>,
     ) -> Option<(Listing, Preprocessing)> {
         let (end, passes) = self.found.as_ref()?;
-        let start = passes.get(index)?;
-        let (rest, mut text) = (
-            self.rest(*end, start).filter(|it| start.macros.allows_rest(it))?,
-            start.macros.text(),
-        );
-        let path = self.spelled_path();
-        write!(text, "{REST}\n# {} \"", self.source.line_at(*end)).ok()?;
-        fs_err::write(copy, [&text[..], &path, b"\"\n", &rest].concat()).ok()?;
+        let behind = self.listing_behind(*end, passes.get(index)?, folder, preprocess);
+        match &behind {
+            Some((listing, _)) => self.count_tail(&listing.outline),
+            // A longer start may have what is in the way.
+            None => self.set_tails(TAILS_BEFORE_A_LONG_HEAD),
+        }
+        behind.filter(|it| !self.wants_long_head || !it.0.outline.may_grow)
+    }
 
-        let (listing, Preprocessing { printed, mut read }) = preprocess()?;
-        read.retain(|it| it != copy);
+    fn listing_behind(
+        &self,
+        end: usize,
+        start: &Start,
+        folder: &Path,
+        preprocess: impl FnOnce(&Rest) -> Option<(Vec<u8>, Preprocessing)>,
+    ) -> Option<(Listing, Preprocessing)> {
+        let writer = RestWriter { headers: self.headers, files: &start.files, folder };
+        let rest =
+            writer.text(&self.source, &self.path, end).filter(|it| start.macros.allows_rest(it))?;
+        let (mut text, path) = (start.macros.text(), self.spelled_path());
+        write!(text, "{REST}\n# {} \"", self.source.line_at(end)).ok()?;
+        let rest = writer.write(&[&text[..], &path, b"\"\n", &rest].concat())?;
+
+        let (listing, Preprocessing { printed, mut read }) = preprocess(&rest)?;
+        read.retain(|it| !it.starts_with(folder));
+        let own = listing.split_once_str(REST)?.1;
+        let is_guarded = |header: &[u8]| {
+            include_guard(header).is_some_and(|(_, name)| {
+                start.macros.is_defined(name) && !own.contains_str([b"#undef ", name].concat())
+            })
+        };
         let is_unaffected = |file: &PathBuf| {
             let text = self.headers.text(file);
-            start.macros.allows_header(&text) && !may_be_read_once(&text)
+            is_guarded(&text)
+                || start.macros.allows_header(&text) && !writer.may_have_skipped(&text)
         };
-        let has_unknown = listing.split_once_str(REST)?.1.contains_str(UNKNOWN);
+        let has_unknown = own.contains_str(UNKNOWN);
         (printed.is_empty() && !has_unknown && read.iter().all(is_unaffected)).then_some(())?;
         read.extend(start.files.iter().map(PathBuf::from).chain([self.path.clone()]));
         let listing = Listing::after(&start.outline, &path, (&listing, REST), self.headers)?;
         Some((listing, Preprocessing { printed, read }))
     }
 
-    /// The text after `end`, without the includes that `#pragma once` would stop. `None` if it includes more of a library.
-    fn rest(&self, end: usize, start: &Start) -> Option<Vec<u8>> {
-        let mut text = self.source.text.clone();
-        for (bytes, name) in self.source.includes.iter().filter(|it| it.0.start >= end) {
-            let Some(file) = self.headers.find(name) else { continue };
-            if !start.files.contains(file.as_os_str()) {
-                (!self.headers.is_librarys(&file)).then_some(())?;
-            } else if is_read_once(&self.headers.text(&file)) {
-                text[bytes.clone()].iter_mut().filter(|it| **it != b'\n').for_each(|it| *it = b' ');
-            }
+    fn count_tail(&self, outline: &Outline) {
+        if outline.may_grow {
+            self.set_tails(self.tails + 1);
         }
-        Some(text.split_off(end))
+    }
+
+    fn set_tails(&self, count: u32) {
+        self.key_of_tails().into_iter().for_each(|it| self.store.set_note(it, &count));
+    }
+
+    /// The key of the count for all the source's includes.
+    fn key_of_tails(&self) -> Option<Key> {
+        let start = self.key_of(*self.source.ends.last()?);
+        Some(Key::builder("tails with headers").digest("start", start.digest()).finish())
     }
 
     /// The shortest start that has the whole `listing`'s head: its end, and this pass's form of it.
@@ -125,6 +176,7 @@ impl<'a> Starts<'a> {
         Preprocessing { printed, read }: &Preprocessing,
     ) -> Option<(usize, Start)> {
         let (head, tail) = (listing.head.as_ref()?, &listing.outline.tail);
+        self.count_tail(&listing.outline);
         (printed.is_empty() && listing.paths.source == self.spelled_path()).then_some(())?;
         // The tail's first line in the source follows the `#include` that holds the head's end.
         let first = own_lines(tail).next()?.0;
@@ -146,8 +198,7 @@ impl<'a> Starts<'a> {
         let is_other = |it: &OsString| {
             read.contains(&**it) && Path::new(it).file_name() != self.path.file_name()
         };
-        let mut outline = listing.outline.clone();
-        outline.tail.truncate(length);
+        let outline = listing.outline.with_tail(tail[..length].into(), self.headers).ok()?;
         // A string may be the source's path in any form, or hold what looks like a line marker.
         let own = outline.own_text();
         let mut lines = own_lines(&own).filter_map(|it| own[it.1..].lines().next());
@@ -158,8 +209,13 @@ impl<'a> Starts<'a> {
             })
         };
         let is_own = has_string || has_path(&head.text) || has_path(&outline.tail);
+        let later = head.changes.iter().filter_map(|it| match &it.kind {
+            ChangeKind::File(file) if !files.contains(file.as_os_str()) => Some(file.clone()),
+            _ => None,
+        });
+        let own_later = later.filter(|it| !self.headers.is_installed(it)).collect();
         (files.iter().all(is_other) && !is_own)
-            .then(|| (end, Start { outline, macros: MacroState::of(changes), files }))
+            .then(|| (end, Start { outline, macros: MacroState::of(changes), files, own_later }))
     }
 
     /// `None` if the passes' starts differ, or may depend on more than the key covers, such as `name_macro`.
@@ -177,12 +233,12 @@ impl<'a> Starts<'a> {
     }
 
     fn key_of(&self, end: usize) -> Key {
-        self.key.clone().bytes("start", &self.source.text[..end]).finish()
+        self.key.clone().bytes("start", &self.source.meaning_of_start(end)).finish()
     }
 
     /// The source's path as a line marker spells it.
     fn spelled_path(&self) -> Vec<u8> {
-        self.path.as_os_str().as_encoded_bytes().replace("\\", "\\\\").replace("\"", "\\\"")
+        names::quoted_path(&self.path)
     }
 }
 
@@ -192,6 +248,24 @@ impl Draft {
         let (roots, source) = (compilation.roots(), compilation.source());
         // The key has the start's text, and the folders that are in the listing.
         facts.retain(|it| !matches!(it.state, State::At(_)) && roots.path(&it.location) != source);
+        // An edit to a header that only the rest includes leaves the start as it is.
+        let files = self.passes.iter().flat_map(|it| &it.files).map(|it| roots.workdir.join(it));
+        let files = BTreeSet::from_iter(files);
+        let real =
+            LazyCell::new(|| BTreeSet::from_iter(files.iter().flat_map(fs_err::canonicalize)));
+        let later =
+            self.passes.iter().flat_map(|it| &it.own_later).map(|it| roots.workdir.join(it));
+        let is_only_later =
+            |it: &PathBuf| fs_err::canonicalize(it).is_ok_and(|it| !real.contains(&it));
+        let later = BTreeSet::from_iter(later.filter(is_only_later));
+        // The start may have tested whether it exists.
+        let without_contents = |it: Fact| match it.state {
+            State::Content(_) if later.contains(&roots.path(&it.location)) => {
+                Fact { state: State::Present, ..it }
+            }
+            _ => it,
+        };
+        let facts = facts.into_iter().map(without_contents).collect();
         stored::save(self.key, Some(facts), &self.passes, build);
     }
 }

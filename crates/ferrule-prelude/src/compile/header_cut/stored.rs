@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 
 use bstr::BString;
-use ferrule_cache::{Checker, Fact, Index, Key, Manifest, Roots, record};
+use ferrule_cache::{Checker, Fact, Hit, Index, Key, Manifest, Roots, record};
 use lz4_flex::block;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,10 +17,19 @@ pub(super) fn load<T: DeserializeOwned>(
     roots: &[&Roots],
     build: &dyn Build,
 ) -> Option<T> {
-    (!build.tools().is_forced).then_some(())?;
-    let hit = Checker::new(build.workspace().store).look_up(Index::Steps, key, roots).ok()?;
+    let hit = look_up(key, roots, build)?;
     let (_, compressed) = record::decode::<BString>(&fs_err::read(hit.path).ok()?)?;
     Some(record::decode(&block::decompress_size_prepended(&compressed).ok()?)?.1)
+}
+
+/// For a value with no facts.
+pub(super) fn has(key: Key, build: &dyn Build) -> bool {
+    look_up(key, &[], build).is_some_and(|it| build.workspace().hold(&it.manifest.artifact))
+}
+
+fn look_up(key: Key, roots: &[&Roots], build: &dyn Build) -> Option<Hit> {
+    (!build.tools().is_forced).then_some(())?;
+    Checker::new(build.workspace().store).look_up(Index::Steps, key, roots).ok()
 }
 
 /// If this fails, a later compile only has to do the work again.

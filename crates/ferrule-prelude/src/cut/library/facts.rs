@@ -28,8 +28,28 @@ pub(super) enum Fact<'a> {
     Associated(Scope),
     /// A name in the source may be sought in the namespace.
     Visible(Scope),
+    /// So may a name that has no qualifier.
+    Open(Scope),
+    /// The source has code in the namespace, or in one whose using-declaration names its operators. Those hide outer ones.
+    Hiding(Scope),
+    /// The using-declaration with this index has an operator to name.
+    OperatorFor(usize),
     /// The namespace's block that starts at this token is not empty.
     Occupied(usize),
+}
+
+impl<'a> Fact<'a> {
+    pub fn word(&self) -> Option<&'a [u8]> {
+        match *self {
+            Self::Word(word, _)
+            | Self::Sought(word, _)
+            | Self::Invoked(word, _)
+            | Self::Called(word, _)
+            | Self::Declared(word, _)
+            | Self::Inside(word, _) => Some(word),
+            _ => None,
+        }
+    }
 }
 
 /// A condition, which is met if any of its facts holds.
@@ -61,15 +81,36 @@ pub(super) enum Use {
     Suffix,
     /// The source has it where it may name something in a namespace.
     InSource,
+    /// The same, where a qualifier may say which namespace that is.
+    QualifiedInSource,
     /// The source calls it, or has it after a qualifier.
     InvokedInSource,
     /// The source has it with no arguments after it.
     BareInSource,
     /// The source has it where it may name a namespace.
     NamespaceInSource,
+    /// The source opens a namespace of that name, or may name it in a using-directive.
+    OpenedInSource,
+    /// The source opens a namespace of that name.
+    EnteredInSource,
     /// The source instantiates a class template of that name explicitly.
     Instantiated,
 }
+
+/// The uses that a source may make of a common name. None of them says anything of other names.
+pub(super) const ORDINARY_USES: [Use; 11] = [
+    Use::Member,
+    Use::Method,
+    Use::OwnMethod,
+    Use::Call,
+    Use::Braced,
+    Use::WithArgument,
+    Use::WithArguments,
+    Use::InSource,
+    Use::QualifiedInSource,
+    Use::InvokedInSource,
+    Use::BareInSource,
+];
 
 /// Gives each fact a number.
 #[derive(Default)]

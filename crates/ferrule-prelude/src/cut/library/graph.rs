@@ -1,9 +1,11 @@
 //! Which pieces of a library's text a source keeps.
 
-use bstr::BString;
+use std::collections::BTreeSet;
+
+use bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
-use crate::cut::library::facts::{Fact, Numbers, Use};
+use crate::cut::library::facts::{Fact, Numbers, ORDINARY_USES, Use};
 use crate::cut::library::uses;
 use crate::skip::Skip;
 
@@ -64,15 +66,32 @@ impl Graph {
 
     /// Whether each piece is kept for a preprocessed `source`.
     pub fn kept_for(&self, source: &[u8]) -> Result<Vec<bool>, Skip> {
-        let (mut used, mut holds) =
-            (foldhash::HashSet::default(), vec![false; self.count_of_facts]);
+        Ok(self.kept_by(&self.facts_in(source, b"")?))
+    }
+
+    /// The facts that a preprocessed `source` gives, and any ordinary use of the `more_names`. Those have a space
+    /// between them, and `::` after each that may be a namespace.
+    pub fn facts_in(&self, source: &[u8], more_names: &[u8]) -> Result<BTreeSet<u32>, Skip> {
+        let mut used = foldhash::HashSet::default();
         uses::in_source_or_implicit(source, |word, how| _ = used.insert((word, how)))?;
-        for wanted in used {
+        for name in more_names.split_str(" ") {
+            let qualifier = name.strip_suffix(b"::");
+            used.extend(qualifier.map(|it| (it, Use::NamespaceInSource)));
+            used.extend(ORDINARY_USES.map(|how| (qualifier.unwrap_or(name), how)));
+        }
+        let number = |wanted| {
             let found = self.uses.binary_search_by_key(&wanted, |&([start, end], how, _)| {
                 (&self.words[start as usize..end as usize], how)
             });
-            found.into_iter().for_each(|index| holds[self.uses[index].2 as usize] = true);
-        }
+            found.ok().map(|index| self.uses[index].2)
+        };
+        Ok(used.into_iter().filter_map(number).collect())
+    }
+
+    /// Whether each piece is kept if these `facts` hold.
+    pub fn kept_by(&self, facts: &BTreeSet<u32>) -> Vec<bool> {
+        let mut holds = vec![false; self.count_of_facts];
+        facts.iter().for_each(|it| holds[*it as usize] = true);
         let mut is_kept = vec![false; self.pieces.len()];
         let mut waiting = Vec::from_iter(0..is_kept.len());
         loop {
@@ -89,7 +108,7 @@ impl Graph {
                 !is_kept[index]
             });
             if waiting.len() == count {
-                return Ok(is_kept);
+                return is_kept;
             }
         }
     }

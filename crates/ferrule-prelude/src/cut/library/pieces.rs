@@ -1,5 +1,7 @@
 //! Divides a library's text into the pieces that are kept or dropped as one.
 
+use std::ops::Range;
+
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
@@ -18,8 +20,18 @@ pub(super) fn of(
     is_gone: &[bool],
 ) -> (Graph, Vec<u32>) {
     let mut divider = Divider::of(tokens, declarations, reader);
-    (0..declarations.len()).for_each(|index| divider.add_uses(index, is_gone));
+    let needed = HashSet::from_iter(divider.numbers.0.keys().filter_map(Fact::word));
+    (0..declarations.len()).for_each(|index| divider.add_uses(index, is_gone, &needed));
     (Graph::of(divider.list, &divider.numbers), divider.owners)
+}
+
+/// The runs of a declaration's tokens that belong to one piece, each with that piece.
+pub(super) fn runs(it: &Declaration, owners: &[u32]) -> impl Iterator<Item = (u32, Range<usize>)> {
+    let mut end = it.tokens.start;
+    owners[it.tokens.clone()].chunk_by(PartialEq::eq).map(move |run| {
+        end += run.len();
+        (run[0], end - run.len()..end)
+    })
 }
 
 struct Divider<'t, 'a> {
@@ -48,9 +60,16 @@ impl<'t, 'a> Divider<'t, 'a> {
             for name in it.names.iter().filter(|name| it.declares_class(name, tokens)) {
                 this.give(piece, Fact::Declared(tokens.get(name.last), scope));
             }
+            for fact in rules.given_by_operator(index) {
+                this.give(piece, fact);
+            }
             if it.kind == Kind::Class {
                 this.give(piece, Fact::Associated(scope));
             }
+        }
+        for (own, named) in rules.namespaces_of_operators_usings() {
+            this.add_step([Fact::Sought(OPERATOR, own); 2], Fact::Sought(OPERATOR, named));
+            this.add_step([Fact::Hiding(own); 2], Fact::Hiding(named));
         }
         this.add_lookup(declarations, &scopes);
         this.add_braces(declarations);
@@ -102,10 +121,13 @@ impl<'t, 'a> Divider<'t, 'a> {
                     self.add_step(by_source, Fact::Word(OPERATOR, Use::Probed));
                 }
                 if seen.insert((word, scope)) {
-                    let by_source = [Fact::Word(word, Use::InSource), Fact::Visible(scope)];
-                    self.add_step(by_source, Fact::Sought(word, scope));
-                    let by_call = [Fact::Word(word, Use::InvokedInSource), Fact::Visible(scope)];
-                    self.add_step(by_call, Fact::Invoked(word, scope));
+                    let reaches = vec![Fact::Word(word, Use::QualifiedInSource), Fact::Open(scope)];
+                    let named = [Fact::Word(word, Use::InSource), Fact::Visible(scope)];
+                    let by_source = self.add(ALWAYS, vec![vec![named[0]], vec![named[1]], reaches]);
+                    self.give(by_source, Fact::Sought(word, scope));
+                    let by_call =
+                        self.add(by_source, vec![vec![Fact::Word(word, Use::InvokedInSource)]]);
+                    self.give(by_call, Fact::Invoked(word, scope));
                     let by_arguments = [Fact::Word(word, Use::Call), Fact::Associated(scope)];
                     self.add_step(by_arguments, Fact::Called(word, scope));
                 }
@@ -119,14 +141,20 @@ impl<'t, 'a> Divider<'t, 'a> {
             {
                 let needs = [Fact::Word(name, Use::NamespaceInSource), Fact::Visible(scope)];
                 self.add_step(needs, Fact::Visible(*child));
+                let needs = [Fact::Word(name, Use::OpenedInSource), Fact::Visible(scope)];
+                self.add_step(needs, Fact::Open(*child));
+                let needs = [Fact::Word(name, Use::EnteredInSource), Fact::Visible(scope)];
+                self.add_step(needs, Fact::Hiding(*child));
             }
             // The source may declare a class in any namespace that it can see.
             self.add_step([Fact::Visible(scope); 2], Fact::Associated(scope));
             for used in &namespace.used {
                 self.add_step([Fact::Visible(scope); 2], Fact::Visible(*used));
+                self.add_step([Fact::Open(scope); 2], Fact::Open(*used));
             }
         }
         self.give(ALWAYS, Fact::Visible(GLOBAL));
+        self.give(ALWAYS, Fact::Open(GLOBAL));
     }
 
     /// A namespace's block goes if it is left empty, unless it is the first to be spelled so. That
@@ -156,8 +184,8 @@ impl<'t, 'a> Divider<'t, 'a> {
         }
     }
 
-    /// A fact that no piece needs has no number, and is not noted.
-    fn add_uses(&mut self, index: usize, is_gone: &[bool]) {
+    /// A fact that no piece needs has no number, and is not noted. Only the `needed` words are in any that has one.
+    fn add_uses(&mut self, index: usize, is_gone: &[bool], needed: &HashSet<&[u8]>) {
         let (tokens, it) = (self.tokens, &self.declarations[index]);
         if it.is_brace() || matches!(it.kind, Kind::UsingDirective | Kind::NamespaceAlias) {
             return;
@@ -193,12 +221,13 @@ impl<'t, 'a> Divider<'t, 'a> {
             for scope in searched {
                 give(it.tokens.start, Fact::Sought(OPERATOR, *scope));
             }
-            for at in it
-                .tokens
-                .clone()
-                .filter(|at| is_gone.get(*at) != Some(&true) && !declarators.contains(at))
-            {
-                context.read(at, |fact| give(at, fact));
+            for at in it.tokens.clone().filter(|at| is_gone.get(*at) != Some(&true)) {
+                let is_idle = tokens.is_identifier(at)
+                    && (declarators.contains(&at)
+                        || !needed.contains(tokens.get(at)) && tokens.get(at + 1) != b"::");
+                if !is_idle {
+                    context.read(at, |fact| give(at, fact));
+                }
             }
         });
     }

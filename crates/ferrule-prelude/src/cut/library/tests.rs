@@ -47,6 +47,66 @@ fn a_name_is_kept_whole_wherever_lookup_may_find_it() {
 }
 
 #[test]
+fn a_name_with_no_qualifier_is_sought_only_in_the_namespaces_that_the_source_opens() {
+    let headers =
+        |mark| format!("namespace a {{ int f(); struct S {{ int g(); }}; int b[{mark}]; }}");
+    check(&[
+        (&headers("GONE"), "int b = a::f();"),
+        (&headers("KEPT"), "using namespace a; int c = *b;"),
+        (&headers("KEPT"), "namespace a { int c = *b; }"),
+        (&headers("KEPT"), "int a::S::g() { return *b; }"),
+        (&format!("{} using namespace a;", headers("KEPT")), "int c = *b;"),
+        (
+            &format!("{} namespace t {{ using namespace a; }}", headers("KEPT")),
+            "using namespace t; b",
+        ),
+    ]);
+}
+
+#[test]
+fn only_a_plain_call_seeks_its_arguments_namespaces() {
+    let headers =
+        |mark| format!("namespace a {{ struct S {{}}; int f(S {mark}); }} using T = a::S;");
+    let used = |mark, body| format!("{} DEVICE int g(int f) {{ {body}; }}", headers(mark));
+    check(&[
+        (&used("GONE", "h(&f, T())"), "g(1)"),
+        (&used("KEPT", "f(T())"), "g(1)"),
+        (&used("KEPT", "f<int>(T())"), "g(1)"),
+        (&headers("GONE"), "b::f(T())"),
+    ]);
+}
+
+#[test]
+fn an_operators_using_declaration_goes_with_the_operators_before_it() {
+    let headers = |mark| {
+        format!(
+            "namespace a {{ struct S {{}}; int operator+(S&, S& {mark}); }} namespace b {{ using a::operator+; }}
+             namespace c {{ using b::operator+; int f(); }}"
+        )
+    };
+    for (mark, source, usings) in [("GONE", "c::f()", 0), ("KEPT", "c::f(), a::S", 2)] {
+        check(&[(&headers(mark), source)]);
+        let text = library(&headers(mark)).unwrap().cut_for(source.as_bytes()).unwrap();
+        assert_eq!(text.find_iter("using").count(), usings, "{}", text.as_bstr());
+    }
+}
+
+#[test]
+fn an_operator_stays_if_a_using_declaration_shows_it_or_if_it_hides_another() {
+    let hiding =
+        "namespace a { struct S {}; struct T {}; int operator+(S&, S& KEPT); int operator+(T&, int GONE); }
+        namespace b { using a::operator+; }";
+    check(&[
+        (
+            "struct S {}; namespace a { int operator+(S, S KEPT); } namespace b { using a::operator+; }",
+            "using namespace b; S() + S()",
+        ),
+        (hiding, "namespace a { int c = d + d; }"),
+        (hiding, "namespace b { int c = d + d; }"),
+    ]);
+}
+
+#[test]
 fn a_declarator_uses_no_name_but_an_initialiser_does() {
     check(&[
         (

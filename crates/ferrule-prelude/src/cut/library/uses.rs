@@ -37,8 +37,8 @@ pub(super) fn in_source_or_implicit<'a>(
     Ok(())
 }
 
-/// Reads the source. Its namespaces are not followed: a word is sought in every namespace that any
-/// part of the source can see.
+/// Reads the source. Its namespaces are not followed. A word with a qualifier is sought in every namespace that
+/// any part of the source names, and any other in those that any part opens.
 fn in_source<'a>(tokens: &Tokens<'a>, mut add: impl FnMut(&'a [u8], Use)) {
     if probes_operators(tokens, 0..tokens.len()) {
         add(OPERATOR, Use::Probed);
@@ -47,6 +47,9 @@ fn in_source<'a>(tokens: &Tokens<'a>, mut add: impl FnMut(&'a [u8], Use)) {
     for it in &parser::declarations(tokens) {
         if sees_other_members(it, tokens) {
             sees_members[it.tokens.clone()].fill(true);
+        }
+        if it.kind == Kind::Open {
+            it.names.iter().for_each(|name| add(tokens.get(name.last), Use::EnteredInSource));
         }
         if it.kind == Kind::Instantiation && !it.has(tokens, &["extern"]) {
             add(it.name(tokens), Use::Instantiated);
@@ -72,13 +75,22 @@ fn in_source<'a>(tokens: &Tokens<'a>, mut add: impl FnMut(&'a [u8], Use)) {
         }
         if !is_member_access(tokens, at) {
             add(word, Use::InSource);
+            // The names in `void a::f() {}` are also sought in `a`.
+            if sees_members || is_selected(tokens, at) || word == OPERATOR {
+                add(word, Use::QualifiedInSource);
+            }
             if !matches!(tokens.get(at + 1), b"(" | b"<") {
                 add(word, Use::BareInSource);
             }
             if is_invoked(tokens, at) {
                 add(word, Use::InvokedInSource);
+            }
+            if is_plain_call(tokens, at) {
                 add(word, Use::Call);
             }
+        }
+        if follows_namespace {
+            add(word, Use::OpenedInSource);
         }
         if follows_namespace || tokens.get(at + 1) == b"::" {
             add(word, Use::NamespaceInSource);
@@ -122,7 +134,7 @@ impl<'a> Context<'_, '_, 'a> {
         if is_member_access(tokens, at) || qualifier.is_some_and(continues_name) {
             return;
         }
-        if qualifier.is_none() && is_invoked(tokens, at) && tokens.partner(at + 1) != at + 2 {
+        if is_plain_call(tokens, at) && tokens.partner(at + 1) != at + 2 {
             add(Fact::Word(word, Use::Call));
         }
         for (at, scopes) in self.scopes.steps(at, self.searched) {
@@ -208,6 +220,12 @@ fn is_invoked(tokens: &Tokens, at: usize) -> bool {
         || in_call(tokens, at).any(|it| it == Use::WithArgument)
         || tokens.before(at) == b"::"
         || tokens.before(at) == b"&" && matches!(tokens.get(at.wrapping_sub(2)), b"(" | b"," | b"=")
+}
+
+/// Whether the name at `at` may be called with no qualifier. Only such a call seeks it in its arguments' namespaces.
+fn is_plain_call(tokens: &Tokens, at: usize) -> bool {
+    !matches!(tokens.before(at), b"::" | b"template")
+        && (tokens.get(at + 1) == b"(" || in_call(tokens, at).any(|it| it == Use::WithArgument))
 }
 
 /// The uses of a member's name. A member function is called, or else has a qualifier.

@@ -80,6 +80,16 @@ impl Driver for Clang {
         ]
     }
 
+    fn preprocessed_header_flags(&self) -> &'static [&'static str] {
+        &["-x", "c++-header"]
+    }
+
+    fn behind_header(&self, file: &Path) -> (Vec<OsString>, Vec<u8>) {
+        // The driver passes on no option of the preprocessor for such code.
+        let flags = argv::list(&["-Xclang", "-include-pch", "-Xclang"]);
+        ([flags, vec![file.into()]].concat(), Vec::new())
+    }
+
     fn support_flags(&self) -> &'static [&'static str] {
         // clang would emit only one of the symbols that a constructor or a destructor has.
         &["-Xclang", "-mno-constructor-aliases"]

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use bstr::ByteSlice;
+use ferrule_cxx::names;
 use ferrule_sys::{Error, Platform};
 
 use crate::deps::dep_format::DepFormat;
@@ -79,6 +80,15 @@ impl Driver for Gcc {
     fn prelude_flags(&self) -> &'static [&'static str] {
         // Without this, gcc would save the history of each macro expansion that it reads.
         &["-ftrack-macro-expansion=0"]
+    }
+
+    fn preprocessed_header_flags(&self) -> &'static [&'static str] {
+        &["-x", "c++-header", "-fpreprocessed"]
+    }
+
+    fn behind_header(&self, file: &Path) -> (Vec<OsString>, Vec<u8>) {
+        let name = names::quoted_path(file);
+        (Vec::new(), [b"#pragma GCC pch_preprocess \"", &name[..], b"\"\n"].concat())
     }
 
     fn fast_linkers(&self, kind: Kind) -> &'static [&'static str] {

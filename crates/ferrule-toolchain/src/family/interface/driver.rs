@@ -118,6 +118,16 @@ pub trait Driver: Sync {
         &[]
     }
 
+    /// Flags for precompiling a header that is preprocessed.
+    fn preprocessed_header_flags(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// The flags and the first line by which preprocessed code starts from this precompiled header.
+    fn behind_header(&self, _file: &Path) -> (Vec<OsString>, Vec<u8>) {
+        Default::default()
+    }
+
     /// Flags for compiling a prelude's support object.
     fn support_flags(&self) -> &'static [&'static str] {
         &[]

@@ -43,13 +43,14 @@ impl Chain {
     }
 
     /// The preprocessor's command for another `source`, with no header before it.
-    pub fn preprocess_only(&self, source: &Path) -> Command {
+    pub fn preprocess_only(&self, first_flags: &[OsString], source: &Path) -> Command {
         let mut command = self.preprocess.clone();
         let at = command.len() - 3;
         command[at] = source.into();
         if let Some(at) = command.windows(2).position(|it| it == ["-include", RUNTIME_HEADER]) {
             command.drain(at..at + 2);
         }
+        command.splice(1..1, first_flags.iter().cloned());
         command
     }
 

@@ -1,13 +1,14 @@
 //! Starts the tools of one compile: the compiler's own command, or others in its place.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bstr::ByteSlice;
-use ferrule_cache::{KeyBuilder, Moment};
-use ferrule_sys::{Error, Outcome, Runner};
+use ferrule_cache::{Fact, KeyBuilder, Moment, Uncacheable};
+use ferrule_sys::{Error, Outcome, Runner, lock, schedule};
 
 use crate::args::flags;
 use crate::deps::dep_format::DepFormat;
@@ -15,7 +16,7 @@ use crate::family::interface::features::Features;
 use crate::probe::search_path::Probe;
 use crate::step::compile::invocation::Invocation;
 use crate::step::compile::nvcc_steps::pipeline::Pipeline;
-use crate::step::compile::{nvcc_steps, other_files};
+use crate::step::compile::{clock, nvcc_steps, other_files};
 use crate::step::ran::Compiled;
 
 type Prober<'a> = &'a (dyn Fn() -> Result<Option<Arc<Probe>>, Error> + Sync);
@@ -30,6 +31,8 @@ pub struct CompilerRun<'a> {
     /// The flags that make the compiler list its headers.
     dep_flags: Vec<OsString>,
     arguments: Vec<OsString>,
+    /// The files that were read before the last tool, and the facts about them.
+    recorded: Mutex<Option<(Vec<PathBuf>, BTreeSet<Fact>)>>,
 }
 
 impl<'a> CompilerRun<'a> {
@@ -45,7 +48,17 @@ impl<'a> CompilerRun<'a> {
         let program = launcher.into_iter().chain(compilation.program_words(roots)).collect();
         let dep_flags = dep_format.map(|it| it.prepare(scratch)).transpose()?.unwrap_or_default();
         let arguments = invocation.arguments()?;
-        Ok(Self { runner, invocation, probe, started, dep_format, program, dep_flags, arguments })
+        Ok(Self {
+            runner,
+            invocation,
+            probe,
+            started,
+            dep_format,
+            program,
+            dep_flags,
+            arguments,
+            recorded: Mutex::default(),
+        })
     }
 
     pub fn source(&self) -> PathBuf {
@@ -120,6 +133,32 @@ impl<'a> CompilerRun<'a> {
         Ok(Compiled::new(outcome, listed))
     }
 
+    /// Runs a `tool` that reads no header, and meanwhile records those that the earlier ones have `listed`.
+    pub fn while_recording<T>(&self, listed: Vec<PathBuf>, tool: impl FnOnce() -> T) -> T {
+        let record = || {
+            let (probe, read) =
+                ((self.probe)().ok()??, self.invocation.files_read(Some(listed)).ok()?);
+            let facts = self.facts_of_headers(&probe, &read).ok()?;
+            Some((read, facts))
+        };
+        let (result, recorded) = schedule::beside(tool, record);
+        *lock(&self.recorded) = recorded;
+        result
+    }
+
+    pub(crate) fn facts_of_headers(
+        &self,
+        probe: &Probe,
+        read: &[PathBuf],
+    ) -> Result<BTreeSet<Fact>, Uncacheable> {
+        let check_clock = || clock::check_unused(self.invocation, &self.runner);
+        let recorded = lock(&self.recorded).take().filter(|it| it.0 == read);
+        recorded.map_or_else(
+            || self.invocation.record_headers(probe, read, self.started, check_clock),
+            |it| Ok(it.1),
+        )
+    }
+
     /// nvcc's steps for this compile. The inner error says why only nvcc can run them.
     pub fn pipeline(&self) -> Result<Result<Pipeline<'a>, String>, Error> {
         let (probe, command) = ((self.probe)()?, [&self.program[..], &self.arguments].concat());
@@ -135,6 +174,15 @@ impl<'a> CompilerRun<'a> {
         self.invocation.kind.driver().prelude_flags()
     }
 
+    pub fn preprocessed_header_flags(&self) -> &'static [&'static str] {
+        self.invocation.kind.driver().preprocessed_header_flags()
+    }
+
+    /// The flags and the first line by which preprocessed code starts from this precompiled header.
+    pub fn behind_header(&self, file: &Path) -> (Vec<OsString>, Vec<u8>) {
+        self.invocation.kind.driver().behind_header(file)
+    }
+
     pub fn support_flags(&self) -> &'static [&'static str] {
         self.invocation.kind.driver().support_flags()
     }
@@ -146,7 +194,12 @@ impl<'a> CompilerRun<'a> {
 
     /// Runs the compiler with the compile's flags, and with `ending` in place of its source and product.
     pub fn with_ending(&self, ending: &[OsString]) -> Result<Outcome, Error> {
-        let command = [&self.program[..], &self.invocation.flags()?, ending].concat();
+        self.between(&[], ending)
+    }
+
+    /// The same, with the `first_flags` before the compile's own.
+    pub fn between(&self, first_flags: &[OsString], ending: &[OsString]) -> Result<Outcome, Error> {
+        let command = [&self.program[..], first_flags, &self.invocation.flags()?, ending].concat();
         self.invocation.toolbox.announce(&command);
         self.runner.run(&command)
     }

@@ -232,10 +232,9 @@ impl Invocation<'_> {
         probe: &Probe,
         read: &[PathBuf],
         started: Moment,
-        check_clock: impl FnOnce() -> Result<(), Uncacheable>,
+        of_headers: Result<BTreeSet<Fact>, Uncacheable>,
     ) -> Result<BTreeSet<Fact>, Uncacheable> {
         let (compilation, toolbox) = (self.compilation, self.toolbox);
-        let _span = toolbox.env.span("record inputs");
         compilation.compiler.check_unchanged(toolbox.env, toolbox.files)?;
         let mut recorder = Recorder::new(toolbox.files, self.roots, started);
         self.pin_folders(&mut recorder, read)?;
@@ -259,7 +258,23 @@ impl Invocation<'_> {
         probe.parts.record(&mut recorder, &|path| self.locate(path))?;
         probe.parts.record_overrides(&mut recorder, &flags::tool_prefixes(&literal_flags))?;
         compilation.compiler.record_named_files(&mut recorder, compilation.flags.texts())?;
+        let mut facts = of_headers?;
+        facts.extend(recorder.finish()?);
+        Ok(facts)
+    }
 
+    /// The facts about the files that were `read`, and about those that would have been read in their place.
+    pub fn record_headers(
+        &self,
+        probe: &Probe,
+        read: &[PathBuf],
+        started: Moment,
+        check_clock: impl FnOnce() -> Result<(), Uncacheable>,
+    ) -> Result<BTreeSet<Fact>, Uncacheable> {
+        let (compilation, toolbox) = (self.compilation, self.toolbox);
+        let _span = toolbox.env.span("record inputs");
+        let (mut recorder, literal_flags) =
+            (Recorder::new(toolbox.files, self.roots, started), compilation.literal_flags());
         let flags = &compilation.render_flags(self.roots);
         let passed_on = flags::forced_includes_within(&literal_flags);
         let mut forced = flags::split_forced_includes(flags).0;

@@ -19,8 +19,8 @@ use crate::step::aliases::Aliases;
 use crate::step::compile::compilation::Compilation;
 use crate::step::compile::compiler_run::CompilerRun;
 use crate::step::compile::invocation::Invocation;
+use crate::step::compile::other_files;
 use crate::step::compile::shortcuts::{Mode, Shortcuts};
-use crate::step::compile::{clock, other_files};
 use crate::step::ran::{Compiled, Ran, Symptom};
 use crate::step::toolbox::Toolbox;
 
@@ -180,7 +180,7 @@ fn run_invocation(
     let read = invocation.files_read(listed);
     let facts = match (probe?, &read) {
         (Some(probe), Ok(read)) => {
-            invocation.record(&probe, read, started, || clock::check_unused(invocation, &runner))
+            invocation.record(&probe, read, started, run.facts_of_headers(&probe, read))
         }
         (Some(_), Err(uncacheable)) => Err(uncacheable.clone()),
         (None, _) => Err(Uncacheable::new(format!(

@@ -6,26 +6,31 @@
 //!
 //! Nearly all the work is on the listing's head, and gives a [`Prepared`] that serves any tail.
 
+pub mod common;
+mod files;
 pub mod listing;
+pub mod markers;
 pub mod origins;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
-use ferrule_cxx::directives::Items;
+use ferrule_cache::{Digest, record};
+use ferrule_cxx::directives::{Item, Items};
 use ferrule_cxx::lexer::{Kind, words};
 use ferrule_cxx::names::path;
 use ferrule_cxx::unit::edits::{self, Edit, Edits};
-use ferrule_cxx::unit::outline::Declaration;
+use ferrule_cxx::unit::outline::{self, Declaration};
 use ferrule_cxx::unit::parser;
-use ferrule_cxx::unit::tokens::Tokens;
-use foldhash::HashMap;
+use ferrule_cxx::unit::tokens::{Tokens, unpaired};
 use serde::{Deserialize, Serialize};
 
 use crate::cut::inline_bodies::{self, Bodies, Shared};
 use crate::cut::library::graph::Graph;
-use crate::cut::library::host_bodies;
+use crate::cut::library::in_place::common::{Group, Names};
+use crate::cut::library::in_place::files::{is_standard, remembering, without_host_bodies};
 use crate::cut::library::in_place::listing::{Head, Listing};
 use crate::cut::library::in_place::origins::{Headers, Origin, Regions};
 use crate::cut::library::pieces;
@@ -33,8 +38,14 @@ use crate::cut::library::rules::Reader;
 use crate::cut::library::rules::effects::registering_template;
 use crate::skip::Skip;
 
-/// A support object's bodies, and the namespaces that it leaves out.
-pub type Supported<'a> = (&'a Bodies, &'a [&'a str]);
+/// The bodies that a compiler's cut goes without.
+#[derive(Clone, Copy, Default)]
+pub struct Without<'a> {
+    /// A support object's, and the namespaces that it leaves out.
+    pub supported: Option<(&'a Bodies, &'a [&'a str])>,
+    /// Tells the files whose other bodies are disabled.
+    pub is_rare: Option<&'a dyn Fn(&Path) -> bool>,
+}
 
 /// A head in pieces, with the edits that go with each. A `u32` is a piece's number.
 #[derive(Serialize, Deserialize)]
@@ -53,6 +64,13 @@ pub struct Prepared {
     /// The device variables. gcc's copy of the headers would lack nvcc's shadow of one.
     device_variables: Vec<u32>,
     runs_of_headers: Option<Vec<Range<usize>>>,
+    /// What stands for each *leading run* once it is precompiled. Those come before any code or pragma of the source's.
+    leading_runs: Vec<BString>,
+    common_names: Names,
+    /// The head's own, so that it can be prepared again for a support object.
+    regions: Regions,
+    /// Covers all the rest. Only a compiler's has one.
+    pub digest: Option<Digest>,
 }
 
 pub struct Cut {
@@ -62,58 +80,58 @@ pub struct Cut {
     pub lacks_bodies: bool,
     /// The runs of headers in the text, if gcc can compile those without nvcc's front end.
     pub headers: Option<Vec<Range<usize>>>,
-    /// The head before the cut, and its length after it.
-    head: (BString, usize),
-}
-
-impl Cut {
-    /// Whether a declaration of this name may have been removed.
-    pub fn has_lost(&self, name: &str) -> bool {
-        let count = |text| words::find(text, name.as_bytes()).count();
-        count(&self.head.0) != count(&self.text[..self.head.1])
-    }
+    /// The length of the head.
+    head: usize,
 }
 
 impl Prepared {
     /// For whoever makes the object.
-    pub fn for_compiler(head: &Head, support: Option<Supported>) -> Result<Self, Skip> {
-        Self::of(&head.text, head.regions.clone(), None, support)
+    pub fn for_compiler(
+        head: &Head,
+        without: Without,
+        common_names: &[Group],
+    ) -> Result<Self, Skip> {
+        let this = Self::of(&head.text, head.regions.clone(), None, without)?;
+        this.for_object(Names::of(common_names, head.macros()))
+    }
+
+    /// The same head for a compiler that goes `without` other bodies.
+    pub fn again(self, without: Without) -> Result<Self, Skip> {
+        Self::of(&self.text, self.regions, None, without)?.for_object(self.common_names)
+    }
+
+    fn for_object(self, common_names: Names) -> Result<Self, Skip> {
+        let this = Self { common_names, ..self };
+        Ok(Self { digest: Some(record::encode(&this)?.0), ..this })
     }
 
     /// For one of nvcc's front ends. gcc compiles and judges the headers' host code, so here the rules for a
-    /// prelude's text apply. Bodies stay in the files that may launch kernels. If another does that, the
-    /// guards in `generated` find out.
+    /// prelude's text apply.
     pub fn for_front_end(
         head: &Head,
         headers: &impl Headers,
         has_callbacks: bool,
     ) -> Result<Self, Skip> {
-        let known = std::cell::RefCell::new(HashMap::default());
-        let is_librarys = |file: &Path| {
-            *known
-                .borrow_mut()
-                .entry(file.as_os_str().to_owned())
-                .or_insert_with(|| headers.is_librarys(file))
-        };
-        let may_go = |file: &Path, is_generic: bool| match is_librarys(file) {
-            true => !(is_generic && has_callbacks) && file.extension().is_none_or(|it| it != "cuh"),
-            false => !is_generic && is_standard(file),
-        };
         let (runtime, rest) = head.text.split_at(head.regions.end_of_runtime());
-        let text = [runtime, &host_bodies::remove(rest, may_go).ok_or(Skip::Digraph)?].concat();
-        let (text, regions, _) = Regions::of(&text, headers, false)?;
-        Self::of(&text, regions, Some(&is_librarys), None)
+        let text = [runtime, &without_host_bodies(rest, headers, has_callbacks)?].concat();
+        let (text, regions, _) = Regions::of(&text, headers)?;
+        Self::of(
+            &text,
+            regions,
+            Some(&remembering(|it| headers.is_librarys(it))),
+            Without::default(),
+        )
     }
 
     /// Only a front end's cut has `is_librarys`.
     fn of(
         text: &[u8],
-        mut regions: Regions,
+        given: Regions,
         is_librarys: Option<&dyn Fn(&Path) -> bool>,
-        support: Option<Supported>,
+        without: Without,
     ) -> Result<Self, Skip> {
         let tokens = &Tokens::of(text).ok_or(Skip::Digraph)?;
-        let declarations = parser::declarations(tokens);
+        let (declarations, mut regions) = (parser::declarations(tokens), given.clone());
         let is_unchanged = regions.keep_changed_headers(tokens, &declarations)?;
         let file = |it: &Declaration| path(tokens.place(it.tokens.start).file);
         let is_library = |it: &Declaration| regions.origin(it, tokens) == Origin::Library;
@@ -125,14 +143,17 @@ impl Prepared {
 
         let mut shared = Shared::default();
         if let Some((bodies, omitted)) =
-            support.filter(|_| is_unchanged && regions.has_usual_settings)
+            without.supported.filter(|_| is_unchanged && regions.own_setting.is_none())
         {
             shared = Shared::with(bodies, tokens, &declarations);
             shared.private_variables.retain(|it| is_library(it));
             shared.bodies.retain(|it| is_library(it.function) && !it.is_in(omitted));
         }
-        let mut is_gone = vec![false; tokens.len()];
-        shared.bodies.iter().for_each(|it| is_gone[it.tokens()].fill(true));
+        let is_supported = common::tokens_in(shared.bodies.iter(), tokens);
+        let mut disabled =
+            without.is_rare.map_or(Vec::new(), |it| common::rare_bodies(tokens, &declarations, it));
+        disabled.retain(|it| is_library(it.function) && !is_supported[it.tokens().start]);
+        let is_gone = common::tokens_in(shared.bodies.iter().chain(&disabled), tokens);
         let is_own =
             is_librarys.map(|test| Vec::from_iter(declarations.iter().map(|it| test(&file(it)))));
         let reader =
@@ -141,23 +162,28 @@ impl Prepared {
         let piece = |it: &Declaration| owners[it.tokens.start];
 
         let (mut edits, mut if_dropped, mut if_kept) = (Edits::new(tokens), Vec::new(), Vec::new());
-        for it in theirs().filter(|it| !it.is_brace()) {
-            let mut start = it.tokens.start;
-            for run in owners[it.tokens.clone()].chunk_by(PartialEq::eq) {
-                edits.remove(start..start + run.len());
-                if_dropped.extend(edits.take().into_iter().map(|edit| (run[0], edit.0)));
-                start += run.len();
-            }
+        let opens = theirs().filter(|it| it.kind == outline::Kind::Open);
+        let braces = opens.filter(|it| regions.is_librarys_block(it, tokens)).flat_map(|it| {
+            let close = tokens.partner(it.tokens.end - 1);
+            [(piece(it), it.tokens.clone()), (piece(it), close..close + 1)]
+        });
+        let others = theirs().filter(|it| !it.is_brace()).flat_map(|it| pieces::runs(it, &owners));
+        for (piece, run) in others.chain(braces) {
+            edits.remove(run);
+            if_dropped.extend(edits.take().into_iter().map(|edit| (piece, edit.0)));
         }
-        for it in &shared.bodies {
-            it.remove(&mut edits);
-            if_kept.extend(edits.take().into_iter().map(|edit| (piece(it.function), edit)));
-        }
-        for it in &shared.private_variables {
-            inline_bodies::share_variable(it, &mut edits);
+        let mut note_edits = |it: &Declaration, edit: &dyn Fn(&mut Edits)| {
+            edit(&mut edits);
             if_kept.extend(edits.take().into_iter().map(|edit| (piece(it), edit)));
+        };
+        shared.bodies.iter().for_each(|it| note_edits(it.function, &|edits| it.remove(edits)));
+        disabled.iter().for_each(|it| note_edits(it.function, &|edits| it.disable(edits)));
+        for it in &shared.private_variables {
+            note_edits(it, &|edits| inline_bodies::share_variable(it, edits));
         }
         let headers = declarations.iter().filter(|it| regions.origin(it, tokens) != Origin::Source);
+        let runs_of_headers =
+            regions.runs_of_headers(tokens, &declarations).filter(|_| is_unchanged);
         Ok(Self {
             text: text.into(),
             lasting_directives: edits::lasting_directives(tokens),
@@ -171,54 +197,122 @@ impl Prepared {
                 .filter(|it| it.is_mutable_device_variable(tokens))
                 .map(piece)
                 .collect(),
-            runs_of_headers: regions
-                .runs_of_headers(tokens, &declarations)
-                .filter(|_| is_unchanged),
+            leading_runs: leading(text, runs_of_headers.as_deref().unwrap_or_default()),
+            runs_of_headers,
+            common_names: Names::default(),
+            regions: given,
+            digest: None,
         })
     }
 
-    /// Cuts the `listing` that it is the head of.
-    pub fn cut(self, listing: &Listing) -> Result<Cut, Skip> {
-        let (Listing { paths, outline, .. }, tail) = (listing, &listing.outline.tail[..]);
-        origins::check_additions(&outline.own_text(), &self.namespaces)?;
-        let is_kept = self
-            .pieces
-            .kept_for(&[&self.always_used[..], tail, &calls_in_pragmas(tail)].concat())?;
+    /// Refuses a `listing` whose own code could change the parts of this head that are cut.
+    pub fn check(&self, listing: &Listing) -> Result<(), Skip> {
+        let own = listing.outline.own_text();
+        (!unpaired::has_digraph(&own)).then_some(()).ok_or(Skip::Digraph)?;
+        origins::check_additions(&own, &self.namespaces)
+    }
+
+    /// The facts that keep pieces for the `code` that will follow the head. With `adds_common`, the common names
+    /// count as used too.
+    pub fn facts_in(&self, code: &[u8], adds_common: bool) -> Result<BTreeSet<u32>, Skip> {
+        let source = [&self.always_used[..], code, &calls_in_pragmas(code)].concat();
+        let more_names = if adds_common { self.common_names.for_code(&source) } else { Vec::new() };
+        self.pieces.facts_in(&source, &more_names)
+    }
+
+    /// Those of the pieces that are `is_kept` which have text in the leading runs.
+    pub fn leading_among(&self, is_kept: &[bool]) -> Vec<bool> {
+        let runs = self.runs_of_headers.iter().flatten().take(self.count_of_leading_runs());
+        let (end, mut leading) = (runs.last().map_or(0, |it| it.end), vec![false; is_kept.len()]);
+        for (piece, _) in self.if_dropped.iter().filter(|it| it.1.start < end) {
+            leading[*piece as usize] = is_kept[*piece as usize];
+        }
+        leading
+    }
+
+    pub fn count_of_leading_runs(&self) -> usize {
+        self.leading_runs.len()
+    }
+
+    /// Whether each piece is kept.
+    pub fn kept_by(&self, facts: &BTreeSet<u32>) -> Vec<bool> {
+        self.pieces.kept_by(facts)
+    }
+
+    /// Cuts the `listing` that it is the head of. Unless it `has_leading_runs`, only their line markers stay.
+    pub fn cut(&self, listing: &Listing, is_kept: &[bool], has_leading_runs: bool) -> Cut {
+        let Listing { paths, outline, .. } = listing;
+        let runs = self.runs_of_headers.as_deref().unwrap_or_default();
+        let left_out = if has_leading_runs { &[] } else { &runs[..self.count_of_leading_runs()] };
+        let is_written =
+            |bytes: &Range<usize>| left_out.last().is_none_or(|it| bytes.start >= it.end);
         let stays = |piece: &u32| is_kept[*piece as usize];
-        let removals =
-            self.if_dropped.into_iter().filter(|it| !stays(&it.0)).map(|it| (it.1, Vec::new()));
+        let removals = self.if_dropped.iter().filter(|it| !stays(&it.0) && is_written(&it.1));
+        let changes = self.if_kept.iter().filter(|it| stays(&it.0) && is_written(&it.1.0));
         let mut edits = Vec::from_iter(
-            removals.chain(self.if_kept.into_iter().filter(|it| stays(&it.0)).map(|it| it.1)),
+            removals.map(|it| (it.1.clone(), Vec::new())).chain(changes.map(|it| it.1.clone())),
         );
 
-        let runs = self.runs_of_headers.filter(|_| !self.device_variables.iter().any(stays));
-        let (mut text, mut copied, mut ends) = (Vec::with_capacity(self.text.len()), 0, Vec::new());
-        for end in runs.iter().flatten().flat_map(|it| [it.start, it.end]).chain([self.text.len()])
-        {
-            let mut part = Vec::new();
-            edits::apply(
-                (&self.text, &self.lasting_directives),
-                &mut edits,
-                copied..end,
-                &mut part,
-            );
-            text.extend(paths.restore_in(part));
+        let (mut text, mut copied, mut ends) = (Vec::new(), 0, Vec::new());
+        let bounds = runs.iter().flat_map(|it| [it.start, it.end]).chain([self.text.len()]);
+        for (index, end) in bounds.enumerate() {
+            let mut edited = || {
+                let mut part = Vec::new();
+                edits::apply(
+                    (&self.text, &self.lasting_directives),
+                    &mut edits,
+                    copied..end,
+                    &mut part,
+                );
+                part
+            };
+            text.extend(paths.restore_in(match index % 2 {
+                0 => edited(),
+                _ if index / 2 < left_out.len() => self.leading_runs[index / 2].to_vec(),
+                _ => markers::without_empty_files(&edited()),
+            }));
             ends.push(text.len());
             copied = end;
         }
-        let head = (self.text, text.len());
-        text.extend(paths.restore_in(outline.tail.to_vec()));
-        Ok(Cut {
+        let head = text.len();
+        let (bounds, mut copied) =
+            (outline.runs_in_tail.iter().flat_map(|it| [it.start, it.end]), 0);
+        // The head's last part is no run, and neither is the tail's first.
+        ends.pop();
+        for end in bounds.chain([outline.tail.len()]) {
+            text.extend(paths.restore_in(outline.tail[copied..end].to_vec()));
+            ends.push(text.len());
+            copied = end;
+        }
+        let has_runs = self.runs_of_headers.is_some() && !self.device_variables.iter().any(stays);
+        Cut {
             text,
             lacks_bodies: self.without_bodies.iter().any(stays),
-            headers: runs.map(|_| ends.chunks_exact(2).map(|it| it[0]..it[1]).collect()),
+            headers: has_runs.then(|| ends.chunks_exact(2).map(|it| it[0]..it[1]).collect()),
             head,
-        })
+        }
+    }
+
+    /// Whether a declaration of this name may be missing from the `cut`.
+    pub fn has_lost(&self, cut: &Cut, name: &str) -> bool {
+        let count = |text| words::find(text, name.as_bytes()).count();
+        count(&self.text) != count(&cut.text[..cut.head])
     }
 }
 
-fn is_standard(file: &Path) -> bool {
-    file.as_os_str().as_encoded_bytes().contains_str("/include/c++/")
+/// The markers of the `runs` that have only markers before and between them. There are none if those runs are small.
+fn leading(text: &[u8], runs: &[Range<usize>]) -> Vec<BString> {
+    let is_marker = |it| matches!(it, Item::Directive(it) if it.line_marker().is_some());
+    let ends = [0].into_iter().chain(runs.iter().map(|it| it.end));
+    let count = ends
+        .zip(runs)
+        .take_while(|(end, run)| Items::new(&text[*end..run.start]).all(is_marker))
+        .count();
+    let size = runs[..count].iter().map(Range::len).sum::<usize>();
+    // Other sources share a precompiled run, so it may not have this one's path.
+    let is_shared = runs[..count].iter().all(|it| !text[it.clone()].contains_str(markers::SOURCE));
+    let fit = runs[..count].iter().filter(|_| is_shared && size >= common::LARGE_HEADERS);
+    fit.map(|it| markers::without_code(&text[it.clone()]).into()).collect()
 }
 
 /// A call of each name in OpenMP's pragmas, whose clauses are code too.
@@ -226,5 +320,7 @@ fn calls_in_pragmas(text: &[u8]) -> Vec<u8> {
     let pragmas = text.find_iter("#pragma omp").filter_map(|at| text[at..].lines().next());
     let pragmas = pragmas.flat_map(|it| Items::new(it).directives());
     let names = pragmas.flat_map(|it| it.tokens()).filter(|it| it.kind == Kind::Identifier);
-    names.flat_map(|it| [b"\n", it.text, b"::", it.text, b"(0);"].concat()).collect()
+    names
+        .flat_map(|it| [b"\n", it.text, b"::", it.text, b"(0);", it.text, b"(0);"].concat())
+        .collect()
 }

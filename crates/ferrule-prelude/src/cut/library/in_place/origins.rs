@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bstr::{BString, ByteSlice};
+use ferrule_cache::{Digest, Key};
 use ferrule_cxx::directives::{Directive, Item, Items};
 use ferrule_cxx::lexer::{self, Token, words};
 use ferrule_cxx::names::path;
@@ -16,8 +17,9 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use ferrule_toolchain::nvcc_plan::RUNTIME_HEADER;
 use foldhash::{HashMap, HashSet};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use crate::cut::library::in_place::markers::SOURCE;
 use crate::cut::library::scopes::Scopes;
 use crate::cut::macros::macro_name;
 use crate::skip::Skip;
@@ -26,6 +28,10 @@ use crate::skip::Skip;
 const SAFE_MACROS: &str = "NDEBUG _GNU_SOURCE _REENTRANT _FORTIFY_SOURCE _STDC_PREDEF_H _USE_MATH_DEFINES \
     _GLIBCXX_USE_CXX11_ABI _GLIBCXX_ASSERTIONS PY_SSIZE_T_CLEAN CUDA_DOUBLE_MATH_FUNCTIONS \
     CUDA_API_PER_THREAD_DEFAULT_STREAM";
+
+pub fn is_safe_macro(name: &[u8]) -> bool {
+    name.starts_with(b"__") || SAFE_MACROS.split(' ').any(|it| it.as_bytes() == name)
+}
 
 /// What the cut must know of the files behind a listing.
 pub trait Headers: Sync {
@@ -42,6 +48,12 @@ pub trait Headers: Sync {
     /// Whether it is a header of a library that Ferrule knows.
     fn is_librarys(&self, file: &Path) -> bool;
 
+    /// Whether it is one of such a library's heavy headers.
+    fn is_heavy(&self, file: &Path) -> bool;
+
+    /// Whether it is a library's header whose inline functions are rarely called.
+    fn is_rare(&self, file: &Path) -> bool;
+
     /// Whether builds usually define this macro for the headers.
     fn is_usual_macro(&self, name: &[u8]) -> bool;
 
@@ -49,7 +61,7 @@ pub trait Headers: Sync {
     fn text(&self, file: &Path) -> Vec<u8>;
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum Origin {
     /// The user's text, and any header that is not cut. All of its names count as used.
     Source,
@@ -73,31 +85,33 @@ pub enum ChangeKind {
     File(PathBuf),
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Regions {
     /// The offset at which each region starts, in order.
     starts: Vec<(usize, Origin)>,
     /// The first of the user's macros that the headers mention, and its offset.
     changing_macro: Option<(usize, String)>,
-    /// Whether the headers have only the command's settings, as those of a support object do. No pragma
-    /// and no safe macro in the user's files changes them.
-    pub has_usual_settings: bool,
-    /// Whether the source includes a well-known header that is for nvcc alone, which gcc is likely to refuse.
-    pub needs_nvcc: bool,
+    /// The offset of the first pragma or safe macro in the user's files that changes the headers. Those of a
+    /// support object have only the command's settings.
+    pub own_setting: Option<usize>,
+    /// The offset of the first well-known header that is for nvcc alone, which gcc is likely to refuse.
+    pub for_nvcc: Option<usize>,
+    /// The offset of the last heavy header.
+    last_heavy: Option<usize>,
 }
 
 impl Regions {
-    /// Gives the listing's text without its macros. For nvcc, and with `has_support`, each of the library's
+    /// Gives the listing's text without its macros. Each of the library's
     /// files is marked as a system header. The compiler would warn of what only the cut leaves unused or undefined.
     pub fn of(
         listing: &[u8],
         headers: &impl Headers,
-        has_support: bool,
     ) -> Result<(Vec<u8>, Self, Vec<Change>), Skip> {
         let (is_cuda, mut safe_macros, mut first_pragma) =
             (headers.is_cuda(), HashMap::default(), None);
         let (mut changes, mut is_system, mut last_marker) = (Vec::new(), false, None);
-        let (mut text, mut copied, mut needs_nvcc) = (Vec::with_capacity(listing.len()), 0, false);
+        let (mut text, mut copied, mut for_nvcc, mut last_heavy) =
+            (Vec::with_capacity(listing.len()), 0, None, None);
         let (mut starts, mut open) = (vec![(0, Origin::Source)], Vec::new());
         let (mut file, mut files, mut macros) = (&b""[..], HashSet::default(), HashMap::default());
         for directive in Items::new(listing).directives() {
@@ -120,14 +134,9 @@ impl Regions {
                 };
                 changes.push(Change { offset: text.len(), kind });
                 let is_users = origin == Origin::Source && file != b"<built-in>";
-                let is_safe = || {
-                    name.starts_with(b"__")
-                        || headers.is_usual_macro(name)
-                        || SAFE_MACROS.split(' ').any(|it| it.as_bytes() == name)
-                };
-                if is_users && !is_safe() {
+                if is_users && !is_safe_macro(name) && !headers.is_usual_macro(name) {
                     macros.entry(name).or_insert(text.len());
-                } else if is_users && has_support && !file.starts_with(b"<") {
+                } else if is_users && !file.starts_with(b"<") {
                     safe_macros.entry(name).or_insert(text.len());
                 }
             } else if let Some(marker) = directive.line_marker() {
@@ -147,7 +156,8 @@ impl Regions {
                             Origin::Runtime
                         }
                         Origin::Source if headers.is_well_known(header) => {
-                            needs_nvcc |= headers.needs_nvcc(header);
+                            for_nvcc =
+                                for_nvcc.or(headers.needs_nvcc(header).then_some(text.len()));
                             Origin::Library
                         }
                         Origin::Library if !marker.is_system && !headers.is_installed(header) => {
@@ -155,6 +165,9 @@ impl Regions {
                         }
                         _ => origin,
                     };
+                    if origin == Origin::Library && headers.is_heavy(header) {
+                        last_heavy = Some(text.len());
+                    }
                     open.push((origin, marker.is_system));
                 } else if marker.returns_to_file {
                     open.pop();
@@ -165,11 +178,7 @@ impl Regions {
                 if origin == Origin::Library {
                     files.insert(file);
                     text.extend_from_slice(directive.text);
-                    text.extend_from_slice(if marker.is_system || !(is_cuda || has_support) {
-                        b""
-                    } else {
-                        b" 3"
-                    });
+                    text.extend_from_slice(if marker.is_system { b"" } else { b" 3" });
                     copied = directive.end();
                 }
             } else if origin == Origin::Source
@@ -190,37 +199,98 @@ impl Regions {
             let files = files.iter().filter(|_| !macros.is_empty());
             files.filter_map(|it| first_mentioned(&headers.text(&path(it)), &macros)).min()
         };
-        let has_usual_settings =
-            first_pragma.is_none_or(|it| it > last) && first_of(safe_macros).is_none();
+        let settings =
+            [first_pragma.filter(|it| *it <= last), first_of(safe_macros).map(|it| it.0)];
+        let own_setting = settings.into_iter().flatten().min();
         let changing_macro = first_of(macros);
-        Ok((text, Self { starts, changing_macro, has_usual_settings, needs_nvcc }, changes))
+        Ok((text, Self { starts, changing_macro, own_setting, for_nvcc, last_heavy }, changes))
     }
 
     /// The offset after the last code that is not the source's.
     pub fn end_of_headers(&self, text: &[u8]) -> usize {
-        let has_code =
-            |it: &Range<usize>| Items::new(&text[it.clone()]).any(|it| matches!(it, Item::Code(_)));
         let headers = self.ranges(text).filter(|it| it.1 != Origin::Source);
-        Vec::from_iter(headers.map(|it| it.0)).into_iter().rfind(has_code).map_or(0, |it| it.end)
+        Vec::from_iter(headers.map(|it| it.0))
+            .into_iter()
+            .rfind(|it| has_code(&text[it.clone()]))
+            .map_or(0, |it| it.end)
+    }
+
+    /// The offset after the headers that came with the last heavy one.
+    pub fn end_of_heavy_headers(&self, text: &[u8]) -> Option<usize> {
+        let last = self.last_heavy?;
+        self.ranges(text).map(|it| it.0).find(|it| it.contains(&last)).map(|it| it.end)
+    }
+
+    /// Whether the source has code between this offset and its last header.
+    pub fn has_own_code_among_headers(&self, text: &[u8], from: usize) -> bool {
+        let end = self.end_of_headers(text);
+        let mut own = self
+            .ranges(text)
+            .filter(|it| it.1 == Origin::Source && (from..end).contains(&it.0.start));
+        own.any(|it| has_code(&text[it.0]))
+    }
+
+    /// The length of the text from this offset on that is not the source's.
+    pub fn size_of_headers(&self, text: &[u8], from: usize) -> usize {
+        let later = self.ranges(text).filter(|it| it.0.start >= from && it.1 != Origin::Source);
+        later.map(|it| it.0.len()).sum()
+    }
+
+    /// Covers the text and all that is known of it, but for the lines at which the source includes its headers.
+    pub fn digest(&self, text: &[u8]) -> Digest {
+        let mut key = Key::builder("regions");
+        for (bytes, origin) in self.ranges(text) {
+            let markers = Items::new(&text[bytes.clone()]).map(|item| match item {
+                Item::Directive(it) => it.line_marker(),
+                Item::Code(_) => None,
+            });
+            let markers =
+                (origin == Origin::Source).then(|| markers.collect::<Option<Vec<_>>>()).flatten();
+            let is_idle = markers
+                .as_ref()
+                .is_some_and(|it| it.last().is_some_and(|it| it.file == SOURCE.as_bytes()));
+            key = match markers.filter(|_| is_idle) {
+                // The first lines name the source and the working folder. Later ones must pair up.
+                Some(all) => {
+                    let notable = all.iter().filter(|it| {
+                        it.enters_file || it.returns_to_file || it.file != SOURCE.as_bytes()
+                    });
+                    notable.fold(key, |key, it| {
+                        key.bytes(if it.enters_file { "enters" } else { "names" }, it.file)
+                    })
+                }
+                None => key.bytes("text", &text[bytes]),
+            };
+            key = key.bytes("origin", &[origin as u8]);
+        }
+        let offsets =
+            [self.changing_macro.as_ref().map(|it| it.0), self.own_setting, self.for_nvcc];
+        let regions = offsets.map(|it| it.map(|at| self.starts.partition_point(|it| it.0 < at)));
+        let name = self.changing_macro.iter().map(|it| &it.1);
+        key.text("changes", format!("{regions:?}")).texts("macro", name).finish().digest()
     }
 
     /// Forgets the regions from this offset on.
     pub fn truncate(&mut self, end: usize) {
         self.starts.retain(|it| it.0 < end || it.0 == 0);
+        self.changing_macro.take_if(|it| it.0 >= end);
+        for offset in [&mut self.own_setting, &mut self.for_nvcc, &mut self.last_heavy] {
+            offset.take_if(|it| *it >= end);
+        }
     }
 
-    /// The runs of headers in a CUDA source, if each starts and ends outside all declarations.
+    /// The runs of headers, if each starts and ends outside all declarations.
     pub fn runs_of_headers(
         &self,
         tokens: &Tokens,
         all: &[Declaration],
     ) -> Option<Vec<Range<usize>>> {
         let is_source = |it: &(usize, Origin)| it.1 == Origin::Source;
-        // The runtime comes first, and before it only the compiler's own macros.
-        let from_runtime =
-            &self.starts[self.starts.iter().position(|it| it.1 == Origin::Runtime)?..];
+        // CUDA's runtime comes first, and before it only the compiler's own macros.
+        let runtime = self.starts.iter().position(|it| it.1 == Origin::Runtime);
+        let first = runtime.or_else(|| self.starts.iter().position(|it| !is_source(it)))?;
         let mut ends = Vec::from_iter(
-            from_runtime.chunk_by(|a, b| is_source(a) == is_source(b)).map(|it| it[0].0),
+            self.starts[first..].chunk_by(|a, b| is_source(a) == is_source(b)).map(|it| it[0].0),
         );
         ends.push(tokens.text.len());
         let is_divided = |it: &Declaration| {
@@ -229,13 +299,20 @@ impl Regions {
             let run = |at| ends.partition_point(|offset| *offset <= tokens.start(at));
             run(it.tokens.start) != run(end.saturating_sub(1))
         };
-        (!self.needs_nvcc && !all.iter().any(is_divided))
+        (self.for_nvcc.is_none() && !all.iter().any(is_divided))
             .then(|| ends.chunks_exact(2).map(|it| it[0]..it[1]).collect())
     }
 
     pub fn origin(&self, it: &Declaration, tokens: &Tokens) -> Origin {
         let offset = tokens.start(it.tokens.start);
         self.starts[self.starts.partition_point(|it| it.0 <= offset) - 1].1
+    }
+
+    /// Whether all of the block that this declaration opens is a library's.
+    pub fn is_librarys_block(&self, it: &Declaration, tokens: &Tokens) -> bool {
+        let region = |at| self.starts.partition_point(|it| it.0 <= tokens.start(at));
+        self.origin(it, tokens) == Origin::Library
+            && region(it.tokens.start) == region(tokens.partner(it.tokens.end - 1))
     }
 
     pub fn end_of_runtime(&self) -> usize {
@@ -360,6 +437,10 @@ pub(super) fn namespaces_of<'d>(
         }
     }
     names.into_iter().map(BString::from).collect()
+}
+
+fn has_code(text: &[u8]) -> bool {
+    Items::new(text).any(|it| matches!(it, Item::Code(_)))
 }
 
 fn place(it: &Declaration, tokens: &Tokens) -> String {

@@ -6,14 +6,17 @@
 pub(super) mod effects;
 mod members;
 
+use std::collections::BTreeSet;
+
 use ferrule_cxx::unit::outline::{Declaration, Kind, Name};
 use ferrule_cxx::unit::tokens::Tokens;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use crate::cut::library::classes::Classes;
 use crate::cut::library::facts::{Fact, Need, OPERATOR, PROBED, Use};
 use crate::cut::library::host_bodies;
 use crate::cut::library::rules::effects::Effects;
+use crate::cut::library::scopes::Scope;
 
 /// Who gets the cut text.
 #[derive(Clone, Copy)]
@@ -39,8 +42,10 @@ pub(super) struct Rules<'t, 'a> {
     /// Only a [`Reader::Compiler`] has any.
     pub effects: Option<Effects<'t, 'a>>,
     pub classes: Classes<'t, 'a>,
-    /// The first function, and the first function template, of each name in each namespace.
+    /// The first function, and the first function template, of each name in each namespace. Each operator counts as a name.
     first_overloads: HashSet<usize>,
+    /// The using-declarations that name each operator in each namespace.
+    operators_usings: HashMap<(Vec<u8>, Scope), Vec<usize>>,
     function_names: HashSet<&'a [u8]>,
     kernel_names: HashSet<&'a [u8]>,
 }
@@ -54,19 +59,22 @@ impl<'t, 'a> Rules<'t, 'a> {
         let (classes, mut seen) = (Classes::of(tokens, declarations), HashSet::default());
         let functions = declarations.iter().enumerate().filter(|(_, it)| is_function(it, tokens));
         let function_names = functions.clone().map(|(_, it)| it.name(tokens)).collect();
-        let (scopes, mut used_operators) = (&classes.scopes, HashSet::default());
-        for (it, scope) in declarations.iter().zip(&scopes.scope_of) {
+        let (scopes, mut operators_usings) = (&classes.scopes, HashMap::<_, Vec<_>>::default());
+        for (index, (it, scope)) in declarations.iter().zip(&scopes.scope_of).enumerate() {
             if it.kind == Kind::UsingDeclaration && it.name(tokens) == OPERATOR {
                 let target = scopes.steps(it.names[0].first, &scopes.searched_from(*scope)).pop();
-                let targets = target.into_iter().flat_map(|it| it.1);
-                used_operators.extend(targets.map(|scope| (it.operator_symbol(tokens), scope)));
+                for scope in target.into_iter().flat_map(|it| it.1) {
+                    operators_usings
+                        .entry((it.operator_symbol(tokens), scope))
+                        .or_default()
+                        .push(index);
+                }
             }
         }
         let firsts = functions.filter(|(index, it)| {
             let key = (it.operator_symbol(tokens), scopes.scope_of[*index]);
             let is_template = it.is_template && key.0.is_empty();
-            (key.0.is_empty() || used_operators.contains(&key))
-                && seen.insert((it.name(tokens), key, is_template))
+            seen.insert((it.name(tokens), key, is_template))
         });
         let first_overloads = firsts.map(|(index, _)| index).collect();
         let kernel_names = host_bodies::kernel_names(declarations, tokens);
@@ -77,6 +85,7 @@ impl<'t, 'a> Rules<'t, 'a> {
             effects: matches!(reader, Reader::Compiler).then(|| Effects::of(tokens, declarations)),
             classes,
             first_overloads,
+            operators_usings,
             function_names,
             kernel_names,
         }
@@ -86,6 +95,25 @@ impl<'t, 'a> Rules<'t, 'a> {
     pub fn has_kernel(&self, it: &Declaration) -> bool {
         !self.kernel_names.is_empty()
             && it.tokens.clone().any(|at| self.kernel_names.contains(self.tokens.get(at)))
+    }
+
+    /// The namespace of each using-declaration of an operator, and one that it may name.
+    pub fn namespaces_of_operators_usings(&self) -> BTreeSet<(Scope, Scope)> {
+        let scope_of = &self.classes.scopes.scope_of;
+        let all = self.operators_usings.iter();
+        all.flat_map(|((_, named), usings)| usings.iter().map(|it| (scope_of[*it], *named)))
+            .collect()
+    }
+
+    /// What an operator, or its using-declaration, gives to the later using-declarations that name it.
+    pub fn given_by_operator(&self, index: usize) -> Vec<Fact<'a>> {
+        let it = &self.declarations[index];
+        if it.name(self.tokens) != OPERATOR || it.kind == Kind::Function && it.is_qualified() {
+            return Vec::new();
+        }
+        let key = (it.operator_symbol(self.tokens), self.classes.scopes.scope_of[index]);
+        let usings = self.operators_usings.get(&key).into_iter().flatten();
+        usings.filter(|it| **it > index).map(|it| Fact::OperatorFor(*it)).collect()
     }
 
     /// What the declaration with this index needs.
@@ -105,6 +133,10 @@ impl<'t, 'a> Rules<'t, 'a> {
             }
             // Only the first name of `using a::f, a::g;` has been read.
             (Kind::UsingDeclaration, _) if it.has(tokens, &[","]) => Vec::new(),
+            // Rule: an operator's using-declaration goes with all the operators that it names.
+            (Kind::UsingDeclaration, _) if it.name(tokens) == OPERATOR => {
+                vec![self.for_names(index), vec![Fact::OperatorFor(index)]]
+            }
             (Kind::UsingDeclaration, _) => vec![self.for_names(index)],
             // Rule: a function's explicit instantiation goes, since it only says who emits the code. That
             // matters to the compiler alone, and only if the template stays.
@@ -183,8 +215,9 @@ impl<'t, 'a> Rules<'t, 'a> {
         let mut needs = self.classes.in_parameters(index);
         needs.extend(self.for_host_function(index));
         if self.first_overloads.contains(&index) {
-            let sought = if word == OPERATOR { Fact::Sought } else { Fact::Invoked };
-            let sought = sought(word, self.classes.scopes.scope_of[index]);
+            let scope = self.classes.scopes.scope_of[index];
+            let sought =
+                if word == OPERATOR { Fact::Hiding(scope) } else { Fact::Invoked(word, scope) };
             needs.iter_mut().for_each(|need| need.push(sought));
         }
         // The source may take a function's address, which is an error if it has other overloads.

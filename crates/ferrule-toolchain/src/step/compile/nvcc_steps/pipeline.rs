@@ -130,6 +130,11 @@ impl Pipeline<'_> {
         lock(&self.read).extend(read);
     }
 
+    /// What the preprocessors have read so far.
+    pub fn files_read(&self) -> Vec<PathBuf> {
+        lock(&self.read).clone()
+    }
+
     /// Takes the path of an inline source out of the host's input.
     pub fn rename_source(&self, chain: &Chain) -> Result<(), Stop> {
         let input = chain.input().ok_or(Stop::NotUnderstood)?;

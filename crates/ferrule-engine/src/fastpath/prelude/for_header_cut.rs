@@ -1,0 +1,71 @@
+//! Provides what shortens a header cut, and decides when that is made: a support object, and then a cut header.
+
+use ferrule_prelude::{Command, Extent, Miss, Recipe, Support};
+
+use crate::fastpath::prelude::provider::{MISSES, PreludeProvider};
+use crate::framework::{FRAMEWORK, Tier};
+use crate::plan::steps::Compile;
+
+/// The miss at which a cut header is ordered at the latest. It costs about as much as that many compiles lose without it.
+const MISSES_OF_A_CUT_HEADER: u32 = 4;
+
+impl PreludeProvider<'_> {
+    pub fn can_order(&self) -> bool {
+        self.background.is_some()
+    }
+
+    /// The fullest support object that there is. The cut keeps any body that it leaves out. With `may_order`, the
+    /// cache's first is ordered at once, and any other at its second miss.
+    pub fn support(&self, command: Command, tier: Tier, may_order: bool) -> Option<Support> {
+        let recipe = Recipe::for_support(&FRAMEWORK.headers, command, self.context)?;
+        let extents = Tier::Common.extents(&recipe.header);
+        let found = recipe.look_up_support(&extents, command.installed, self.context);
+        let serves = |it: &Support| tier == Tier::Common || it.extent != Extent::Common;
+        if !found.as_ref().is_some_and(serves) && may_order && self.check_room(&recipe).is_ok() {
+            self.miss(&recipe, tier, || {
+                self.notes(&recipe).add_miss() > 1
+                    || self.context.store.support_objects().is_empty()
+            });
+        }
+        found
+    }
+
+    /// Orders the next cut header for a file that is being edited, and a head's first for two builds in a row.
+    /// `prelude` is the one that the source has missed.
+    pub fn miss_cut_header(
+        &self,
+        Miss { head, is_new, last, next }: Miss,
+        compile: &Compile,
+        prelude: Option<&Recipe>,
+    ) {
+        // A head that has come only once may never come again.
+        if is_new || last.is_some_and(|it| self.is_being_made(it)) || self.check_room(head).is_err()
+        {
+            return;
+        }
+        let notes = self.notes(head);
+        let count = notes.add_miss();
+        let repeats_prelude =
+            prelude.is_some_and(|it| ferrule_sys::lock(&self.repeated).contains(&it.key));
+        let is_repeated = notes.set_missed_last() || repeats_prelude;
+        let is_edited =
+            !compile.unit.is_inline && compile.demand.last_time(self.context.store).is_some();
+        let is_due = match last.and_then(|it| self.notes(it).last_failure()) {
+            Some(_) => count >= MISSES,
+            None => is_edited || is_repeated && last.is_none() || count >= MISSES_OF_A_CUT_HEADER,
+        };
+        if let Some(recipe) = is_due.then(next).flatten() {
+            notes.forget_misses();
+            ferrule_sys::lock(&self.due).push(recipe);
+        }
+        if self.background.as_ref().is_some_and(|it| it.has_spare_job) {
+            self.order_cut_headers();
+        }
+    }
+
+    /// Call this after each compile. Its own thread may have a low priority, which a maker would inherit.
+    pub fn order_cut_headers(&self) {
+        let due = std::mem::take(&mut *ferrule_sys::lock(&self.due));
+        due.iter().for_each(|it| _ = self.miss(it, Tier::Common, || true));
+    }
+}

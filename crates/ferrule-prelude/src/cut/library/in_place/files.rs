@@ -1,0 +1,36 @@
+//! What the cut does to a header because of the file that it is.
+
+use std::cell::RefCell;
+use std::path::Path;
+
+use bstr::ByteSlice;
+use foldhash::HashMap;
+
+use crate::cut::library::host_bodies;
+use crate::cut::library::in_place::origins::Headers;
+use crate::skip::Skip;
+
+/// For a front end. Bodies stay in the files that may launch kernels. If another does that, the guards in
+/// `generated` find out.
+pub(super) fn without_host_bodies(
+    text: &[u8],
+    headers: &impl Headers,
+    has_callbacks: bool,
+) -> Result<Vec<u8>, Skip> {
+    let may_lose = remembering(|file| match headers.is_librarys(file) {
+        true => file.extension().is_none_or(|it| it != "cuh"),
+        false => is_standard(file),
+    });
+    let may_go = |file: &Path, is_generic: bool| !(is_generic && has_callbacks) && may_lose(file);
+    host_bodies::remove(text, may_go).ok_or(Skip::Digraph)
+}
+
+/// Asks the `test` only once about each file.
+pub(super) fn remembering(test: impl Fn(&Path) -> bool) -> impl Fn(&Path) -> bool {
+    let known = RefCell::new(HashMap::default());
+    move |file| *known.borrow_mut().entry(file.as_os_str().to_owned()).or_insert_with(|| test(file))
+}
+
+pub(super) fn is_standard(file: &Path) -> bool {
+    file.as_os_str().as_encoded_bytes().contains_str("/include/c++/")
+}
