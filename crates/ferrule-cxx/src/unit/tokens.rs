@@ -4,7 +4,7 @@ pub mod unpaired;
 
 use std::ops::Range;
 
-use crate::directives::{Directive, Item, Items};
+use crate::directives::{Directive, Item, Items, LineMarker};
 use crate::lexer::Kind;
 
 /// Tokens are known by their indices. `::` and `->` are one token each.
@@ -214,14 +214,22 @@ impl<'a> Tokens<'a> {
     }
 
     pub fn place(&self, at: usize) -> Place<'a> {
-        let offset = self.start(at);
-        let place = |directive: &Directive<'a>| {
-            let marker = directive.line_marker()?;
-            let newlines = memchr::memchr_iter(b'\n', &self.text[directive.end()..offset]).count();
-            let line = (marker.line + newlines).saturating_sub(1);
-            Some(Place { file: marker.file, line })
+        let place = |(marker, end): (LineMarker<'a>, usize)| {
+            let newlines = memchr::memchr_iter(b'\n', &self.text[end..self.start(at)]).count();
+            Place { file: marker.file, line: (marker.line + newlines).saturating_sub(1) }
         };
-        self.directives_in(0..offset).iter().rev().find_map(place).unwrap_or_default()
+        self.marker_before(at).map(place).unwrap_or_default()
+    }
+
+    /// The file of its [`Self::place`], which takes far less time to find.
+    pub fn file(&self, at: usize) -> &'a [u8] {
+        self.marker_before(at).map_or(&[], |it| it.0.file)
+    }
+
+    /// The last line marker before the token, and the offset of its end.
+    fn marker_before(&self, at: usize) -> Option<(LineMarker<'a>, usize)> {
+        let earlier = self.directives_in(0..self.start(at));
+        earlier.iter().rev().find_map(|it| Some((it.line_marker()?, it.end())))
     }
 
     /// Whether the token at `at` is in the text of a file that is no system header. A token from a

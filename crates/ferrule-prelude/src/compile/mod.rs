@@ -52,7 +52,7 @@ pub fn compile(
     let (kept, of_cut) = (OnceLock::new(), OnceLock::new());
     let ran = compilation.run_with(tools, scratch, shortcuts, earlier, |run| {
         let (compiled, ending) = match headers {
-            Headers::Whole => Halt::run_steps(run, |it| Ok(it.run()?))?,
+            Headers::Whole => Halt::run_steps(run.pipeline()?, |it| Ok(it.run()?))?,
             Headers::Cut(with) => {
                 let (compiled, ending, learnt) = header_cut::run((run, compilation), with, build)?;
                 ferrule_sys::memory::release_freed();

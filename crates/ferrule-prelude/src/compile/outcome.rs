@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use ferrule_sys::Error;
-use ferrule_toolchain::{Compiled, CompilerRun, Pipeline, Ran, Stop};
+use ferrule_toolchain::{Compiled, Pipeline, Ran, Stop};
 
 use crate::compile::blame;
 use crate::merge::{self, Supply};
@@ -87,12 +87,12 @@ impl<T: Into<Stop>> From<T> for Halt {
 }
 
 impl Halt {
-    /// Has `work` run nvcc's steps.
+    /// Has `work` run nvcc's steps, unless they are unusual.
     pub fn run_steps(
-        run: &CompilerRun,
+        pipeline: Result<Pipeline, String>,
         work: impl FnOnce(&Pipeline) -> Result<(), Self>,
     ) -> Result<(Compiled, Ending), Error> {
-        match run.pipeline()? {
+        match pipeline {
             Ok(pipeline) => work(&pipeline)
                 .map_or_else(Self::end, |()| Ok((pipeline.finish(), Ending::Ordinary))),
             Err(why) => Self::Declined(Skip::UnusualSteps(why)).end(),

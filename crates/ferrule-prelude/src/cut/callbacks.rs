@@ -15,9 +15,16 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
-/// `source` is preprocessed. In doubt the answer is yes. A system header counts as the user's, unless
-/// it is in `installed` or in the standard library.
-pub fn may_reach_device_code(source: &[u8], installed: &[PathBuf]) -> bool {
+use crate::cut::complex;
+
+/// Whether nvcc's front ends must get the bodies of the library's templates for this preprocessed `source`.
+pub fn needs_templates(source: &[u8], installed: &[PathBuf]) -> bool {
+    complex::is_named_in(source) || may_reach_device_code(source, installed)
+}
+
+/// In doubt the answer is yes. A system header counts as the user's, unless it is in `installed` or in the standard
+/// library.
+fn may_reach_device_code(source: &[u8], installed: &[PathBuf]) -> bool {
     let Some(tokens) = &Tokens::of(source) else { return true };
     let mut declarations = parser::declarations(tokens);
     let is_on_device = |it: &&Declaration| it.is_kernel(tokens) || it.is_device_variable(tokens);
@@ -26,7 +33,7 @@ pub fn may_reach_device_code(source: &[u8], installed: &[PathBuf]) -> bool {
     let is_installed = |file: &[u8]| {
         file.contains_str("/include/c++/") || installed.iter().any(|it| path(file).starts_with(it))
     };
-    let is_users = |at| tokens.is_users(at) || !is_installed(tokens.place(at).file);
+    let is_users = |at| tokens.is_users(at) || !is_installed(tokens.file(at));
     declarations.retain(|it| !it.is_kernel(tokens) && is_users(it.tokens.start));
     let reaches = |range: Range<usize>, names: &HashSet<&[u8]>| {
         let is_launch = |at| tokens.text[tokens.start(at)..].starts_with(b"<<<");

@@ -70,7 +70,7 @@ pub fn list(
 ) -> Option<Bodies> {
     let tokens = &Tokens::of(text)?;
     let declarations = parser::declarations(tokens);
-    let is_cut = |it: &Body| is_cut(&path(tokens.place(it.tokens().start).file));
+    let is_cut = |it: &Body| is_cut(&path(tokens.file(it.tokens().start)));
     let bodies = Shared::of(tokens, &declarations, |_| true).bodies;
     let files = files_of(tokens, &declarations, |file| is_fixed(&path(file)));
     Some(Bodies { digests: bodies.into_iter().filter(is_cut).map(|it| it.digest).collect(), files })
@@ -257,7 +257,7 @@ fn files_of(
 ) -> Files {
     let mut files = Files::new();
     for it in declarations.iter().filter(|it| !it.is_brace()) {
-        let file = tokens.place(it.tokens.start).file;
+        let file = tokens.file(it.tokens.start);
         if is_wanted(file) {
             files.entry(end_of(file).into()).or_default().insert(digest_of(it, &[], tokens));
         }

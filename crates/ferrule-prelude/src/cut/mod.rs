@@ -7,6 +7,8 @@
 //! - `generated` takes the source's own part from the host code that nvcc writes.
 
 pub mod callbacks;
+pub mod columns;
+pub mod complex;
 pub mod generated;
 pub mod host_headers;
 pub mod inline_bodies;

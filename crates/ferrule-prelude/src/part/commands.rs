@@ -15,7 +15,7 @@ use crate::cut::library::Library;
 use crate::cut::library::in_place::common::{self, Names};
 use crate::cut::macros::name_index::{self, NameIndex};
 use crate::cut::macros::{Macros, macro_name, order};
-use crate::cut::{host_headers, inline_bodies};
+use crate::cut::{columns, host_headers, inline_bodies};
 use crate::part::extent::{self, Extent};
 use crate::part::source::{LIBRARY_MARK, with_last_line_first};
 use crate::part::{BodyList, Contents, Part};
@@ -23,10 +23,6 @@ use crate::part::{BodyList, Contents, Part};
 /// What gcc reads before every source. It compares a source's macros with those that were defined
 /// at the end of `-imacros`, which comes earlier.
 const PREINCLUDE: &[u8] = b"#if __has_include(<stdc-predef.h>)\n#include <stdc-predef.h>\n#endif\n";
-
-/// gcc before 15 stops tracking columns after this many lines, which it would reach anyway. On the
-/// way there it would keep a table of 100 MB, and every compile would have to load that.
-const BLANK_LINES: usize = 2_500_000;
 
 const REVERSED_LISTING: &str = "other";
 
@@ -66,6 +62,12 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         Part::Text => &[],
         _ => &["-dD"],
     }));
+    if matches!(contents.part, Part::Bodies | Part::Support)
+        && compiler.features().preprocesses_with_header
+    {
+        fs_err::write(temporary("blank"), columns::blank_lines())?;
+        more.extend(["-imacros".into(), temporary("blank").into()]);
+    }
     let (outcome, reversed) = schedule::beside(
         || maker.run(PREPROCESS, &compiler.source(), &maker.input, &more),
         || (contents.part == Part::Order).then(|| maker.list_reversed()).transpose(),
@@ -204,7 +206,7 @@ impl Maker<'_> {
             let (listing, last) = (listing, fs_err::read(last)?);
             let (macros, text) = Macros::separate(&listing, &last);
             let restored = macros.restored_after(&fs_err::read(&source)?);
-            fs_err::write(reader, [&vec![b'\n'; BLANK_LINES], &restored, PREINCLUDE].concat())?;
+            fs_err::write(reader, [&columns::blank_lines(), &restored, PREINCLUDE].concat())?;
             fs_err::write(&self.input, macros.defined_after(&rewritten(&text, self.contents)?))?;
         }
         let flags = [&["-x", "c++-header"], self.compiler.prelude_flags()].concat();

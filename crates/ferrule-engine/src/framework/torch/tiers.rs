@@ -29,7 +29,7 @@ const MARKS_OF_THE_REST: &[&str] = &[
     "TORCH_MODULE",
 ];
 
-/// Strings which show that a source calls into torch's rare headers.
+/// Strings which show that a source calls into torch's rare headers, or computes with complex numbers.
 const MARKS_OF_RARE_HEADERS: &[&str] = &[
     "TORCH_LIBRARY",
     "TORCH_LIBRARY_FRAGMENT",
@@ -42,6 +42,7 @@ const MARKS_OF_RARE_HEADERS: &[&str] = &[
     "CustomClassHolder",
     "Dispatcher",
     "IValue",
+    "complex",
 ];
 
 impl Tier {

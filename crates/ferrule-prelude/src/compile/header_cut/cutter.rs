@@ -1,5 +1,6 @@
 //! Preprocesses and cuts each pass of one compile, with as little work as the cache allows.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,15 +14,18 @@ use ferrule_toolchain::Preprocessing;
 use crate::build::Build;
 use crate::compile::header_cut::given::CutWith;
 use crate::compile::header_cut::headers::KnownHeaders;
-use crate::compile::header_cut::rest::Rest;
 use crate::compile::header_cut::start::{Draft, Start, Starts};
 use crate::compile::header_cut::stored;
 use crate::compile::outcome::Halt;
+use crate::cut::columns;
 use crate::cut::library::in_place::listing::Listing;
 use crate::cut::library::in_place::origins::Headers;
 use crate::cut::library::in_place::{Cut, Prepared, Without};
 use crate::make::support::Support;
 use crate::skip::Skip;
+
+/// The output of `-E -dD`, and its run.
+type Preprocessed = (Vec<u8>, Preprocessing);
 
 pub(super) struct Cutter<'a> {
     pub build: &'a dyn Build,
@@ -31,6 +35,8 @@ pub(super) struct Cutter<'a> {
     pub scratch: &'a Path,
     /// Whether later compiles can have the same headers, under the same paths.
     pub is_worth_saving: bool,
+    /// Whether the preprocessor may stop tracking columns, since the object records none.
+    pub drops_columns: bool,
     /// The start of each pass that was preprocessed whole.
     pub new_starts: Mutex<Vec<(usize, (usize, Start))>>,
     pub cuts: Mutex<Vec<(Arc<Prepared>, Arc<Cut>)>>,
@@ -47,25 +53,28 @@ pub(super) struct Uncut {
 }
 
 impl Cutter<'_> {
-    /// What `cut` makes of the pass with this index. `preprocess` gives the output of `-E -dD` for the source, or
-    /// for the files of its rest.
+    /// What `cut` makes of the pass with this index. `preprocess` gives the output of `-E -dD` with these first
+    /// flags, for the source or else for this file with its rest.
     pub fn pass<T>(
         &self,
         index: usize,
-        preprocess: impl Fn(Option<&Rest>) -> Result<(Vec<u8>, Preprocessing), Halt>,
+        preprocess: impl Fn(&[OsString], Option<&Path>) -> Result<Preprocessed, Halt>,
         cut: impl Fn(&Listing) -> Result<T, Skip>,
     ) -> Result<(T, Preprocessing), Halt> {
         let (env, folder) = (self.build.tools().env, self.scratch.join(format!("{index}.rest")));
         let after_start = || {
             let _span = env.span("cut behind a cached start");
-            let (listing, run) =
-                self.starts.as_ref()?.listing(index, &folder, |it| preprocess(Some(it)).ok())?;
+            let (listing, run) = self
+                .starts
+                .as_ref()?
+                .listing(index, &folder, |it| preprocess(&it.first_flags, Some(&it.file)).ok())?;
             Some((cut(&listing).ok()?, run))
         };
         if let Some(result) = after_start() {
             return Ok(result);
         }
-        let (whole, run) = preprocess(None)?;
+        let quick = self.without_columns(index, |flags| preprocess(flags, None).ok());
+        let (whole, run) = quick.map_or_else(|| preprocess(&[], None), Ok)?;
         self.slow_steps.fetch_add(1, Relaxed);
         let _span = env.span("cut");
         let may_be_short = self.starts.as_ref().is_some_and(|it| !it.wants_long_head);
@@ -81,6 +90,27 @@ impl Cutter<'_> {
             Some(error) => Halt::UsersError(Outcome::failure(error.into())),
             None => Halt::Declined(skip),
         })
+    }
+
+    /// `None` if the preprocessor has any message, which would lack its column.
+    fn without_columns(
+        &self,
+        index: usize,
+        preprocess: impl Fn(&[OsString]) -> Option<Preprocessed>,
+    ) -> Option<Preprocessed> {
+        let blank = self
+            .drops_columns
+            .then(|| self.scratch.join(format!("ferrule-blank-lines-{index}")))?;
+        fs_err::write(&blank, columns::blank_lines()).ok()?;
+        let (listing, mut run) = preprocess(&["-imacros".into(), blank.clone().into()])
+            .filter(|it| it.1.printed.is_empty())?;
+        run.read.retain(|it| it.file_name() != blank.file_name());
+        let is_own =
+            |file: &Path| !self.headers.is_installed(file) && run.read.iter().any(|it| it == file);
+        Some((
+            columns::restored(&listing, &blank, |it| is_own(it).then(|| self.headers.text(it))),
+            run,
+        ))
     }
 
     /// For gcc.
@@ -124,12 +154,12 @@ impl Cutter<'_> {
     }
 
     pub fn for_front_end(&self, listing: &Listing) -> Result<Uncut, Skip> {
-        let has_callbacks = listing.outline.has_callbacks();
+        let needs_templates = listing.outline.needs_templates();
         let key =
-            Key::builder("head for a front end").texts("callbacks", has_callbacks.then_some(""));
+            Key::builder("head for a front end").texts("templates", needs_templates.then_some(""));
         let pass = self.prepare(listing, self.key(key, listing), || {
             let head = listing.head.as_ref();
-            head.map(|it| Prepared::for_front_end(it, self.headers, has_callbacks)).transpose()
+            head.map(|it| Prepared::for_front_end(it, self.headers, needs_templates)).transpose()
         })?;
         Ok(Uncut { listing: listing.for_front_end(self.headers)?, ..pass })
     }

@@ -25,7 +25,7 @@ use std::sync::{Mutex, OnceLock};
 
 use bstr::ByteSlice;
 use ferrule_sys::{Error, Outcome, argv, lock, schedule, streaming_io};
-use ferrule_toolchain::nvcc_plan::{Chain, has};
+use ferrule_toolchain::nvcc_plan::{Chain, Plan, has};
 use ferrule_toolchain::{
     Compilation, Compiled, CompilerRun, Language, Pipeline, Preprocessing, Stop, depfile,
 };
@@ -35,12 +35,12 @@ use crate::compile::header_cut::cutter::{Cutter, Uncut};
 use crate::compile::header_cut::given::CutWith;
 use crate::compile::header_cut::headers::KnownHeaders;
 use crate::compile::header_cut::precompiled::ForCompiler;
-use crate::compile::header_cut::rest::Rest;
 use crate::compile::header_cut::start::{Draft, Starts};
 use crate::compile::outcome::{CutHeader, CutOutcome, Ending, Halt};
 use crate::compile::{blame, host_code};
 use crate::cut::generated;
 use crate::cut::host_headers::Stubs;
+use crate::cut::inline_bodies::DISABLED_MARK;
 use crate::cut::library::in_place::listing::Listing;
 use crate::recipe::requirements::check_splittable;
 use crate::skip::Skip;
@@ -106,13 +106,19 @@ pub(super) fn run(
     let (is_cuda, libraries) = (compilation.language() == Language::Cuda, build.libraries());
     let (search_path, workdir) = (run.search_path()?, run.runner.workdir);
     let headers = &KnownHeaders { libraries, installed, search_path, workdir, is_cuda };
-    let key = run.key_for_headers(build.name_macro())?;
+    let pipeline = is_cuda.then(|| run.pipeline()).transpose()?;
+    let plan = pipeline.iter().flatten().next().map(|it| &it.plan);
+    let key = run.key_for_headers(plan, build.name_macro())?;
     let is_worth_saving = key.is_some();
     let starts = key.filter(|_| {
         run.features().preprocesses_with_header && !compilation.has_flag_before_source()
     });
+    let records_columns =
+        plan.map_or_else(|| compilation.plain_flags(), Plan::words).iter().any(asks_for_places);
+    let drops_columns = run.features().preprocesses_with_header && !records_columns;
     let starts = starts.and_then(|key| {
         let key = key.text("revision", build.revision()).texts("installed", installed);
+        let key = key.texts("columns", records_columns.then_some(""));
         Starts::of(run, key, compilation.roots(), headers, build)
     });
     let (scratch, new_starts, cuts) = (run.runner.scratch, Mutex::default(), Mutex::default());
@@ -123,25 +129,28 @@ pub(super) fn run(
         starts,
         scratch,
         is_worth_saving,
+        drops_columns,
         new_starts,
         cuts,
         slow_steps: 0.into(),
     };
     let this = HeaderCut { cutter, run, for_compiler: Mutex::default(), draft: OnceLock::new() };
-    let (compiled, ending) = match is_cuda {
-        true => Halt::run_steps(run, |it| this.run_nvcc(it)),
-        false => this.run_cpp().or_else(Halt::end),
+    let (compiled, ending) = match pipeline {
+        Some(pipeline) => Halt::run_steps(pipeline, |it| this.run_nvcc(it)),
+        None => this.run_cpp().or_else(Halt::end),
     }?;
-    let has_object = matches!(ending, Ending::Ordinary)
-        && compiled.outcome.status.success()
-        && run.product().is_file();
-    let Some(ForCompiler { cut, state, .. }) =
-        lock(&this.for_compiler).take().filter(|_| has_object)
-    else {
+    let is_made = compiled.outcome.status.success() && run.product().is_file();
+    let given = lock(&this.for_compiler).take().filter(|_| matches!(ending, Ending::Ordinary));
+    let is_disabled =
+        with.disables_rare_bodies && compiled.outcome.output.contains_str(DISABLED_MARK);
+    let Some(ForCompiler { cut, state, .. }) = given.filter(|_| is_made || is_disabled) else {
         return Ok((compiled, ending, Default::default()));
     };
     let supply = support.filter(|_| cut.lacks_bodies).map(|it| it.supply(false));
-    let ending = Ending::of_merge(&run.product(), supply)?;
+    let ending = match is_made {
+        true => Ending::of_merge(&run.product(), supply)?,
+        false => Ending::Declined(Skip::DisabledBody),
+    };
     let again = match ending {
         Ending::Declined(Skip::DeviceFunctionOnHost | Skip::KernelWithoutDeviceCode) => None,
         Ending::Declined(Skip::DisabledBody) if with.disables_rare_bodies => {
@@ -172,9 +181,8 @@ impl HeaderCut<'_> {
             [argv::list(flags), vec![input.into(), "-o".into(), output.into()]].concat()
         };
         let (cutter, source) = (&self.cutter, run.source_as_named());
-        let preprocess = |rest: Option<&Rest>| {
-            let listing = ending(&["-E", LIST_MACROS], rest.map_or(&source, |it| &it.file), &whole);
-            let first = rest.map_or(&[][..], |it| &it.first_flags);
+        let preprocess = |first: &[OsString], rest: Option<&Path>| {
+            let listing = ending(&["-E", LIST_MACROS], rest.unwrap_or(&source), &whole);
             let outcome = run.between(first, &[depfile::flags(&list), listing].concat())?;
             if !outcome.status.success() {
                 return Err(blame_preprocessor(outcome));
@@ -242,9 +250,8 @@ impl HeaderCut<'_> {
         may_cut_twice: bool,
     ) -> Result<Option<HostPass>, Halt> {
         let input = chain.input().ok_or(Stop::NotUnderstood)?;
-        let preprocess = |rest: Option<&Rest>| {
-            let of_rest = |it: &Rest| chain.preprocess_only(&it.first_flags, &it.file);
-            let command = rest.map_or_else(|| chain.preprocess.clone(), of_rest);
+        let preprocess = |first: &[OsString], rest: Option<&Path>| {
+            let command = chain.preprocess_with(first, rest);
             let run = pipeline
                 .try_preprocess(&[command, vec![OsString::from(LIST_MACROS)]].concat(), index);
             let run = run.map_err(|stop| match stop {
@@ -331,10 +338,7 @@ impl HeaderCut<'_> {
         let is_cached = listing.head.is_none() && cutter.has_for_compiler(listing);
         let (for_compiler, for_front_end) = schedule::beside(
             || (!is_cached).then(|| cutter.for_compiler(listing)),
-            || {
-                (may_cut_twice && listing.outline.may_cut_twice)
-                    .then(|| cutter.cut(&cutter.for_front_end(listing)?))
-            },
+            || may_cut_twice.then(|| cutter.cut(&cutter.for_front_end(listing)?)),
         );
         let for_compiler = for_compiler.transpose()?.map_or_else(OnceLock::new, |it| Ok(it).into());
         let smaller = for_front_end.transpose()?;
@@ -353,6 +357,11 @@ impl HeaderCut<'_> {
     fn while_drafting<T>(&self, passes: usize, work: impl FnOnce() -> T) -> T {
         schedule::beside(work, || self.cutter.draft(passes).map(|it| self.draft.set(it))).0
     }
+}
+
+/// Whether it asks a compiler for debugging information, as `-g` and cicc's `-generate-line-info` do.
+fn asks_for_places(word: &OsString) -> bool {
+    argv::starts_with(word, "-g") && word != "-g0"
 }
 
 /// The preprocessor has read the whole source, so its error stands. Only `#include __FILE__` fails for

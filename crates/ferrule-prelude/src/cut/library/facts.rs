@@ -113,10 +113,14 @@ pub(super) const ORDINARY_USES: [Use; 11] = [
 ];
 
 /// Gives each fact a number.
-#[derive(Default)]
 pub(super) struct Numbers<'a>(pub HashMap<Fact<'a>, u32>);
 
 impl<'a> Numbers<'a> {
+    /// It has room for the usual facts of that many declarations, since a table is slow to grow.
+    pub fn for_declarations(count: usize) -> Self {
+        Self(HashMap::with_capacity_and_hasher(4 * count, Default::default()))
+    }
+
     pub fn of(&mut self, fact: Fact<'a>) -> u32 {
         let next = self.0.len() as u32;
         *self.0.entry(fact).or_insert(next)

@@ -12,16 +12,40 @@ use crate::skip::Skip;
 /// The piece that is always kept.
 pub(super) const ALWAYS: u32 = 0;
 
-/// A declaration without those of its members that are pieces themselves, or a namespace's braces.
-/// A piece with no text states one step of lookup.
-#[derive(Default)]
-pub(super) struct Piece {
-    /// The piece of the class around it.
-    pub parent: u32,
-    /// It is kept if its parent is, and each of these lists has a fact that holds.
-    pub needs: Vec<Vec<u32>>,
-    /// The facts that hold once it is kept.
-    pub gives: Vec<u32>,
+/// The pieces while they are listed. A *piece* is a declaration without those of its members that are pieces
+/// themselves, or a namespace's braces. One with no text states one step of lookup.
+pub(super) struct Pieces {
+    /// See [`Graph`].
+    pieces: Vec<[u32; 3]>,
+    needs: Vec<u32>,
+    /// Each piece with each fact that holds once it is kept.
+    gives: Vec<(u32, u32)>,
+}
+
+impl Pieces {
+    /// It has only the piece that is [`ALWAYS`] kept.
+    pub fn new() -> Self {
+        Self { pieces: vec![[0; 3]], needs: Vec::new(), gives: Vec::new() }
+    }
+
+    /// Adds a piece that is kept if its `parent` is, and each of the `needs` has a fact that holds.
+    pub fn add<'a>(
+        &mut self,
+        parent: u32,
+        needs: &[impl AsRef<[Fact<'a>]>],
+        numbers: &mut Numbers<'a>,
+    ) -> u32 {
+        for need in needs.iter().map(AsRef::as_ref) {
+            self.needs.push(need.len() as u32);
+            self.needs.extend(need.iter().map(|it| numbers.of(*it)));
+        }
+        self.pieces.push([parent, self.needs.len() as u32, 0]);
+        self.pieces.len() as u32 - 1
+    }
+
+    pub fn give(&mut self, piece: u32, fact: u32) {
+        self.gives.push((piece, fact));
+    }
 }
 
 /// The pieces in a few flat lists, since each compile must read hundreds of thousands.
@@ -39,18 +63,16 @@ pub(super) struct Graph {
 }
 
 impl Graph {
-    pub fn of(pieces: Vec<Piece>, numbers: &Numbers) -> Self {
-        let mut this = Self { count_of_facts: numbers.0.len(), ..Self::default() };
-        for Piece { parent, needs, mut gives } in pieces {
-            for need in needs {
-                this.needs.push(need.len() as u32);
-                this.needs.extend(need);
-            }
-            gives.sort_unstable();
-            gives.dedup();
-            this.gives.extend(gives);
-            this.pieces.push([parent, this.needs.len() as u32, this.gives.len() as u32]);
+    pub fn of(Pieces { mut pieces, needs, mut gives }: Pieces, numbers: &Numbers) -> Self {
+        gives.sort_unstable();
+        gives.dedup();
+        let mut end = 0;
+        for (index, piece) in (0..).zip(&mut pieces) {
+            end += gives[end..].iter().take_while(|it| it.0 == index).count();
+            piece[2] = end as u32;
         }
+        let (gives, count_of_facts) = (gives.iter().map(|it| it.1).collect(), numbers.0.len());
+        let mut this = Self { pieces, needs, gives, count_of_facts, ..Self::default() };
         let mut uses = Vec::from_iter(numbers.0.iter().filter_map(|(fact, number)| match *fact {
             Fact::Word(word, how) => Some((word, how, *number)),
             _ => None,

@@ -4,7 +4,8 @@
 //! unless it is `constexpr` or gives the return type. gcc compiles the bodies from its own copy.
 //!
 //! A template's body can call the user's code, and so instantiate a kernel or break a rule of CUDA.
-//! So only the library's own templates lose theirs, and only for a source without `callbacks`.
+//! So only the library's own templates lose theirs, and only for a source that does not need them. Its templates for
+//! `complex` numbers are then disabled too, although they are also for the device.
 
 use std::path::Path;
 
@@ -15,6 +16,8 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
+use crate::cut::complex;
+
 /// `may_go` gets a body's file, and whether it is a template's. `None` if a bracket has no partner.
 pub(super) fn remove(text: &[u8], may_go: impl Fn(&Path, bool) -> bool) -> Option<Vec<u8>> {
     let tokens = &Tokens::of(text)?;
@@ -24,6 +27,10 @@ pub(super) fn remove(text: &[u8], may_go: impl Fn(&Path, bool) -> bool) -> Optio
     for outer in &declarations {
         outer.visit(&mut |it, is_generic| {
             let Some(body) = it.removable_body(tokens) else { return };
+            let file = || path(tokens.file(body.start));
+            if complex::can_be_disabled(it, tokens) && may_go(&file(), true) {
+                return complex::disable(it, tokens, &mut edits);
+            }
             let parameters = || it.parameter_tokens(tokens);
             let is_generic = is_generic || parameters().any(|at| tokens.get(at) == b"auto");
             // nvcc accepts a host constructor for a device variable only if it sees an empty body.
@@ -31,7 +38,7 @@ pub(super) fn remove(text: &[u8], may_go: impl Fn(&Path, bool) -> bool) -> Optio
             if is_empty
                 || body.clone().any(|at| kernels.contains(tokens.get(at)))
                 || !it.is_host_function(tokens)
-                || !may_go(&path(tokens.place(body.start).file), is_generic)
+                || !may_go(&file(), is_generic)
             {
                 return;
             }

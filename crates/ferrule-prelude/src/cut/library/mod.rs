@@ -64,7 +64,7 @@ impl Library {
             ([runtime, &host_bodies::remove(headers, may_go)?].concat(), runtime.len());
         let tokens = &Tokens::of(&text)?;
         let declarations = parser::declarations(tokens);
-        let files = declarations.iter().map(|it| path(tokens.place(it.tokens.start).file));
+        let files = declarations.iter().map(|it| path(tokens.file(it.tokens.start)));
         let is_own = Vec::from_iter(files.map(|it| is_own(&it)));
         let reader = Reader::FrontEnd { is_own: &is_own };
         let (pieces, owners) = pieces::of(tokens, &declarations, reader, &[]);

@@ -6,8 +6,8 @@ use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
-use crate::cut::library::facts::{Fact, Need, Numbers, OPERATOR, Use};
-use crate::cut::library::graph::{ALWAYS, Graph, Piece};
+use crate::cut::library::facts::{Fact, Numbers, OPERATOR, Use};
+use crate::cut::library::graph::{ALWAYS, Graph, Pieces};
 use crate::cut::library::rules::{Reader, Rules};
 use crate::cut::library::scopes::{GLOBAL, Scopes};
 use crate::cut::library::uses::{self, Context};
@@ -37,7 +37,7 @@ pub(super) fn runs(it: &Declaration, owners: &[u32]) -> impl Iterator<Item = (u3
 struct Divider<'t, 'a> {
     tokens: &'t Tokens<'a>,
     numbers: Numbers<'a>,
-    list: Vec<Piece>,
+    list: Pieces,
     /// Each token's piece.
     owners: Vec<u32>,
     declarations: &'t [Declaration],
@@ -48,14 +48,15 @@ struct Divider<'t, 'a> {
 impl<'t, 'a> Divider<'t, 'a> {
     /// The pieces and their needs. What their text uses is not read yet.
     fn of(tokens: &'t Tokens<'a>, declarations: &'t [Declaration], reader: Reader<'t>) -> Self {
-        let (list, owners) = (vec![Piece::default()], vec![ALWAYS; tokens.len()]);
-        let (numbers, scopes) = (Numbers::default(), Scopes::of(tokens, &[]));
+        let (list, owners) = (Pieces::new(), vec![ALWAYS; tokens.len()]);
+        let (numbers, scopes) =
+            (Numbers::for_declarations(declarations.len()), Scopes::of(tokens, &[]));
         let mut this = Self { tokens, numbers, list, owners, declarations, scopes, reader };
         let (rules, scopes) =
             (Rules::new(tokens, declarations, reader), Scopes::of(tokens, declarations));
         for (index, it) in declarations.iter().enumerate().filter(|(_, it)| !it.is_brace()) {
             let scope = scopes.scope_of[index];
-            let piece = this.add(ALWAYS, rules.for_declaration(index));
+            let piece = this.add(ALWAYS, &rules.for_declaration(index));
             this.add_with_members(it, piece, (&rules, index));
             for name in it.names.iter().filter(|name| it.declares_class(name, tokens)) {
                 this.give(piece, Fact::Declared(tokens.get(name.last), scope));
@@ -76,16 +77,12 @@ impl<'t, 'a> Divider<'t, 'a> {
         Self { scopes, ..this }
     }
 
-    fn add(&mut self, parent: u32, needs: Vec<Need<'a>>) -> u32 {
-        let mut numbered =
-            |need: Need<'a>| need.into_iter().map(|it| self.numbers.of(it)).collect();
-        let needs = needs.into_iter().map(&mut numbered).collect();
-        self.list.push(Piece { parent, needs, gives: Vec::new() });
-        self.list.len() as u32 - 1
+    fn add(&mut self, parent: u32, needs: &[impl AsRef<[Fact<'a>]>]) -> u32 {
+        self.list.add(parent, needs, &mut self.numbers)
     }
 
     fn give(&mut self, piece: u32, fact: Fact<'a>) {
-        self.list[piece as usize].gives.push(self.numbers.of(fact));
+        self.list.give(piece, self.numbers.of(fact));
     }
 
     fn add_with_members(
@@ -97,7 +94,7 @@ impl<'t, 'a> Divider<'t, 'a> {
         self.owners[it.tokens.clone()].fill(piece);
         for member in &it.members {
             let needs = rules.for_member(member, it, index);
-            let own = if needs.is_empty() { piece } else { self.add(piece, needs) };
+            let own = if needs.is_empty() { piece } else { self.add(piece, &needs) };
             for name in member.names.iter().filter(|_| !member.has(self.tokens, &["friend"])) {
                 self.give(own, Fact::Word(self.tokens.get(name.last), Use::MemberKept));
             }
@@ -106,7 +103,7 @@ impl<'t, 'a> Divider<'t, 'a> {
     }
 
     fn add_step(&mut self, needs: [Fact<'a>; 2], result: Fact<'a>) {
-        let piece = self.add(ALWAYS, needs.map(|it| vec![it]).into());
+        let piece = self.add(ALWAYS, &needs.map(|it| [it]));
         self.give(piece, result);
     }
 
@@ -121,12 +118,11 @@ impl<'t, 'a> Divider<'t, 'a> {
                     self.add_step(by_source, Fact::Word(OPERATOR, Use::Probed));
                 }
                 if seen.insert((word, scope)) {
-                    let reaches = vec![Fact::Word(word, Use::QualifiedInSource), Fact::Open(scope)];
+                    let reaches = [Fact::Word(word, Use::QualifiedInSource), Fact::Open(scope)];
                     let named = [Fact::Word(word, Use::InSource), Fact::Visible(scope)];
-                    let by_source = self.add(ALWAYS, vec![vec![named[0]], vec![named[1]], reaches]);
+                    let by_source = self.add(ALWAYS, &[&named[..1], &named[1..], &reaches]);
                     self.give(by_source, Fact::Sought(word, scope));
-                    let by_call =
-                        self.add(by_source, vec![vec![Fact::Word(word, Use::InvokedInSource)]]);
+                    let by_call = self.add(by_source, &[[Fact::Word(word, Use::InvokedInSource)]]);
                     self.give(by_call, Fact::Invoked(word, scope));
                     let by_arguments = [Fact::Word(word, Use::Call), Fact::Associated(scope)];
                     self.add_step(by_arguments, Fact::Called(word, scope));
@@ -169,8 +165,8 @@ impl<'t, 'a> Divider<'t, 'a> {
                     open.push(it);
                     let path = open.iter().map(|it| &tokens.text[tokens.bytes(it.tokens.clone())]);
                     let is_first = seen.insert(Vec::from_iter(path));
-                    let need = (!is_first).then(|| vec![Fact::Occupied(it.tokens.start)]);
-                    piece = self.add(ALWAYS, Vec::from_iter(need));
+                    let need = (!is_first).then_some([Fact::Occupied(it.tokens.start)]);
+                    piece = self.add(ALWAYS, need.as_slice());
                     self.owners[it.tokens.clone()].fill(piece);
                 }
                 (Kind::Close, Some(start)) => {
@@ -192,8 +188,9 @@ impl<'t, 'a> Divider<'t, 'a> {
         }
         let Self { numbers, list, owners, scopes, .. } = self;
         let (scope, is_own) = (scopes.scope_of[index], self.reader.is_own(index));
-        let mut give =
-            |at: usize, fact| list[owners[at] as usize].gives.extend(numbers.0.get(&fact));
+        let mut give = |at: usize, fact| {
+            numbers.0.get(&fact).into_iter().for_each(|it| list.give(owners[at], *it))
+        };
         // The names in `void a::B::f() {}` are also sought from `a`.
         let defined = it.names.iter().filter(|_| it.kind != Kind::UsingDeclaration);
         let steps = defined.flat_map(|it| {

@@ -99,9 +99,12 @@ impl<'t, 'a> Scopes<'t, 'a> {
 
     /// The namespaces in which a name without a qualifier is sought.
     pub fn searched_from(&self, scope: Scope) -> Vec<Scope> {
-        self.with_used(
-            std::iter::successors(Some(scope), |it| self.namespaces[*it].parent).collect(),
-        )
+        self.with_used(self.around(scope).collect())
+    }
+
+    /// The namespace, and those that it is in.
+    pub fn around(&self, scope: Scope) -> impl Iterator<Item = Scope> {
+        std::iter::successors(Some(scope), |it| self.namespaces[*it].parent)
     }
 
     fn with_used(&self, mut all: Vec<Scope>) -> Vec<Scope> {

@@ -137,13 +137,18 @@ impl<'a> Context<'_, '_, 'a> {
         if is_plain_call(tokens, at) && tokens.partner(at + 1) != at + 2 {
             add(Fact::Word(word, Use::Call));
         }
-        for (at, scopes) in self.scopes.steps(at, self.searched) {
+        let mut seek = |at, scopes: &[Scope]| {
+            let (word, is_invoked) = (tokens.get(at), is_invoked(tokens, at));
             for scope in scopes {
-                add(Fact::Sought(tokens.get(at), scope));
-                if is_invoked(tokens, at) {
-                    add(Fact::Invoked(tokens.get(at), scope));
+                add(Fact::Sought(word, *scope));
+                if is_invoked {
+                    add(Fact::Invoked(word, *scope));
                 }
             }
+        };
+        match qualifier.is_none() && tokens.get(at + 1) != b"::" {
+            true => seek(at, self.searched),
+            false => self.scopes.steps(at, self.searched).iter().for_each(|it| seek(it.0, &it.1)),
         }
     }
 }
@@ -225,7 +230,9 @@ fn is_invoked(tokens: &Tokens, at: usize) -> bool {
 /// Whether the name at `at` may be called with no qualifier. Only such a call seeks it in its arguments' namespaces.
 fn is_plain_call(tokens: &Tokens, at: usize) -> bool {
     !matches!(tokens.before(at), b"::" | b"template")
-        && (tokens.get(at + 1) == b"(" || in_call(tokens, at).any(|it| it == Use::WithArgument))
+        && (tokens.get(at + 1) == b"("
+            || tokens.text[tokens.start(at + 1)..].starts_with(b"<<<")
+            || in_call(tokens, at).any(|it| it == Use::WithArgument))
 }
 
 /// The uses of a member's name. A member function is called, or else has a qualifier.
@@ -289,7 +296,7 @@ fn suffix<'a>(tokens: &Tokens<'a>, at: usize) -> Option<&'a [u8]> {
     Some(&word[word.find_not_byteset(digits)?..])
 }
 
-fn is_member_access(tokens: &Tokens, at: usize) -> bool {
+pub(super) fn is_member_access(tokens: &Tokens, at: usize) -> bool {
     let earlier = at.wrapping_sub(2);
     // In `a.B<int>::f()`, `B` may be a class at namespace scope.
     let is_qualifier = || matches!(tokens.get(at + 1), b"<" | b"::");

@@ -42,13 +42,14 @@ impl Chain {
         value(&self.preprocess, "-o").map(Path::new)
     }
 
-    /// The preprocessor's command for another `source`, with no header before it.
-    pub fn preprocess_only(&self, first_flags: &[OsString], source: &Path) -> Command {
+    /// The preprocessor's command with more flags. An `other` source gets no header before it.
+    pub fn preprocess_with(&self, first_flags: &[OsString], other: Option<&Path>) -> Command {
         let mut command = self.preprocess.clone();
-        let at = command.len() - 3;
-        command[at] = source.into();
-        if let Some(at) = command.windows(2).position(|it| it == ["-include", RUNTIME_HEADER]) {
-            command.drain(at..at + 2);
+        if let Some(source) = other {
+            command[self.preprocess.len() - 3] = source.into();
+            if let Some(at) = command.windows(2).position(|it| it == ["-include", RUNTIME_HEADER]) {
+                command.drain(at..at + 2);
+            }
         }
         command.splice(1..1, first_flags.iter().cloned());
         command
@@ -80,6 +81,20 @@ impl Plan {
     pub fn host_until(&self, flag: &str, output: &Path) -> Command {
         let command = with_value(&self.host, "-o", output).into_iter();
         command.map(|word| if word == "-c" { flag.into() } else { word }).collect()
+    }
+
+    /// The words of all its commands.
+    pub fn words(&self) -> Command {
+        self.steps.commands.concat()
+    }
+
+    /// The commands of all its preprocessors, without their sources and outputs.
+    pub fn preprocessor_words(&self) -> Command {
+        self.chains
+            .iter()
+            .flat_map(|it| &it.preprocess[..it.preprocess.len() - 3])
+            .cloned()
+            .collect()
     }
 
     /// The host code that `cudafe++` writes. Its command ends in `SOURCE -o OBJECT`.

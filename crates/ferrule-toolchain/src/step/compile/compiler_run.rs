@@ -13,6 +13,7 @@ use ferrule_sys::{Error, Outcome, Runner, lock, schedule};
 use crate::args::flags;
 use crate::deps::dep_format::DepFormat;
 use crate::family::interface::features::Features;
+use crate::family::nvcc::plan::Plan;
 use crate::probe::search_path::Probe;
 use crate::step::compile::invocation::Invocation;
 use crate::step::compile::nvcc_steps::pipeline::Pipeline;
@@ -77,7 +78,13 @@ impl<'a> CompilerRun<'a> {
 
     /// A key for how the compile reads headers. It covers every path, except the source's name and an inline
     /// source's folder, and every macro but `left_out`. `None` if the paths are aliases, which no other run has.
-    pub fn key_for_headers(&self, left_out: &str) -> io::Result<Option<KeyBuilder>> {
+    ///
+    /// With nvcc's `plan`, it covers only the flags that reach the preprocessor.
+    pub fn key_for_headers(
+        &self,
+        plan: Option<&Plan>,
+        left_out: &str,
+    ) -> io::Result<Option<KeyBuilder>> {
         let Invocation { compilation, toolbox, roots, scratch, .. } = self.invocation;
         let folder = roots.path(&compilation.source.folder());
         let is_inline = folder.starts_with(toolbox.store.root());
@@ -90,7 +97,12 @@ impl<'a> CompilerRun<'a> {
                 word.contains_str("-prefix-map=") && (has(scratch) || is_inline && has(&folder));
             !is_own_map && !defined.is_some_and(|it| it.starts_with(b"="))
         };
-        let words = [&self.program[..], &self.invocation.flags()?].concat();
+        let flags =
+            plan.map_or_else(|| self.invocation.flags(), |it| Ok(it.preprocessor_words()))?;
+        // These levels define the same macros.
+        let level =
+            |it: &OsString| if it == "-O1" || it == "-O3" { "-O2".into() } else { it.clone() };
+        let words = Vec::from_iter(self.program.iter().chain(&flags).map(level));
         let key = compilation
             .compiler
             .key("headers", toolbox.env)

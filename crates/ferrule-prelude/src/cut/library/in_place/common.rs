@@ -90,9 +90,7 @@ pub(super) fn rare_bodies<'d, 'a>(
     is_rare: impl Fn(&Path) -> bool,
 ) -> Vec<Body<'d, 'a>> {
     let is_rare = remembering(is_rare);
-    Shared::to_disable(tokens, declarations, |it| {
-        is_rare(&path(tokens.place(it.tokens.start).file))
-    })
+    Shared::to_disable(tokens, declarations, |it| is_rare(&path(tokens.file(it.tokens.start))))
 }
 
 /// Whether each token is in one of the `bodies`.

@@ -1,6 +1,7 @@
 //! What the cut does to a header because of the file that it is.
 
 use std::cell::RefCell;
+use std::ffi::OsString;
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -15,20 +16,25 @@ use crate::skip::Skip;
 pub(super) fn without_host_bodies(
     text: &[u8],
     headers: &impl Headers,
-    has_callbacks: bool,
+    needs_templates: bool,
 ) -> Result<Vec<u8>, Skip> {
     let may_lose = remembering(|file| match headers.is_librarys(file) {
         true => file.extension().is_none_or(|it| it != "cuh"),
         false => is_standard(file),
     });
-    let may_go = |file: &Path, is_generic: bool| !(is_generic && has_callbacks) && may_lose(file);
+    let may_go = |file: &Path, is_generic: bool| !(is_generic && needs_templates) && may_lose(file);
     host_bodies::remove(text, may_go).ok_or(Skip::Digraph)
 }
 
 /// Asks the `test` only once about each file.
 pub(super) fn remembering(test: impl Fn(&Path) -> bool) -> impl Fn(&Path) -> bool {
     let known = RefCell::new(HashMap::default());
-    move |file| *known.borrow_mut().entry(file.as_os_str().to_owned()).or_insert_with(|| test(file))
+    move |file| {
+        let found = known.borrow().get(file.as_os_str()).copied();
+        found.unwrap_or_else(|| {
+            *known.borrow_mut().entry(OsString::from(file)).or_insert(test(file))
+        })
+    }
 }
 
 pub(super) fn is_standard(file: &Path) -> bool {

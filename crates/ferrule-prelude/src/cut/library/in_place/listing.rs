@@ -52,8 +52,6 @@ pub struct Head {
 pub struct Outline {
     /// Covers the head, and all that is known of its files.
     pub digest: Digest,
-    /// Whether gcc may be able to compile the headers without nvcc's front end.
-    pub may_cut_twice: bool,
     own_in_head: BString,
     pub tail: BString,
     own_in_tail: BString,
@@ -94,7 +92,6 @@ impl Listing {
         let (tail_so_far, own_in_tail, runs_in_tail, may_grow) = Default::default();
         let outline = Outline {
             digest,
-            may_cut_twice: regions.for_nvcc.is_none(),
             own_in_head: regions.text_of_source(&text).into(),
             tail: tail_so_far,
             own_in_tail,
@@ -111,12 +108,13 @@ impl Listing {
         if outline.runs_in_tail.is_empty() {
             return Ok(Self { paths, head: None, outline });
         }
-        let (has_callbacks, mut tail, mut runs) = (outline.has_callbacks(), Vec::new(), Vec::new());
+        let (needs_templates, mut tail, mut runs) =
+            (outline.needs_templates(), Vec::new(), Vec::new());
         let mut copied = 0;
         for run in &outline.runs_in_tail {
             tail.extend_from_slice(&outline.tail[copied..run.start]);
             let start = tail.len();
-            tail.extend(without_host_bodies(&outline.tail[run.clone()], headers, has_callbacks)?);
+            tail.extend(without_host_bodies(&outline.tail[run.clone()], headers, needs_templates)?);
             runs.push(start..tail.len());
             copied = run.end;
         }
@@ -172,7 +170,7 @@ impl Outline {
         // A header may be included inside braces.
         let own = Some(regions.text_of_source(&text)).filter(|it| Tokens::of(it).is_some());
         let has_headers = own.is_some() && regions.size_of_headers(&text, 0) >= NOTABLE_HEADERS;
-        let runs = (has_headers && headers.is_cuda()).then(|| {
+        let runs = (has_headers && headers.is_cuda() && regions.for_nvcc.is_none()).then(|| {
             let tokens = &Tokens::of(&text)?;
             let all = parser::declarations(tokens);
             let has_state = all.iter().any(|it| {
@@ -200,9 +198,9 @@ impl Outline {
         [&self.own_in_head[..], &self.own_in_tail].concat()
     }
 
-    /// Whether a library's template could make the source's device code come into being.
-    pub fn has_callbacks(&self) -> bool {
-        callbacks::may_reach_device_code(&self.own_text(), &[])
+    /// Whether nvcc's front ends must get the bodies of the library's templates.
+    pub fn needs_templates(&self) -> bool {
+        callbacks::needs_templates(&self.own_text(), &[])
     }
 }
 

@@ -6,6 +6,7 @@
 //!
 //! Nearly all the work is on the listing's head, and gives a [`Prepared`] that serves any tail.
 
+mod additions;
 pub mod common;
 mod files;
 pub mod listing;
@@ -27,6 +28,7 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::{Tokens, unpaired};
 use serde::{Deserialize, Serialize};
 
+use crate::cut::complex;
 use crate::cut::inline_bodies::{self, Bodies, Shared};
 use crate::cut::library::graph::Graph;
 use crate::cut::library::in_place::common::{Group, Names};
@@ -43,7 +45,7 @@ use crate::skip::Skip;
 pub struct Without<'a> {
     /// A support object's, and the namespaces that it leaves out.
     pub supported: Option<(&'a Bodies, &'a [&'a str])>,
-    /// Tells the files whose other bodies are disabled.
+    /// Tells the files whose other bodies are disabled. With it, so are the templates for complex numbers.
     pub is_rare: Option<&'a dyn Fn(&Path) -> bool>,
 }
 
@@ -61,8 +63,9 @@ pub struct Prepared {
     if_kept: Vec<(u32, Edit)>,
     /// The functions whose bodies are left to the support object.
     without_bodies: Vec<u32>,
-    /// The device variables. gcc's copy of the headers would lack nvcc's shadow of one.
-    device_variables: Vec<u32>,
+    /// What gcc's own copy of the headers cannot stand for: a device variable, which needs nvcc's shadow, and a
+    /// kernel template of Thrust or CUB, which their own templates launch.
+    only_for_nvcc: Vec<u32>,
     runs_of_headers: Option<Vec<Range<usize>>>,
     /// What stands for each *leading run* once it is precompiled. Those come before any code or pragma of the source's.
     leading_runs: Vec<BString>,
@@ -110,10 +113,10 @@ impl Prepared {
     pub fn for_front_end(
         head: &Head,
         headers: &impl Headers,
-        has_callbacks: bool,
+        needs_templates: bool,
     ) -> Result<Self, Skip> {
         let (runtime, rest) = head.text.split_at(head.regions.end_of_runtime());
-        let text = [runtime, &without_host_bodies(rest, headers, has_callbacks)?].concat();
+        let text = [runtime, &without_host_bodies(rest, headers, needs_templates)?].concat();
         let (text, regions, _) = Regions::of(&text, headers)?;
         Self::of(
             &text,
@@ -133,7 +136,7 @@ impl Prepared {
         let tokens = &Tokens::of(text).ok_or(Skip::Digraph)?;
         let (declarations, mut regions) = (parser::declarations(tokens), given.clone());
         let is_unchanged = regions.keep_changed_headers(tokens, &declarations)?;
-        let file = |it: &Declaration| path(tokens.place(it.tokens.start).file);
+        let file = |it: &Declaration| path(tokens.file(it.tokens.start));
         let is_library = |it: &Declaration| regions.origin(it, tokens) == Origin::Library;
         let theirs = || declarations.iter().filter(|it| is_library(it));
         let registering = |it| registering_template(it, tokens).filter(|_| !is_standard(&file(it)));
@@ -153,7 +156,11 @@ impl Prepared {
         let mut disabled =
             without.is_rare.map_or(Vec::new(), |it| common::rare_bodies(tokens, &declarations, it));
         disabled.retain(|it| is_library(it.function) && !is_supported[it.tokens().start]);
-        let is_gone = common::tokens_in(shared.bodies.iter().chain(&disabled), tokens);
+        let mut is_gone = common::tokens_in(shared.bodies.iter().chain(&disabled), tokens);
+        let is_for_complex =
+            |it: &&Declaration| without.is_rare.is_some() && complex::can_be_disabled(it, tokens);
+        let for_complex = Vec::from_iter(theirs().filter(is_for_complex));
+        for_complex.iter().flat_map(|it| it.function_body()).for_each(|it| is_gone[it].fill(true));
         let is_own =
             is_librarys.map(|test| Vec::from_iter(declarations.iter().map(|it| test(&file(it)))));
         let reader =
@@ -178,23 +185,35 @@ impl Prepared {
         };
         shared.bodies.iter().for_each(|it| note_edits(it.function, &|edits| it.remove(edits)));
         disabled.iter().for_each(|it| note_edits(it.function, &|edits| it.disable(edits)));
+        for_complex
+            .iter()
+            .for_each(|it| note_edits(it, &|edits| complex::disable(it, tokens, edits)));
         for it in &shared.private_variables {
             note_edits(it, &|edits| inline_bodies::share_variable(it, edits));
         }
         let headers = declarations.iter().filter(|it| regions.origin(it, tokens) != Origin::Source);
         let runs_of_headers =
             regions.runs_of_headers(tokens, &declarations).filter(|_| is_unchanged);
+        // Every source has an instance of CUB's empty kernel, and launches none.
+        let is_launched_by_nvccs_headers = |it: &Declaration| {
+            regions.for_nvcc.is_some()
+                && it.is_template
+                && it.is_kernel(tokens)
+                && it.parameter_tokens(tokens).len() > 1
+        };
         Ok(Self {
             text: text.into(),
             lasting_directives: edits::lasting_directives(tokens),
             pieces,
             always_used: [regions.text_of_source(text), calls_in_pragmas(text)].concat().into(),
-            namespaces: origins::namespaces_of(headers, tokens),
+            namespaces: additions::namespaces_of(headers, tokens),
             if_dropped,
             if_kept,
             without_bodies: shared.bodies.iter().map(|it| piece(it.function)).collect(),
-            device_variables: theirs()
-                .filter(|it| it.is_mutable_device_variable(tokens))
+            only_for_nvcc: theirs()
+                .filter(|it| {
+                    it.is_mutable_device_variable(tokens) || is_launched_by_nvccs_headers(it)
+                })
                 .map(piece)
                 .collect(),
             leading_runs: leading(text, runs_of_headers.as_deref().unwrap_or_default()),
@@ -209,7 +228,7 @@ impl Prepared {
     pub fn check(&self, listing: &Listing) -> Result<(), Skip> {
         let own = listing.outline.own_text();
         (!unpaired::has_digraph(&own)).then_some(()).ok_or(Skip::Digraph)?;
-        origins::check_additions(&own, &self.namespaces)
+        additions::check_additions(&own, &self.namespaces)
     }
 
     /// The facts that keep pieces for the `code` that will follow the head. With `adds_common`, the common names
@@ -284,7 +303,7 @@ impl Prepared {
             ends.push(text.len());
             copied = end;
         }
-        let has_runs = self.runs_of_headers.is_some() && !self.device_variables.iter().any(stays);
+        let has_runs = self.runs_of_headers.is_some() && !self.only_for_nvcc.iter().any(stays);
         Cut {
             text,
             lacks_bodies: self.without_bodies.iter().any(stays),

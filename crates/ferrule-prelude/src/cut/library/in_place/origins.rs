@@ -3,24 +3,21 @@
 //! The compiler never sees the part that is cut, so it must be known to compile. That holds for a
 //! well-known header, unless the user's earlier text changes it. From such a line on, nothing is cut.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use bstr::{BString, ByteSlice};
+use bstr::ByteSlice;
 use ferrule_cache::{Digest, Key};
 use ferrule_cxx::directives::{Directive, Item, Items};
 use ferrule_cxx::lexer::{self, Token, words};
 use ferrule_cxx::names::path;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
-use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use ferrule_toolchain::nvcc_plan::RUNTIME_HEADER;
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::cut::library::in_place::markers::SOURCE;
-use crate::cut::library::scopes::Scopes;
 use crate::cut::macros::macro_name;
 use crate::skip::Skip;
 
@@ -88,13 +85,13 @@ pub enum ChangeKind {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Regions {
     /// The offset at which each region starts, in order.
-    starts: Vec<(usize, Origin)>,
+    pub starts: Vec<(usize, Origin)>,
     /// The first of the user's macros that the headers mention, and its offset.
-    changing_macro: Option<(usize, String)>,
+    pub changing_macro: Option<(usize, String)>,
     /// The offset of the first pragma or safe macro in the user's files that changes the headers. Those of a
     /// support object have only the command's settings.
     pub own_setting: Option<usize>,
-    /// The offset of the first well-known header that is for nvcc alone, which gcc is likely to refuse.
+    /// The offset of the first well-known header that is for nvcc alone. gcc is likely to refuse it unless it is cut.
     pub for_nvcc: Option<usize>,
     /// The offset of the last heavy header.
     last_heavy: Option<usize>,
@@ -299,8 +296,7 @@ impl Regions {
             let run = |at| ends.partition_point(|offset| *offset <= tokens.start(at));
             run(it.tokens.start) != run(end.saturating_sub(1))
         };
-        (self.for_nvcc.is_none() && !all.iter().any(is_divided))
-            .then(|| ends.chunks_exact(2).map(|it| it[0]..it[1]).collect())
+        (!all.iter().any(is_divided)).then(|| ends.chunks_exact(2).map(|it| it[0]..it[1]).collect())
     }
 
     pub fn origin(&self, it: &Declaration, tokens: &Tokens) -> Origin {
@@ -323,7 +319,7 @@ impl Regions {
         bstr::concat(self.parts(text, Origin::Source))
     }
 
-    fn parts<'a>(&self, text: &'a [u8], origin: Origin) -> impl Iterator<Item = &'a [u8]> {
+    pub fn parts<'a>(&self, text: &'a [u8], origin: Origin) -> impl Iterator<Item = &'a [u8]> {
         self.ranges(text).filter(move |it| it.1 == origin).map(|it| &text[it.0])
     }
 
@@ -331,125 +327,10 @@ impl Regions {
         let ends = self.starts.iter().skip(1).map(|it| it.0).chain([text.len()]);
         self.starts.iter().zip(ends).map(|(it, end)| (it.0..end, it.1))
     }
-
-    /// Makes every header that the user's text may change a part of the source, and gives whether there is
-    /// none. It is an error if that leaves too little to cut.
-    pub fn keep_changed_headers(
-        &mut self,
-        tokens: &Tokens,
-        declarations: &[Declaration],
-    ) -> Result<bool, Skip> {
-        let by_macro = self.changing_macro.take().map(|(at, it)| (at, format!("the macro `{it}`")));
-        let by_code = self.changing_declaration(tokens, declarations);
-        let by_code = by_code.map(|it| (tokens.start(it.tokens.start), place(it, tokens)));
-        let Some((limit, cause)) = by_macro.into_iter().chain(by_code).min() else {
-            return Ok(true);
-        };
-        let size =
-            |it: &Self| it.parts(tokens.text, Origin::Library).map(<[u8]>::len).sum::<usize>();
-        let whole = size(self);
-        let later = self.starts.iter_mut().filter(|it| it.0 >= limit && it.1 == Origin::Library);
-        later.for_each(|it| it.1 = Origin::Source);
-        if 2 * size(self) < whole {
-            Err(Skip::HeadersChanged(cause))
-        } else {
-            Ok(size(self) == whole)
-        }
-    }
-
-    /// The user's first declaration that lookup from the headers could find in place of theirs, or
-    /// whose braces hold a header. Any other has a name that they never seek, or that they find in a
-    /// class or a function first.
-    fn changing_declaration<'d>(
-        &self,
-        tokens: &Tokens,
-        declarations: &'d [Declaration],
-    ) -> Option<&'d Declaration> {
-        let origin = |it: &Declaration| self.origin(it, tokens);
-        let names = |it: &'d Declaration| it.names.iter().map(|name| tokens.get(name.last));
-        let scope_of = Scopes::of(tokens, declarations).scope_of;
-        let all = || declarations.iter().zip(scope_of.iter().copied());
-        let theirs = || all().filter(|it| origin(it.0) == Origin::Library);
-        let their_names = HashSet::from_iter(theirs().flat_map(|it| names(it.0)));
-        let their_scopes = HashSet::from_iter(theirs().map(|it| it.1));
-        let changes = |(index, (it, scope)): &(usize, (&'d Declaration, usize))| {
-            let is_new =
-                !it.is_qualified() && !it.is_specialisation || it.kind == Kind::UsingDeclaration;
-            let has_their_name = || is_new && names(it).any(|it| their_names.contains(it));
-            origin(it) == Origin::Source
-                && their_scopes.contains(scope)
-                && match it.kind {
-                    Kind::UsingDirective | Kind::Unknown => true,
-                    Kind::Open => {
-                        let end = tokens.start(tokens.partner(it.tokens.end - 1));
-                        let inside = tokens.start(it.tokens.start)..end;
-                        self.starts
-                            .iter()
-                            .any(|it| it.1 == Origin::Library && inside.contains(&it.0))
-                            || !their_scopes.contains(&scope_of[index + 1]) && has_their_name()
-                    }
-                    _ => has_their_name(),
-                }
-        };
-        all().enumerate().find(changes).map(|(_, (it, _))| it)
-    }
-}
-
-/// Refuses a `source` with a specialisation of a library's template, or an operator in one of the library's
-/// `namespaces`, that names no class of the user's. A part that is cut may have used the template or sought the
-/// operator, and a compiler remembers what it found then.
-pub(super) fn check_additions(source: &[u8], namespaces: &[BString]) -> Result<(), Skip> {
-    let tokens = &Tokens::of(source).ok_or(Skip::Digraph)?;
-    let all = parser::declarations(tokens);
-    let specialises = |it: &Declaration| {
-        it.is_specialisation
-            || it.is_template
-                && it.names.first().is_some_and(|name| tokens.get(name.last + 1) == b"<")
-                && it.name(tokens) != b"operator"
-    };
-    let new =
-        all.iter().filter(|it| !specialises(it) && (it.kind == Kind::Class || it.is_template));
-    let own_names =
-        HashSet::from_iter(new.map(|it| it.name(tokens)).filter(|it| *it != b"operator"));
-    let mut theirs_until = 0;
-    let addition = all.iter().find(|it| {
-        if it.kind == Kind::Open && namespaces.iter().any(|name| name == it.name(tokens)) {
-            theirs_until = theirs_until.max(tokens.partner(it.tokens.end - 1));
-        }
-        let is_operator =
-            it.name(tokens) == b"operator" && !it.is_qualified() && it.tokens.start < theirs_until;
-        let mut head = it.specifiers..it.body.unwrap_or(it.tokens.end);
-        (specialises(it) || is_operator) && !head.any(|at| own_names.contains(tokens.get(at)))
-    });
-    addition.map_or(Ok(()), |it| Err(Skip::HeadersChanged(place(it, tokens))))
-}
-
-/// The names of the outermost namespaces in these `declarations`.
-pub(super) fn namespaces_of<'d>(
-    declarations: impl Iterator<Item = &'d Declaration>,
-    tokens: &Tokens,
-) -> Vec<BString> {
-    let (mut names, mut open_until) = (BTreeSet::new(), 0);
-    for it in declarations.filter(|it| it.kind == Kind::Open) {
-        if let Some(name) = it.names.first().filter(|_| it.tokens.start >= open_until) {
-            names.insert(tokens.get(name.first));
-            open_until = tokens.partner(it.tokens.end - 1);
-        }
-    }
-    names.into_iter().map(BString::from).collect()
 }
 
 fn has_code(text: &[u8]) -> bool {
     Items::new(text).any(|it| matches!(it, Item::Code(_)))
-}
-
-fn place(it: &Declaration, tokens: &Tokens) -> String {
-    let place = tokens.place(it.tokens.start);
-    format!(
-        "line {} of `{}`",
-        place.line,
-        place.file.rsplit_str("/").next().unwrap_or_default().as_bstr()
-    )
 }
 
 /// Whether a pragma may mean something else once the source is preprocessed: the compiler would have
@@ -465,7 +346,12 @@ fn is_about_messages(pragma: &Directive) -> bool {
 
 /// The earliest of the `macros` that a header has.
 fn first_mentioned(header: &[u8], macros: &HashMap<&[u8], usize>) -> Option<(usize, String)> {
-    words::all(header).any(|it| macros.contains_key(it)).then_some(())?;
+    // A search for each name is far quicker than reading every word, while the names are few.
+    let has_any = match macros.len() {
+        ..=16 => macros.keys().any(|it| words::find(header, it).next().is_some()),
+        _ => words::all(header).any(|it| macros.contains_key(it)),
+    };
+    has_any.then_some(())?;
     let found = |it: Token| Some((*macros.get(it.text)?, it.text.as_bstr().to_string()));
     lexer::tokens(header).filter_map(found).min()
 }

@@ -122,7 +122,7 @@ impl<'t, 'a> Effects<'t, 'a> {
                         it.is_variable(tokens)
                             || self.starts_with_value(it)
                             || may_be_variable
-                                && it.parameter_tokens(tokens).len() > 1
+                                && self.may_have_arguments(it)
                                 && !self.defined.contains(it.name(tokens))
                     }
                     // Its initialiser or its destructor may do anything.
@@ -140,6 +140,12 @@ impl<'t, 'a> Effects<'t, 'a> {
         let mut is_emitted = false;
         it.visit(&mut |it, _| is_emitted |= self.is_emitted(it));
         is_emitted || self.instantiated.contains(outer.name(self.tokens))
+    }
+
+    /// Whether the brackets after its name could hold an initialiser. Only a function has a trailing return type.
+    fn may_have_arguments(&self, it: &Declaration) -> bool {
+        let (tokens, list) = (self.tokens, it.parameter_tokens(self.tokens));
+        list.len() > 1 && tokens.get(list.start + 1) != b"const" && !it.has(tokens, &["->"])
     }
 
     /// Whether the brackets after its name start with a name that is no type's.

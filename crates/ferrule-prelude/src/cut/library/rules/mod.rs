@@ -91,7 +91,7 @@ impl<'t, 'a> Rules<'t, 'a> {
         }
     }
 
-    /// Whether it is a kernel, or may instantiate one. Either is registered although nothing uses it.
+    /// Whether it is a kernel, or may instantiate one. Unless it is a template, that is registered although nothing uses it.
     pub fn has_kernel(&self, it: &Declaration) -> bool {
         !self.kernel_names.is_empty()
             && it.tokens.clone().any(|at| self.kernel_names.contains(self.tokens.get(at)))
@@ -126,7 +126,9 @@ impl<'t, 'a> Rules<'t, 'a> {
             _ if self.effects.as_ref().is_some_and(|all| all.has_declaration(it, scope)) => {
                 Vec::new()
             }
-            _ if self.has_kernel(it) || is_state && !it.is_template => Vec::new(),
+            _ if !it.is_template && (is_state || self.has_kernel(it)) => Vec::new(),
+            // Rule: a kernel template goes only with its name, since only an instance is registered.
+            _ if it.is_kernel(tokens) && !it.is_qualified() => vec![self.for_names(index)],
             (Kind::Assertion, _) => self.for_assertion(index),
             (Kind::NamespaceAlias | Kind::UsingDirective | Kind::Unknown, _) | (_, []) => {
                 Vec::new()
