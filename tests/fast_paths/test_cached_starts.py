@@ -79,6 +79,15 @@ def test_another_rest_gets_its_own_cut_and_the_starts_macros(include, file):
     assert build(value, rest, file=f"other.{file}", name="other") == (12710, True)
 
 
+def test_flags_that_change_no_macro_share_a_start(include):
+    rest = "#ifdef __OPTIMIZE__\n#define LEVEL 1\n#else\n#define LEVEL 0\n#endif"
+    for flag, expected in [("-O2", (1, False)), ("-O3", (1, True)), ("-O0", (0, False))]:
+        assert build("LEVEL", rest, f"--cflags={flag}") == expected
+    # Line information has the headers' columns, which other builds go without.
+    for flag, is_cached in [("-O3", False), ("-O2 -Xptxas -O1", True), ("-O3 -lineinfo", False)]:
+        assert build("LEVEL", rest, f"--cuda-flags={flag}", file="main.cu") == (1, is_cached)
+
+
 def test_the_rest_has_its_own_path_and_the_extensions_name(include):
     build("1")
     rest = "#define TEXT(a) #a\n#define SPELL(a) TEXT(a)"

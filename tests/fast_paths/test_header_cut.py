@@ -164,6 +164,31 @@ def test_harmless_code_may_come_first(header):
 
 
 @pytest.mark.parametrize(
+    "first", ["constexpr int threads = 3;", "int rank(char) { return 0; }", "struct Later {};"]
+)
+def test_so_may_a_global_name_that_the_headers_find_only_in_their_namespaces(header, first):
+    add(header, "namespace at { inline int (*count)() = threads; int two = at::rank(Tensor()); }")
+    assert build("at::two", f"{first}\n{FIRST}") == (2, "applied")
+
+
+@pytest.mark.parametrize(
+    ("first", "addition"),
+    [
+        ("int threads;", "namespace torch { inline int f() { return threads(); } }"),
+        ("int one;", "namespace torch { inline int f() { return one; } }"),
+        ("int pick;", "namespace other { inline int f() { return pick(at::Other()); } }"),
+        ("int own;", "inline int own() { return 1; }"),
+        ("int one;", "using at::one;"),
+        ("struct one;", "using namespace at; namespace at { inline int f() { return ::one; } }"),
+        ("struct one;", "namespace at { inline void f(union one *) {} }"),
+    ],
+)
+def test_but_not_one_that_they_could_find_in_its_place(header, first, addition):
+    add(header, addition)
+    assert refusal("1", f"{first}\n{FIRST}")[1] == "fell_back"
+
+
+@pytest.mark.parametrize(
     ("first", "options"),
     [
         ("#define N 64", {}),
@@ -280,6 +305,14 @@ def test_warnings_are_those_of_a_plain_compile(header, compiler, capsys):
     assert build("1", cflags="-Werror")[1].startswith("skipped: the flags turn warnings into")
 
 
+@pytest.mark.parametrize("first", ["", "#warning early\n"])
+def test_a_message_has_the_column_of_an_indented_line(header, first):
+    text = f"{first}{FIRST}int f() {{\n        return missing;\n}}"
+    line = text.count("\n")
+    assert f"main.cpp:{line}:16: error" in refusal("1", text)[0]
+    assert "main.cpp:2:12: fatal error" in refusal("1", f"{FIRST}  #include <missing.h>")[0]
+
+
 def test_an_edit_to_a_part_that_was_cut_is_seen(header):
     assert build("at::rank(1)") == (1, "applied")
     add(header, "namespace at { inline int rank(int) { return 9; } }")
@@ -299,18 +332,61 @@ def test_a_fallback_is_remembered_only_for_the_text_that_caused_it(header):
 CUDA = {"file": "main.cu", "cuda_archs": "9.0"}
 
 
-def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(header, monkeypatch):
+@pytest.mark.parametrize("first", [FIRST, f"#include <cub/util_type.cuh>\n{FIRST}"])
+def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(header, monkeypatch, first):
     wheel_toolkit()
     monkeypatch.setenv("FERRULE_VERIFY", "1")
     kernel = "template <class T> __global__ void k(T) {}"
     launch = "template <class T> int launch(T a) { k<<<1, 1>>>(a); return 1; }"
     caller = "int f() { return at::call([](auto a) { return launch(a); }); }"
-    text = f"{FIRST}{kernel}\n{launch}\n{caller}"
+    text = f"{first}{kernel}\n{launch}\n{caller}"
     assert build("2", text, **CUDA) == (2, "applied")
     # The launch is two templates away from the source, and the device's pass lacks the first.
     add(header, f"{kernel}\n{launch}\ntemplate <class T> int outer(T a) {{ return launch(a); }}")
-    value, status = build("3", f"{FIRST}int f() {{ return outer(1); }}", **CUDA)
-    assert value == 3 and "a kernel that has no device code" in status
+    value, status = build("3", f"{first}int f() {{ return outer(1); }}", **CUDA)
+    assert value == 3 and "has no device code" in status
+
+
+COMPLEX = """namespace thrust { template <class T> __host__ __device__ T norm(T a) { return a * a; } }
+namespace at {
+template <class T> struct complex { T real; };
+template <class T> __host__ __device__ T norm(complex<T> a) { return thrust::norm(a.real); }
+using Number = complex<int>;
+}"""
+
+
+@pytest.mark.parametrize("name", ["complex<int>", "Number"])
+def test_complex_numbers_are_computed_whether_or_not_they_are_named(header, monkeypatch, name):
+    wheel_toolkit()
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    add(header, COMPLEX)
+    kernel = f"__global__ void k(int *p) {{ *p = norm(at::{name}{{*p}}); }}"
+    value, status = build(f"norm(at::{name}{{3}})", FIRST + kernel, **CUDA)
+    assert value == 9 and (status == "applied") == (name != "Number")
+
+
+def test_so_are_they_in_cpp(header):
+    add(header, f"#define __host__\n#define __device__\n{COMPLEX}")
+    assert build("norm(at::Number{3})") == (9, "applied")
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        """__global__ void k(int *p) {
+          __shared__ cub::BlockScan<int, 64>::TempStorage room;
+          cub::BlockScan<int, 64>(room).InclusiveSum(*p, *p);
+        }""",
+        "int room() { return sizeof(cub::BlockScan<int, 64>::TempStorage); }",
+        "void sum(int *p, size_t size) { cub::DeviceReduce::Sum(p, size, p, p, 9); }",
+    ],
+    ids=["device", "host", "launch"],
+)
+def test_cub_may_come_first(header, monkeypatch, code):
+    wheel_toolkit()
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    cub = "#include <cub/block/block_scan.cuh>\n#include <cub/device/device_reduce.cuh>\n"
+    assert build("1", cub + FIRST + code, **CUDA) == (1, "applied")
 
 
 def test_nvcc_judges_an_instance_that_only_the_cpp_library_makes(header):

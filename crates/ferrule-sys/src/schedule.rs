@@ -63,13 +63,16 @@ pub fn run_on_tokens<T: Sync, R: Send, E: Send>(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// Runs `work`, and the tools that it starts, at a lower priority. This has an effect only on
-/// Linux, where each thread has its own priority.
-pub fn at_low_priority<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+/// Runs `work`, and the tools that it starts, at a lower priority if it `yields`. This has an effect only on Linux,
+/// where each thread has its own priority.
+pub fn yielding_if<T: Send>(yields: bool, work: impl FnOnce() -> T + Send) -> T {
+    if !yields {
+        return work();
+    }
     // Use a temporary thread, because a lowered priority cannot be raised again.
     let lowered = || {
         #[cfg(target_os = "linux")]
-        let _ = rustix::process::nice(7);
+        let _ = rustix::process::nice(4);
         work()
     };
     beside(|| (), lowered).1
@@ -104,7 +107,7 @@ mod tests {
     fn only_that_work_gives_way() {
         let niceness = || rustix::process::getpriority_process(None).unwrap();
         let before = niceness();
-        assert_eq!(at_low_priority(niceness), (before + 7).min(19));
+        assert_eq!(yielding_if(true, niceness), (before + 4).min(19));
         assert_eq!(niceness(), before);
     }
 }

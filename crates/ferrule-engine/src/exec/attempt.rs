@@ -1,8 +1,11 @@
 //! Runs one attempt at a compile, with the tools that its fast path chose.
 
+use std::path::Path;
+
 use ferrule_prelude::{CutWith, Headers, Miss, Outcome};
 use ferrule_sys::argv;
-use ferrule_toolchain::{Language, Mode, Shortcuts};
+use ferrule_sys::schedule;
+use ferrule_toolchain::{Language, Mode, Shortcuts, Symptom};
 
 use crate::context::job::Job;
 use crate::error::Error;
@@ -17,6 +20,7 @@ pub(super) fn run_attempt(
     step: &CompileStep,
     attempt: &CompileAttempt,
     job: &mut Job,
+    may_yield: bool,
 ) -> Result<Outcome, Error> {
     let CompileStep { context, compile, .. } = *step;
     let (compilation, tools) = (&compile.compilation, &context.tools);
@@ -42,6 +46,8 @@ pub(super) fn run_attempt(
                 installed,
                 support: support.as_deref(),
                 disables_rare_bodies: *disables_rare_bodies,
+                // With no support object, C++ takes nearly as long as CUDA.
+                yields: may_yield && support.is_some(),
                 on_miss: step.provider.can_order().then_some(on_miss),
             }))
         }
@@ -49,7 +55,7 @@ pub(super) fn run_attempt(
     };
     let has_steps = matches!(attempt, CompileAttempt::HeaderCut { .. })
         || headers.is_some() && compilation.language() == Language::Cuda;
-    let mut outcome = job.run(|scratch, earlier| {
+    let run = |scratch: &Path, earlier: &[Symptom]| {
         if has_steps && step.request.spec.conventions.prints_commands {
             (context.emit)(Event::Output(argv::quote(&compile.compilation.plain_command())));
         }
@@ -61,7 +67,10 @@ pub(super) fn run_attempt(
             }
             None => compilation.run(tools, scratch, shortcuts, earlier)?.into(),
         })
-    })?;
+    };
+    // A header cut lowers only its compiler's priority, since a maker that it orders would inherit that.
+    let yields = may_yield && !matches!(headers, Some(Headers::Cut(_)));
+    let mut outcome = schedule::yielding_if(yields, || job.run(run))?;
     if let CompileAttempt::Prelude(used) = attempt
         && used.lacks_support
         && outcome.ran.succeeded()

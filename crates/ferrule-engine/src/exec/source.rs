@@ -5,7 +5,6 @@ use std::sync::{Once, OnceLock};
 use bstr::ByteSlice;
 use ferrule_cache::{Fact, Index, Key, Lock, State};
 use ferrule_prelude::CutOutcome;
-use ferrule_sys::schedule;
 use ferrule_toolchain::Ran;
 
 use crate::context::job::Job;
@@ -157,15 +156,8 @@ fn run_ways(
 ) -> Result<Compiled, Error> {
     // A fast path may need a job to find what it needs.
     job.release();
-    let Finished { attempt, outcome, mut fast_paths } = runner.run(|attempt| {
-        let mut run = || run_attempt(execution, &runner.step, attempt, job);
-        // With no support object, C++ takes nearly as long as CUDA, and that object's maker may be running.
-        let is_low =
-            may_yield && !matches!(attempt, CompileAttempt::HeaderCut { support: None, .. });
-        let outcome = if is_low { schedule::at_low_priority(run) } else { run() };
-        runner.step.provider.order_cut_headers();
-        outcome
-    })?;
+    let Finished { attempt, outcome, mut fast_paths } =
+        runner.run(|attempt| run_attempt(execution, &runner.step, attempt, job, may_yield))?;
     fast_paths.extend(header_cut::report_of_cut_header(outcome.cut.header));
     Ok(Compiled {
         ran: outcome.ran,

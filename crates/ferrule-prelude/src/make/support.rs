@@ -38,7 +38,12 @@ pub struct Support {
 
 impl Support {
     pub(crate) fn supply(&self, are_lacking: bool) -> Supply<'_> {
-        Supply { object: &self.object, omitted: self.extent.omitted_namespaces(), are_lacking }
+        Supply {
+            object: &self.object,
+            omitted: self.extent.omitted_namespaces(),
+            are_lacking,
+            has_disabled_bodies: self.extent == Extent::Common,
+        }
     }
 
     pub(crate) fn bodies(&self) -> io::Result<Bodies> {

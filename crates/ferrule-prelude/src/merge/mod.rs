@@ -34,6 +34,7 @@ pub(crate) struct Supply<'a> {
     pub omitted: &'a [&'a str],
     /// Whether the source lacks those too.
     pub are_lacking: bool,
+    pub has_disabled_bodies: bool,
 }
 
 /// Completes a source's `object` in place, or only checks it if it needs no `supply`. The inner error says why that is
@@ -41,7 +42,7 @@ pub(crate) struct Supply<'a> {
 pub(crate) fn complete(object: &Path, supply: Option<Supply>) -> io::Result<Result<(), Skip>> {
     let own = streaming_io::read(object)?;
     let own = Input::parse(&own)?;
-    let Some(Supply { object: support, omitted, are_lacking }) = supply else {
+    let Some(Supply { object: support, omitted, are_lacking, has_disabled_bodies }) = supply else {
         let mut undefined = own.file.symbols().filter(|it| it.is_undefined());
         return Ok(undefined
             .find_map(|it| lack_behind(it.name_bytes().ok()?, &[]))
@@ -55,8 +56,8 @@ pub(crate) fn complete(object: &Path, supply: Option<Supply>) -> io::Result<Resu
         selection.undefined_in[input].iter().find_map(|it| lack_behind(it, omitted))
     });
     // The compiler has learnt from a disabled body that it never returns, which is false of the source's own.
-    let is_misled =
-        selection.undefined_in_support_alone()?.iter().any(|it| it.contains_str(DISABLED_MARK));
+    let is_misled = has_disabled_bodies
+        && selection.undefined_in_support_alone()?.iter().any(|it| it.contains_str(DISABLED_MARK));
     let lack =
         lack.or(is_misled.then_some(Skip::DisabledBody)).or_else(|| missing_thunk(&selection));
     match lack.map_or_else(|| unfit_part(&inputs[SUPPORT], &selection), |it| Ok(Some(it)))? {

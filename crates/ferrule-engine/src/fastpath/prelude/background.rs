@@ -62,7 +62,7 @@ pub(crate) struct Background<'a> {
     context: &'a BuildContext<'a>,
     command: &'a [OsString],
     /// Whether the build leaves a job free. If not, the process starts its work only after the compiles.
-    pub has_spare_job: bool,
+    has_spare_job: bool,
     busy: OnceLock<Option<(Key, Lock)>>,
 }
 

@@ -56,16 +56,7 @@ impl PreludeProvider<'_> {
         };
         if let Some(recipe) = is_due.then(next).flatten() {
             notes.forget_misses();
-            ferrule_sys::lock(&self.due).push(recipe);
+            self.miss(&recipe, Tier::Common, || true);
         }
-        if self.background.as_ref().is_some_and(|it| it.has_spare_job) {
-            self.order_cut_headers();
-        }
-    }
-
-    /// Call this after each compile. Its own thread may have a low priority, which a maker would inherit.
-    pub fn order_cut_headers(&self) {
-        let due = std::mem::take(&mut *ferrule_sys::lock(&self.due));
-        due.iter().for_each(|it| _ = self.miss(it, Tier::Common, || true));
     }
 }

@@ -98,11 +98,7 @@ pub(crate) fn make(
         error::all_or_first_error(made)?;
         // The cache keeps the answer, which the first build behind the prelude would have to wait for.
         let check_order = || drop(recipe.check_order(true, &[], context));
-        if is_background {
-            schedule::at_low_priority(check_order)
-        } else {
-            check_order()
-        }
+        schedule::yielding_if(is_background, check_order);
         Ok(recipe)
     };
     let made = make_all();

@@ -55,8 +55,6 @@ pub(crate) struct PreludeProvider<'a> {
     missed: Mutex<HashMap<Key, bool>>,
     /// Those of them that the build before it has missed too.
     pub(super) repeated: Mutex<HashSet<Key>>,
-    /// The cut headers that are due, and not yet ordered.
-    pub(super) due: Mutex<Vec<Recipe>>,
     /// Whether the caller has been told of a wait.
     has_told: AtomicBool,
 }
@@ -82,7 +80,6 @@ impl<'a> PreludeProvider<'a> {
             optimises,
             missed: Mutex::default(),
             repeated: Mutex::default(),
-            due: Mutex::default(),
             has_told: false.into(),
         }
     }

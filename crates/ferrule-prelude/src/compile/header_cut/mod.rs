@@ -197,8 +197,9 @@ impl HeaderCut<'_> {
             fs_err::write(&cut, given.text(&first_line))?;
             *lock(&self.for_compiler) = Some(given);
             let language = [run.flags_for_one_step(), &["-c", "-x", "c++-cpp-output"]].concat();
-            let outcome =
-                run.with_ending(&[flags, ending(&language, &cut, &run.product())].concat())?;
+            let outcome = schedule::yielding_if(cutter.with.yields, || {
+                run.with_ending(&[flags, ending(&language, &cut, &run.product())].concat())
+            })?;
             let is_lost = |name: &str| cutter.has_lost(name);
             let is_users_error =
                 blame::is_gccs_verdict(&outcome.output, cutter.headers.installed, is_lost);

@@ -89,6 +89,8 @@ pub(super) enum Use {
     BareInSource,
     /// The source has it where it may name a namespace.
     NamespaceInSource,
+    /// The same, and no other namespace's name comes before it.
+    OutermostInSource,
     /// The source opens a namespace of that name, or may name it in a using-directive.
     OpenedInSource,
     /// The source opens a namespace of that name.

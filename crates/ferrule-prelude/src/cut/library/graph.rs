@@ -98,7 +98,9 @@ impl Graph {
         uses::in_source_or_implicit(source, |word, how| _ = used.insert((word, how)))?;
         for name in more_names.split_str(" ") {
             let qualifier = name.strip_suffix(b"::");
-            used.extend(qualifier.map(|it| (it, Use::NamespaceInSource)));
+            for how in [Use::NamespaceInSource, Use::OutermostInSource] {
+                used.extend(qualifier.map(|it| (it, how)));
+            }
             used.extend(ORDINARY_USES.map(|how| (qualifier.unwrap_or(name), how)));
         }
         let number = |wanted| {

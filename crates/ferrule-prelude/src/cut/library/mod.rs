@@ -66,7 +66,7 @@ impl Library {
         let declarations = parser::declarations(tokens);
         let files = declarations.iter().map(|it| path(tokens.file(it.tokens.start)));
         let is_own = Vec::from_iter(files.map(|it| is_own(&it)));
-        let reader = Reader::FrontEnd { is_own: &is_own };
+        let reader = Reader { front_end: Some(&is_own), drops_kernels: false };
         let (pieces, owners) = pieces::of(tokens, &declarations, reader, &[]);
         let (mut fragments, files) = fragments::of(tokens, &owners, start);
         let later = declarations.iter().filter(|it| tokens.start(it.tokens.start) >= start);

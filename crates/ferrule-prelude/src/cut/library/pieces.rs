@@ -135,12 +135,20 @@ impl<'t, 'a> Divider<'t, 'a> {
             for (name, child) in
                 children.into_iter().flat_map(|(a, b)| b.iter().map(move |b| (a, b)))
             {
-                let needs = [Fact::Word(name, Use::NamespaceInSource), Fact::Visible(scope)];
-                self.add_step(needs, Fact::Visible(*child));
-                let needs = [Fact::Word(name, Use::OpenedInSource), Fact::Visible(scope)];
-                self.add_step(needs, Fact::Open(*child));
-                let needs = [Fact::Word(name, Use::EnteredInSource), Fact::Visible(scope)];
-                self.add_step(needs, Fact::Hiding(*child));
+                // `a::b` does not name `::b`, unless `a` may be an inline namespace at global scope.
+                let reached = match scope == GLOBAL && !scopes.has_name_for_global() {
+                    true => Fact::Word(name, Use::OutermostInSource),
+                    false => Fact::Visible(scope),
+                };
+                self.add_step(
+                    [Fact::Word(name, Use::NamespaceInSource), reached],
+                    Fact::Visible(*child),
+                );
+                self.add_step([Fact::Word(name, Use::OpenedInSource), reached], Fact::Open(*child));
+                self.add_step(
+                    [Fact::Word(name, Use::EnteredInSource), reached],
+                    Fact::Hiding(*child),
+                );
             }
             // The source may declare a class in any namespace that it can see.
             self.add_step([Fact::Visible(scope); 2], Fact::Associated(scope));

@@ -102,6 +102,11 @@ impl<'t, 'a> Scopes<'t, 'a> {
         self.with_used(self.around(scope).collect())
     }
 
+    /// Whether a named namespace shares the global one's index.
+    pub fn has_name_for_global(&self) -> bool {
+        self.namespaces[GLOBAL].children.values().any(|it| it.contains(&GLOBAL))
+    }
+
     /// The namespace, and those that it is in.
     pub fn around(&self, scope: Scope) -> impl Iterator<Item = Scope> {
         std::iter::successors(Some(scope), |it| self.namespaces[*it].parent)

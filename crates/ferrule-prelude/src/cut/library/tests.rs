@@ -64,6 +64,57 @@ fn a_name_with_no_qualifier_is_sought_only_in_the_namespaces_that_the_source_ope
 }
 
 #[test]
+fn an_inner_namespace_does_not_show_a_global_one_of_its_name() {
+    let headers =
+        |mark| format!("namespace b {{ int f({mark}); }} namespace a::b {{ int f(KEPT); }}");
+    check(&[
+        (&headers("GONE"), "a::b::f(1)"),
+        (&headers("GONE"), "namespace a::b { int c = f(1); }"),
+        (&headers("KEPT"), "a::b::f(1); return ::b::f(1)"),
+        (&headers("KEPT"), "namespace c = b; a::b::f(c::f(1))"),
+        ("inline namespace v { namespace b { int f(KEPT); } }", "v::b::f(1)"),
+    ]);
+}
+
+#[test]
+fn a_kernel_template_goes_only_with_its_name() {
+    let text = b"namespace a { struct S {}; struct T {}; template <class> __attribute__((global)) void k(S) {}
+        template <class> __attribute__((global)) void k(T) {} template <class U> void f() { k<U>; } } using V = a::S;";
+    let tokens = &Tokens::of(text).unwrap();
+    let declarations = parser::declarations(tokens);
+    let count = |drops_kernels, source: &str| {
+        let (graph, owners) =
+            pieces::of(tokens, &declarations, Reader { front_end: None, drops_kernels }, &[]);
+        let is_kept = graph.kept_for(source.as_bytes()).unwrap();
+        declarations
+            .iter()
+            .filter(|it| it.is_template && is_kept[owners[it.tokens.start] as usize])
+            .count()
+    };
+    assert_eq!([count(true, "V"), count(false, "V")], [0, 2]);
+    assert_eq!([count(true, "a::k<int><<<1, 1>>>({})"), count(true, "k <<<1, 1>>>(V())")], [2, 2]);
+}
+
+#[test]
+fn a_template_for_complex_numbers_is_disabled_if_thrust_computes_it() {
+    let function =
+        |parameter, body| format!("template <class T> DEVICE T f({parameter}) {{ {body}; }}");
+    let disabled = function("complex<T> a", "thrust::f(GONE)");
+    check(&[
+        (&disabled, "f"),
+        (&function("complex<T> a", "KEPT"), "f"),
+        (&function("T a", "thrust::f(KEPT)"), "f"),
+    ]);
+    assert!(
+        library(&disabled)
+            .unwrap()
+            .cut_for(b"f")
+            .unwrap()
+            .contains_str("static_assert(sizeof(T*) == 0")
+    );
+}
+
+#[test]
 fn only_a_plain_call_seeks_its_arguments_namespaces() {
     let headers =
         |mark| format!("namespace a {{ struct S {{}}; int f(S {mark}); }} using T = a::S;");

@@ -94,6 +94,9 @@ fn in_source<'a>(tokens: &Tokens<'a>, mut add: impl FnMut(&'a [u8], Use)) {
         }
         if follows_namespace || tokens.get(at + 1) == b"::" {
             add(word, Use::NamespaceInSource);
+            if !follows_name(tokens, at) {
+                add(word, Use::OutermostInSource);
+            }
         }
         in_call(tokens, at).for_each(|how| add(word, how));
     }
@@ -241,6 +244,14 @@ fn as_member(tokens: &Tokens, at: usize, is_own: bool) -> impl Iterator<Item = U
     let uses =
         [(Use::Member, true), (Use::Method, is_method), (Use::OwnMethod, is_method && is_own)];
     uses.into_iter().filter_map(|(how, holds)| holds.then_some(how))
+}
+
+/// Whether the identifier at `at` follows a name and `::`, and so is not sought in the global namespace.
+pub(super) fn follows_name(tokens: &Tokens, at: usize) -> bool {
+    let name = at.wrapping_sub(2);
+    tokens.before(at) == b"::"
+        && tokens.is_identifier(name)
+        && !parser::is_keyword(tokens.get(name))
 }
 
 /// Whether the identifier at `at` follows an object or a qualifier.

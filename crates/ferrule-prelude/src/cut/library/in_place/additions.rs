@@ -106,7 +106,7 @@ fn may_seek_globally<'d>(
         });
         let is_hidden = scopes.around(scope).any(|it| declaring.contains(&it));
         let is_harmless = |at: &usize| match tokens.before(*at) {
-            b"::" => tokens.is_identifier(at - 2) && !parser::is_keyword(tokens.get(at - 2)),
+            b"::" => uses::follows_name(tokens, *at),
             _ if declarators.contains(at) || uses::is_member_access(tokens, *at) => true,
             b"struct" | b"class" | b"union" | b"enum" | b"namespace" => false,
             _ => is_hidden && !matches!(tokens.get(at + 1), b"(" | b"<" | b"::"),

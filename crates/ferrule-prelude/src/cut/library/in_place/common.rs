@@ -115,7 +115,7 @@ pub fn for_support(
     let declarations = parser::declarations(tokens);
     let disabled = rare_bodies(tokens, &declarations, is_rare);
     let is_gone = tokens_in(disabled.iter(), tokens);
-    let (pieces, owners) = pieces::of(tokens, &declarations, Reader::Compiler, &is_gone);
+    let (pieces, owners) = pieces::of(tokens, &declarations, Reader::default(), &is_gone);
     let (is_kept, mut edits) =
         (pieces.kept_by(&pieces.facts_in(b"", names).ok()?), Edits::new(tokens));
     let stays = |it: &Declaration| is_kept[owners[it.tokens.start] as usize];

@@ -36,8 +36,8 @@ use crate::cut::library::in_place::files::{is_standard, remembering, without_hos
 use crate::cut::library::in_place::listing::{Head, Listing};
 use crate::cut::library::in_place::origins::{Headers, Origin, Regions};
 use crate::cut::library::pieces;
-use crate::cut::library::rules::Reader;
 use crate::cut::library::rules::effects::registering_template;
+use crate::cut::library::rules::{Reader, is_launched};
 use crate::skip::Skip;
 
 /// The bodies that a compiler's cut goes without.
@@ -164,7 +164,7 @@ impl Prepared {
         let is_own =
             is_librarys.map(|test| Vec::from_iter(declarations.iter().map(|it| test(&file(it)))));
         let reader =
-            is_own.as_deref().map_or(Reader::Compiler, |is_own| Reader::FrontEnd { is_own });
+            Reader { front_end: is_own.as_deref(), drops_kernels: regions.for_nvcc.is_some() };
         let (pieces, owners) = pieces::of(tokens, &declarations, reader, &is_gone);
         let piece = |it: &Declaration| owners[it.tokens.start];
 
@@ -194,13 +194,6 @@ impl Prepared {
         let headers = declarations.iter().filter(|it| regions.origin(it, tokens) != Origin::Source);
         let runs_of_headers =
             regions.runs_of_headers(tokens, &declarations).filter(|_| is_unchanged);
-        // Every source has an instance of CUB's empty kernel, and launches none.
-        let is_launched_by_nvccs_headers = |it: &Declaration| {
-            regions.for_nvcc.is_some()
-                && it.is_template
-                && it.is_kernel(tokens)
-                && it.parameter_tokens(tokens).len() > 1
-        };
         Ok(Self {
             text: text.into(),
             lasting_directives: edits::lasting_directives(tokens),
@@ -212,7 +205,8 @@ impl Prepared {
             without_bodies: shared.bodies.iter().map(|it| piece(it.function)).collect(),
             only_for_nvcc: theirs()
                 .filter(|it| {
-                    it.is_mutable_device_variable(tokens) || is_launched_by_nvccs_headers(it)
+                    it.is_mutable_device_variable(tokens)
+                        || reader.drops_kernels && is_launched(it, tokens)
                 })
                 .map(piece)
                 .collect(),

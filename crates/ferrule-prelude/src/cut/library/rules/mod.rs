@@ -18,20 +18,20 @@ use crate::cut::library::host_bodies;
 use crate::cut::library::rules::effects::Effects;
 use crate::cut::library::scopes::Scope;
 
-/// Who gets the cut text.
-#[derive(Clone, Copy)]
-pub(super) enum Reader<'t> {
-    /// nvcc's front end, while gcc has all the headers from a prelude. `is_own` says of each declaration
-    /// whether it is in the library's own headers.
-    FrontEnd { is_own: &'t [bool] },
-    /// The compiler that makes the object from it.
-    Compiler,
+/// Who gets the cut text. By default that is the compiler that makes the object from it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reader<'t> {
+    /// For nvcc's front end, while gcc has its own copy of the headers: whether each declaration is in the library's own.
+    pub front_end: Option<&'t [bool]>,
+    /// Whether a kernel template that [is launched](is_launched) may go. gcc's own copy must then be without any, since
+    /// nothing would show that one lacks its stub.
+    pub drops_kernels: bool,
 }
 
 impl Reader<'_> {
     /// Whether the rules that rely on gcc's copy of the headers apply to the declaration with this index.
     pub fn is_own(self, index: usize) -> bool {
-        matches!(self, Self::FrontEnd { is_own } if is_own[index])
+        self.front_end.is_some_and(|it| it[index])
     }
 }
 
@@ -39,7 +39,7 @@ pub(super) struct Rules<'t, 'a> {
     pub tokens: &'t Tokens<'a>,
     pub declarations: &'t [Declaration],
     reader: Reader<'t>,
-    /// Only a [`Reader::Compiler`] has any.
+    /// A front end has none.
     pub effects: Option<Effects<'t, 'a>>,
     pub classes: Classes<'t, 'a>,
     /// The first function, and the first function template, of each name in each namespace. Each operator counts as a name.
@@ -82,7 +82,7 @@ impl<'t, 'a> Rules<'t, 'a> {
             tokens,
             declarations,
             reader,
-            effects: matches!(reader, Reader::Compiler).then(|| Effects::of(tokens, declarations)),
+            effects: reader.front_end.is_none().then(|| Effects::of(tokens, declarations)),
             classes,
             first_overloads,
             operators_usings,
@@ -128,7 +128,10 @@ impl<'t, 'a> Rules<'t, 'a> {
             }
             _ if !it.is_template && (is_state || self.has_kernel(it)) => Vec::new(),
             // Rule: a kernel template goes only with its name, since only an instance is registered.
-            _ if it.is_kernel(tokens) && !it.is_qualified() => vec![self.for_names(index)],
+            _ if self.reader.drops_kernels && is_launched(it, tokens) && !it.is_qualified() => {
+                vec![self.for_names(index)]
+            }
+            _ if it.is_kernel(tokens) => Vec::new(),
             (Kind::Assertion, _) => self.for_assertion(index),
             (Kind::NamespaceAlias | Kind::UsingDirective | Kind::Unknown, _) | (_, []) => {
                 Vec::new()
@@ -265,4 +268,10 @@ impl<'t, 'a> Rules<'t, 'a> {
 /// Whether it is a function, and not a deduction guide, which only its class's name finds.
 fn is_function(it: &Declaration, tokens: &Tokens) -> bool {
     it.kind == Kind::Function && (it.has(tokens, &["auto", "operator"]) || !it.has(tokens, &["->"]))
+}
+
+/// Whether it is a kernel template with parameters. Every source has an instance of CUB's that has none, and never
+/// launches it.
+pub(super) fn is_launched(it: &Declaration, tokens: &Tokens) -> bool {
+    it.is_template && it.is_kernel(tokens) && it.parameter_tokens(tokens).len() > 1
 }
