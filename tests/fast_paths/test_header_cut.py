@@ -310,6 +310,7 @@ def test_a_message_has_the_column_of_an_indented_line(header, first):
     text = f"{first}{FIRST}int f() {{\n        return missing;\n}}"
     line = text.count("\n")
     assert f"main.cpp:{line}:16: error" in refusal("1", text)[0]
+    assert f"main.cpp:{line}:16: error" in refusal("1", text, file='a"b/main.cpp')[0]
     assert "main.cpp:2:12: fatal error" in refusal("1", f"{FIRST}  #include <missing.h>")[0]
 
 

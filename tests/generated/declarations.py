@@ -27,6 +27,12 @@ CORRECT = [
     both("converted constant", TRAIT + SPECIAL % "«c10::Eight{}|c10::Int<8>{}»", "r += T@<8>::n;"),
     both("size", TRAIT + SPECIAL % "sizeof(c10::«Wide|Base|Packed»)", "r += T@<«16|5»>::n;"),
     both("library's value", "", "r += «c10|torch»::ByValue<«0|1|8|16»>::n;"),
+    both("complex number", "", "r += «norm|c10::norm»(c10::complex<int>{2});"),
+    both(
+        "namespace at two depths",
+        "namespace g@ = «gpu|::gpu|c10::gpu|torch::gpu»;",
+        "r += «g@|g@|gpu|c10::gpu»::level(1);",
+    ),
     both(
         "library's type",
         "",

@@ -118,6 +118,14 @@ constexpr int pass = 45;
 #endif
 }
 
+namespace thrust { template <class T> BOTH T norm(T a) { return a * a; } }
+namespace gpu { BOTH inline int level(int) { return 55; } }
+namespace c10 {
+template <class T> struct complex { T real; };
+template <class T> BOTH T norm(complex<T> a) { return thrust::norm(a.real) + 56; }
+namespace gpu { BOTH inline int level(long) { return 57; } }
+}
+
 template <> struct std::tuple_size<c10::Span> { static constexpr int value = 2; };
 template <std::size_t N> struct std::tuple_element<N, c10::Span> { using type = int; };
 

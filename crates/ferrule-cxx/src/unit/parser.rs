@@ -31,45 +31,22 @@ pub fn name_at(tokens: &Tokens, at: usize) -> Option<(Name, usize)> {
 }
 
 /// Whether it is a keyword that may stand right before a name that starts with `::`.
+#[rustfmt::skip]
 pub fn is_keyword(word: &[u8]) -> bool {
-    const WORDS: &[&str] = &[
-        "bool",
-        "case",
-        "char",
-        "class",
-        "const",
-        "constexpr",
-        "delete",
-        "double",
-        "else",
-        "enum",
-        "extern",
-        "float",
-        "friend",
-        "inline",
-        "int",
-        "long",
-        "namespace",
-        "new",
-        "operator",
-        "private",
-        "protected",
-        "public",
-        "requires",
-        "return",
-        "sizeof",
-        "static",
-        "struct",
-        "throw",
-        "typedef",
-        "typename",
-        "unsigned",
-        "using",
-        "virtual",
-        "void",
-        "volatile",
-    ];
-    WORDS.iter().any(|it| it.as_bytes() == word)
+    matches!(
+        word,
+        b"alignof" | b"and" | b"and_eq" | b"auto" | b"bitand" | b"bitor" | b"bool" | b"case" | b"char" |
+        b"char16_t" | b"char32_t" | b"char8_t" | b"class" | b"co_await" | b"co_return" | b"co_yield" |
+        b"compl" | b"const" | b"consteval" | b"constexpr" | b"constinit" | b"default" | b"delete" | b"do" |
+        b"double" | b"else" | b"enum" | b"explicit" | b"export" | b"extern" | b"float" | b"friend" |
+        b"inline" | b"int" | b"long" | b"mutable" | b"namespace" | b"new" | b"not" | b"not_eq" | b"operator"
+        | b"or" | b"or_eq" | b"private" | b"protected" | b"public" | b"register" | b"requires" | b"return" |
+        b"signed" | b"sizeof" | b"static" | b"struct" | b"thread_local" | b"throw" | b"typedef" |
+        b"typename" | b"unsigned" | b"using" | b"virtual" | b"void" | b"volatile" | b"wchar_t" | b"xor" |
+        b"xor_eq" | b"__alignof__" | b"__const" | b"__extension__" | b"__imag__" | b"__inline" |
+        b"__inline__" | b"__int128" | b"__noinline__" | b"__real__" | b"__restrict" | b"__restrict__" |
+        b"__thread" | b"__volatile__"
+    )
 }
 
 /// Whether the word is followed by brackets that are not a function's parameters.

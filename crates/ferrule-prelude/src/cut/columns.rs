@@ -3,7 +3,7 @@
 //! gcc before 15 stops tracking them after enough lines. Just before that point it keeps a table of 100 MB, so it is
 //! first given a file of blank lines. Its output then lacks all indentation.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use bstr::ByteSlice;
 use ferrule_cxx::directives::{Item, Items};
@@ -14,32 +14,33 @@ pub fn blank_lines() -> Vec<u8> {
     vec![b'\n'; 2_500_000]
 }
 
-/// The `listing` without the marks of the `blank` file. The lines of each file that has an `own_text` are indented
-/// as they are there, so that messages point to the right place.
+/// The `listing` without the marks of the `blank` file. The lines of each file whose spelled path has an `own_text` are
+/// indented as they are there, so that messages point to the right place.
 pub fn restored(
     listing: &[u8],
     blank: &Path,
-    own_text: impl Fn(&Path) -> Option<Vec<u8>>,
+    own_text: impl Fn(&[u8]) -> Option<Vec<u8>>,
 ) -> Vec<u8> {
     let (mut result, mut copied) = (Vec::with_capacity(listing.len()), 0);
-    let mut indents = HashMap::<PathBuf, Vec<usize>>::default();
+    let mut indents = HashMap::<&[u8], Vec<usize>>::default();
     // `place` is the file and the line at the offset `counted`, unless that is in a system header.
     let (mut place, mut counted, mut is_in_blank) = (None, 0, false);
     for item in Items::new(listing) {
         match item {
             Item::Directive(directive) => {
                 let Some(marker) = directive.line_marker() else { continue };
-                let file = path(marker.file);
+                let file = marker.file;
                 counted = listing.len().min(directive.end() + 1);
-                let starts_blank = marker.enters_file && file.file_name() == blank.file_name();
+                let starts_blank =
+                    marker.enters_file && path(file).file_name() == blank.file_name();
                 if std::mem::replace(&mut is_in_blank, starts_blank) || starts_blank {
                     result.extend_from_slice(&listing[copied..directive.start]);
                     copied = counted;
                 }
                 place = (!marker.is_system).then(|| {
-                    indents.entry(file.clone()).or_insert_with(|| {
-                        own_text(&file).map_or(Vec::new(), |it| indents_of(&it))
-                    });
+                    indents
+                        .entry(file)
+                        .or_insert_with(|| own_text(file).map_or(Vec::new(), |it| indents_of(&it)));
                     (file, marker.line)
                 });
             }
@@ -49,7 +50,7 @@ pub fn restored(
                 if listing[..start].ends_with(b"\n") {
                     *line += listing[counted..start].find_iter("\n").count();
                     counted = start;
-                    let wanted = indents[file].get(line.wrapping_sub(1)).copied().unwrap_or(0);
+                    let wanted = indents[*file].get(line.wrapping_sub(1)).copied().unwrap_or(0);
                     result.extend_from_slice(&listing[copied..start]);
                     result.resize(result.len() + wanted.saturating_sub(token.start - start), b' ');
                     copied = start;
@@ -75,9 +76,7 @@ mod tests {
         let listing = text(
             "# 1 '/s/blank' 1|# 0 '<c>' 2|# 1 'own'|a| R'(|b)' c|| d|# 1 'other' 1|e|# 7 'own' 2|f|",
         );
-        let own = |it: &Path| {
-            (it == Path::new("own")).then(|| text("a|\t\tR'(|  b)' c||   d|#include| f"))
-        };
+        let own = |it: &[u8]| (it == b"own").then(|| text("a|\t\tR'(|  b)' c||   d|#include| f"));
         let wanted = text("# 1 'own'|a|  R'(|b)' c||   d|# 1 'other' 1|e|# 7 'own' 2| f|");
         assert_eq!(restored(&listing, Path::new("/s/blank"), own).as_bstr(), wanted.as_bstr());
     }

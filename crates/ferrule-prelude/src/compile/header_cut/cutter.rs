@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use ferrule_cache::{Key, KeyBuilder};
+use ferrule_cxx::names;
 use ferrule_cxx::unit::unpaired;
 use ferrule_sys::{Outcome, lock, memory};
 use ferrule_toolchain::Preprocessing;
@@ -105,12 +106,11 @@ impl Cutter<'_> {
         let (listing, mut run) = preprocess(&["-imacros".into(), blank.clone().into()])
             .filter(|it| it.1.printed.is_empty())?;
         run.read.retain(|it| it.file_name() != blank.file_name());
-        let is_own =
-            |file: &Path| !self.headers.is_installed(file) && run.read.iter().any(|it| it == file);
-        Some((
-            columns::restored(&listing, &blank, |it| is_own(it).then(|| self.headers.text(it))),
-            run,
-        ))
+        let own = Vec::from_iter(run.read.iter().filter(|it| !self.headers.is_installed(it)));
+        let own_text = |spelled: &[u8]| {
+            own.iter().find(|it| names::quoted_path(it) == spelled).map(|it| self.headers.text(it))
+        };
+        Some((columns::restored(&listing, &blank, own_text), run))
     }
 
     /// For gcc.

@@ -71,6 +71,8 @@ fn an_inner_namespace_does_not_show_a_global_one_of_its_name() {
         (&headers("GONE"), "a::b::f(1)"),
         (&headers("GONE"), "namespace a::b { int c = f(1); }"),
         (&headers("KEPT"), "a::b::f(1); return ::b::f(1)"),
+        (&headers("KEPT"), "a::b::f(1) and ::b::f(1)"),
+        (&headers("KEPT"), "struct S { mutable ::b::f c; a::b::f d; };"),
         (&headers("KEPT"), "namespace c = b; a::b::f(c::f(1))"),
         ("inline namespace v { namespace b { int f(KEPT); } }", "v::b::f(1)"),
     ]);

@@ -133,8 +133,7 @@ impl<'a> Context<'_, '_, 'a> {
             }
         }
         in_call(tokens, at).for_each(|how| add(Fact::Word(word, how)));
-        let continues_name = |at| tokens.is_identifier(at) && !parser::is_keyword(tokens.get(at));
-        if is_member_access(tokens, at) || qualifier.is_some_and(continues_name) {
+        if is_member_access(tokens, at) || follows_name(tokens, before.wrapping_add(1)) {
             return;
         }
         if is_plain_call(tokens, at) && tokens.partner(at + 1) != at + 2 {

@@ -85,13 +85,17 @@ impl Regions {
 /// Whether these declarations, each with its namespace, could declare or find `name` in the global namespace.
 ///
 /// They cannot where it follows an object or a namespace, or is being declared. Nor can they in a namespace that has
-/// already declared it, unless lookup goes on from there: for a call, and for a name that must be a type's.
+/// already declared it, unless lookup goes on from there: for a call, and for a name that must be a type's. The language
+/// seeks operators, `begin`, `end` and `get` where no text has them.
 fn may_seek_globally<'d>(
     name: &[u8],
     mut declarations: impl Iterator<Item = (&'d Declaration, Scope)>,
     scopes: &Scopes,
     tokens: &Tokens,
 ) -> bool {
+    if matches!(name, b"operator" | b"begin" | b"end" | b"get") {
+        return true;
+    }
     let mut declaring = Vec::new();
     declarations.any(|(it, scope)| {
         let mentions = Vec::from_iter(it.tokens.clone().filter(|at| tokens.get(*at) == name));
