@@ -32,8 +32,14 @@ const HOST_MISTAKES: &[&str] = &[
 ];
 /// What gcc says after a name that it cannot find.
 const UNKNOWN_NAME: &[&str] = &[" was not declared in this scope", " is not a member of"];
-/// The starts of nvcc's messages about syntax.
-const SYNTAX_ERRORS: &[&str] = &["expected a", "unrecognized token", "missing closing quote"];
+/// The starts of nvcc's messages about syntax, and about the types of `threadIdx` and the like, which are never cut.
+const SURE_ERRORS: &[&str] = &[
+    "expected a",
+    "unrecognized token",
+    "missing closing quote",
+    "class \"uint3\" has no member",
+    "class \"dim3\" has no member",
+];
 
 /// Whether gcc's first error is a sure mistake in one of the user's files.
 pub(crate) fn is_host_mistake(output: &[u8], installed: &[impl AsRef<Path>]) -> bool {
@@ -80,10 +86,9 @@ pub(crate) fn is_nvccs_verdict(
                 .strip_prefix("identifier \"")
                 .and_then(|it| it.strip_suffix("\" is undefined"));
             let member = || message.split_once(" has no member \"")?.1.strip_suffix('"');
-            match unknown.or_else(member) {
-                Some(name) => ferrule_cxx::is_identifier(name) && !is_in_headers(name),
-                None => SYNTAX_ERRORS.iter().any(|it| message.starts_with(it)),
-            }
+            let is_unknown = |name| ferrule_cxx::is_identifier(name) && !is_in_headers(name);
+            SURE_ERRORS.iter().any(|it| message.starts_with(it))
+                || unknown.or_else(member).is_some_and(is_unknown)
         })
 }
 
@@ -132,6 +137,7 @@ mod tests {
             r#"identifier "thredIdx" is undefined"#,
             r#"namespace "std" has no member "epx""#,
             r#"expected a ";""#,
+            r#"class "uint3" has no member "exp""#,
         ] {
             assert!(stands("/a/k.cu", message) && !stands("/torch/a.h", message), "{message}");
         }
