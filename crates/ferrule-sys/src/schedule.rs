@@ -72,7 +72,7 @@ pub fn yielding_if<T: Send>(yields: bool, work: impl FnOnce() -> T + Send) -> T 
     // Use a temporary thread, because a lowered priority cannot be raised again.
     let lowered = || {
         #[cfg(target_os = "linux")]
-        let _ = rustix::process::nice(4);
+        let _ = rustix::process::nice(7);
         work()
     };
     beside(|| (), lowered).1
@@ -107,7 +107,7 @@ mod tests {
     fn only_that_work_gives_way() {
         let niceness = || rustix::process::getpriority_process(None).unwrap();
         let before = niceness();
-        assert_eq!(yielding_if(true, niceness), (before + 4).min(19));
+        assert_eq!(yielding_if(true, niceness), (before + 7).min(19));
         assert_eq!(niceness(), before);
     }
 }
