@@ -67,7 +67,7 @@ fn scan_preprocessed(text: &[u8]) {
         let for_front_end = library::in_place::Prepared::for_front_end(
             head,
             &InLib,
-            listing.outline.has_callbacks(),
+            listing.outline.needs(),
         );
         for prepared in [for_compiler, for_front_end].into_iter().flatten() {
             let facts = prepared.check(&listing).and_then(|()| prepared.facts_in(text, true));

@@ -102,8 +102,9 @@ impl Split<'_> {
             let for_device = (!chain.is_for_host()).then(|| self.preprocess(index)).transpose()?;
             let Preprocessed { start, source, .. } = for_device.as_ref().unwrap_or(for_host);
             let _span = pipeline.toolbox.env.span("cut");
-            let library =
-                self.library(chain, callbacks::needs_templates(source, &prelude.installed))?;
+            // The library's templates keep their bodies if they could instantiate the source's device code.
+            let has_callbacks = callbacks::may_reach_device_code(source, &prelude.installed);
+            let library = self.library(chain, has_callbacks)?;
             let headers = library.cut_for(source).map_err(Halt::Declined)?;
             let input = chain.input().ok_or(Stop::NotUnderstood)?;
             Ok(fs_err::write(input, generated::input(start, &headers, source))?)

@@ -15,16 +15,9 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
-use crate::cut::complex;
-
-/// Whether nvcc's front ends must get the bodies of the library's templates for this preprocessed `source`.
-pub fn needs_templates(source: &[u8], installed: &[PathBuf]) -> bool {
-    complex::is_named_in(source) || may_reach_device_code(source, installed)
-}
-
-/// In doubt the answer is yes. A system header counts as the user's, unless it is in `installed` or in the standard
-/// library.
-fn may_reach_device_code(source: &[u8], installed: &[PathBuf]) -> bool {
+/// `source` is preprocessed. In doubt the answer is yes. A system header counts as the user's, unless
+/// it is in `installed` or in the standard library.
+pub fn may_reach_device_code(source: &[u8], installed: &[PathBuf]) -> bool {
     let Some(tokens) = &Tokens::of(source) else { return true };
     let mut declarations = parser::declarations(tokens);
     let is_on_device = |it: &&Declaration| it.is_kernel(tokens) || it.is_device_variable(tokens);

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use bstr::ByteSlice;
 use ferrule_cache::{Key, KeyBuilder};
 use ferrule_cxx::names;
 use ferrule_cxx::unit::unpaired;
@@ -93,7 +94,7 @@ impl Cutter<'_> {
         })
     }
 
-    /// `None` if the preprocessor has any message, which would lack its column.
+    /// `None` if the preprocessor has any message, which would lack its column, or if the code may ask for a column.
     fn without_columns(
         &self,
         index: usize,
@@ -107,6 +108,10 @@ impl Cutter<'_> {
             .filter(|it| it.1.printed.is_empty())?;
         run.read.retain(|it| it.file_name() != blank.file_name());
         let own = Vec::from_iter(run.read.iter().filter(|it| !self.headers.is_installed(it)));
+        let asks = |text: Vec<u8>| {
+            ["__builtin_COLUMN", "source_location"].iter().any(|it| text.contains_str(it))
+        };
+        (!own.iter().any(|it| asks(self.headers.text(it)))).then_some(())?;
         let own_text = |spelled: &[u8]| {
             own.iter().find(|it| names::quoted_path(it) == spelled).map(|it| self.headers.text(it))
         };
@@ -154,12 +159,11 @@ impl Cutter<'_> {
     }
 
     pub fn for_front_end(&self, listing: &Listing) -> Result<Uncut, Skip> {
-        let needs_templates = listing.outline.needs_templates();
-        let key =
-            Key::builder("head for a front end").texts("templates", needs_templates.then_some(""));
+        let needs = listing.outline.needs();
+        let key = Key::builder("head for a front end").text("needs", format!("{needs:?}"));
         let pass = self.prepare(listing, self.key(key, listing), || {
             let head = listing.head.as_ref();
-            head.map(|it| Prepared::for_front_end(it, self.headers, needs_templates)).transpose()
+            head.map(|it| Prepared::for_front_end(it, self.headers, needs)).transpose()
         })?;
         Ok(Uncut { listing: listing.for_front_end(self.headers)?, ..pass })
     }

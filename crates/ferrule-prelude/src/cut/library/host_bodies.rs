@@ -4,8 +4,7 @@
 //! unless it is `constexpr` or gives the return type. gcc compiles the bodies from its own copy.
 //!
 //! A template's body can call the user's code, and so instantiate a kernel or break a rule of CUDA.
-//! So only the library's own templates lose theirs, and only for a source that does not need them. Its templates for
-//! `complex` numbers are then disabled too, although they are also for the device.
+//! So only the library's own templates lose theirs, and only for a source without `callbacks`.
 
 use std::path::Path;
 
@@ -18,8 +17,13 @@ use foldhash::HashSet;
 
 use crate::cut::complex;
 
-/// `may_go` gets a body's file, and whether it is a template's. `None` if a bracket has no partner.
-pub(super) fn remove(text: &[u8], may_go: impl Fn(&Path, bool) -> bool) -> Option<Vec<u8>> {
+/// `may_go` gets a body's file, and whether it is a template's. With `disables_complex`, the templates for complex
+/// numbers lose theirs too, although they are also for the device. `None` if a bracket has no partner.
+pub(super) fn remove(
+    text: &[u8],
+    may_go: impl Fn(&Path, bool) -> bool,
+    disables_complex: bool,
+) -> Option<Vec<u8>> {
     let tokens = &Tokens::of(text)?;
     let (mut edits, mut result) = (Edits::new(tokens), Vec::with_capacity(text.len()));
     let declarations = parser::declarations(tokens);
@@ -28,7 +32,7 @@ pub(super) fn remove(text: &[u8], may_go: impl Fn(&Path, bool) -> bool) -> Optio
         outer.visit(&mut |it, is_generic| {
             let Some(body) = it.removable_body(tokens) else { return };
             let file = || path(tokens.file(body.start));
-            if complex::can_be_disabled(it, tokens) && may_go(&file(), true) {
+            if disables_complex && complex::can_be_disabled(it, tokens) && may_go(&file(), true) {
                 return complex::disable(it, tokens, &mut edits);
             }
             let parameters = || it.parameter_tokens(tokens);

@@ -61,7 +61,7 @@ impl Library {
         let may_go =
             |file: &Path, is_generic: bool| !is_generic || !keeps_templates && is_own(file);
         let (text, start) =
-            ([runtime, &host_bodies::remove(headers, may_go)?].concat(), runtime.len());
+            ([runtime, &host_bodies::remove(headers, may_go, false)?].concat(), runtime.len());
         let tokens = &Tokens::of(&text)?;
         let declarations = parser::declarations(tokens);
         let files = declarations.iter().map(|it| path(tokens.file(it.tokens.start)));

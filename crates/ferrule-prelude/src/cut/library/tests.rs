@@ -99,20 +99,16 @@ fn a_kernel_template_goes_only_with_its_name() {
 
 #[test]
 fn a_template_for_complex_numbers_is_disabled_if_thrust_computes_it() {
-    let function =
-        |parameter, body| format!("template <class T> DEVICE T f({parameter}) {{ {body}; }}");
-    let disabled = function("complex<T> a", "thrust::f(GONE)");
-    check(&[
-        (&disabled, "f"),
-        (&function("complex<T> a", "KEPT"), "f"),
-        (&function("T a", "thrust::f(KEPT)"), "f"),
-    ]);
+    let is_disabled = |parameter, body, disables_complex| {
+        let text =
+            format!("template <class T> __attribute__((device)) T f({parameter}) {{ {body}; }}");
+        let result = host_bodies::remove(text.as_bytes(), |_, _| true, disables_complex).unwrap();
+        !result.contains_str(body) && result.contains_str("static_assert(sizeof(T*) == 0")
+    };
+    assert!(is_disabled("complex<T> a", "thrust::f(a)", true));
+    assert!(!is_disabled("complex<T> a", "thrust::f(a)", false));
     assert!(
-        library(&disabled)
-            .unwrap()
-            .cut_for(b"f")
-            .unwrap()
-            .contains_str("static_assert(sizeof(T*) == 0")
+        !is_disabled("complex<T> a", "g(a)", true) && !is_disabled("T a", "thrust::f(a)", true)
     );
 }
 

@@ -8,6 +8,7 @@ use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use crate::cut::library::host_bodies;
+use crate::cut::library::in_place::listing::Needs;
 use crate::cut::library::in_place::origins::Headers;
 use crate::skip::Skip;
 
@@ -16,14 +17,15 @@ use crate::skip::Skip;
 pub(super) fn without_host_bodies(
     text: &[u8],
     headers: &impl Headers,
-    needs_templates: bool,
+    needs: Needs,
 ) -> Result<Vec<u8>, Skip> {
     let may_lose = remembering(|file| match headers.is_librarys(file) {
         true => file.extension().is_none_or(|it| it != "cuh"),
         false => is_standard(file),
     });
-    let may_go = |file: &Path, is_generic: bool| !(is_generic && needs_templates) && may_lose(file);
-    host_bodies::remove(text, may_go).ok_or(Skip::Digraph)
+    let may_go =
+        |file: &Path, is_generic: bool| !(is_generic && needs.has_callbacks) && may_lose(file);
+    host_bodies::remove(text, may_go, !needs.names_complex).ok_or(Skip::Digraph)
 }
 
 /// Asks the `test` only once about each file.

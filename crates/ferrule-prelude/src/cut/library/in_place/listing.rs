@@ -14,10 +14,10 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use serde::{Deserialize, Serialize};
 
-use crate::cut::callbacks;
 use crate::cut::library::in_place::files::without_host_bodies;
 use crate::cut::library::in_place::markers::{self, SOURCE};
 use crate::cut::library::in_place::origins::{Change, ChangeKind, Headers, Origin, Regions};
+use crate::cut::{callbacks, complex};
 use crate::skip::Skip;
 
 /// What stands for the working folder, which the second line names under `-g`.
@@ -59,6 +59,14 @@ pub struct Outline {
     pub runs_in_tail: Vec<Range<usize>>,
     /// Whether a long head would take notable headers from the tail.
     pub may_grow: bool,
+}
+
+/// What decides which of the library's templates keep their bodies for nvcc's front ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    /// Whether one could make the source's device code come into being.
+    pub has_callbacks: bool,
+    pub names_complex: bool,
 }
 
 /// The paths that a text lacks, as line markers spell them.
@@ -108,13 +116,12 @@ impl Listing {
         if outline.runs_in_tail.is_empty() {
             return Ok(Self { paths, head: None, outline });
         }
-        let (needs_templates, mut tail, mut runs) =
-            (outline.needs_templates(), Vec::new(), Vec::new());
+        let (needs, mut tail, mut runs) = (outline.needs(), Vec::new(), Vec::new());
         let mut copied = 0;
         for run in &outline.runs_in_tail {
             tail.extend_from_slice(&outline.tail[copied..run.start]);
             let start = tail.len();
-            tail.extend(without_host_bodies(&outline.tail[run.clone()], headers, needs_templates)?);
+            tail.extend(without_host_bodies(&outline.tail[run.clone()], headers, needs)?);
             runs.push(start..tail.len());
             copied = run.end;
         }
@@ -198,9 +205,12 @@ impl Outline {
         [&self.own_in_head[..], &self.own_in_tail].concat()
     }
 
-    /// Whether nvcc's front ends must get the bodies of the library's templates.
-    pub fn needs_templates(&self) -> bool {
-        callbacks::needs_templates(&self.own_text(), &[])
+    pub fn needs(&self) -> Needs {
+        let own = self.own_text();
+        Needs {
+            has_callbacks: callbacks::may_reach_device_code(&own, &[]),
+            names_complex: complex::is_named_in(&own),
+        }
     }
 }
 

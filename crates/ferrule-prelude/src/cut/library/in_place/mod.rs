@@ -33,7 +33,7 @@ use crate::cut::inline_bodies::{self, Bodies, Shared};
 use crate::cut::library::graph::Graph;
 use crate::cut::library::in_place::common::{Group, Names};
 use crate::cut::library::in_place::files::{is_standard, remembering, without_host_bodies};
-use crate::cut::library::in_place::listing::{Head, Listing};
+use crate::cut::library::in_place::listing::{Head, Listing, Needs};
 use crate::cut::library::in_place::origins::{Headers, Origin, Regions};
 use crate::cut::library::pieces;
 use crate::cut::library::rules::effects::registering_template;
@@ -110,13 +110,9 @@ impl Prepared {
 
     /// For one of nvcc's front ends. gcc compiles and judges the headers' host code, so here the rules for a
     /// prelude's text apply.
-    pub fn for_front_end(
-        head: &Head,
-        headers: &impl Headers,
-        needs_templates: bool,
-    ) -> Result<Self, Skip> {
+    pub fn for_front_end(head: &Head, headers: &impl Headers, needs: Needs) -> Result<Self, Skip> {
         let (runtime, rest) = head.text.split_at(head.regions.end_of_runtime());
-        let text = [runtime, &without_host_bodies(rest, headers, needs_templates)?].concat();
+        let text = [runtime, &without_host_bodies(rest, headers, needs)?].concat();
         let (text, regions, _) = Regions::of(&text, headers)?;
         Self::of(
             &text,
