@@ -64,11 +64,8 @@ fn scan_preprocessed(text: &[u8]) {
             },
             &[("", "a:: f")],
         );
-        let for_front_end = library::in_place::Prepared::for_front_end(
-            head,
-            &InLib,
-            listing.outline.needs(),
-        );
+        let for_front_end =
+            library::in_place::Prepared::for_front_end(head, &InLib, listing.outline.needs());
         for prepared in [for_compiler, for_front_end].into_iter().flatten() {
             let facts = prepared.check(&listing).and_then(|()| prepared.facts_in(text, true));
             let _ = facts.map(|it| prepared.cut(&listing, &prepared.kept_by(&it), true));
