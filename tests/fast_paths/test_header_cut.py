@@ -334,7 +334,9 @@ CUDA = {"file": "main.cu", "cuda_archs": "9.0"}
 
 
 @pytest.mark.parametrize("first", [FIRST, f"#include <cub/util_type.cuh>\n{FIRST}"])
-def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(header, monkeypatch, first):
+def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(
+    header, monkeypatch, first
+):
     wheel_toolkit()
     monkeypatch.setenv("FERRULE_VERIFY", "1")
     kernel = "template <class T> __global__ void k(T) {}"
@@ -348,7 +350,9 @@ def test_a_kernel_that_a_template_of_the_library_launches_has_its_device_code(he
     assert value == 3 and "has no device code" in status
 
 
-COMPLEX = """namespace thrust { template <class T> __host__ __device__ T norm(T a) { return a * a; } }
+COMPLEX = """namespace thrust {
+template <class T> __host__ __device__ T norm(T a) { return a * a; }
+}
 namespace at {
 template <class T> struct complex { T real; };
 template <class T> __host__ __device__ T norm(complex<T> a) { return thrust::norm(a.real); }

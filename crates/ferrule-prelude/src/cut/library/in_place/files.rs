@@ -8,9 +8,16 @@ use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use crate::cut::library::host_bodies;
-use crate::cut::library::in_place::listing::Needs;
 use crate::cut::library::in_place::origins::Headers;
 use crate::skip::Skip;
+
+/// What decides which of the library's templates keep their bodies for nvcc's front ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Needs {
+    /// Whether one could make the source's device code come into being.
+    pub has_callbacks: bool,
+    pub names_complex: bool,
+}
 
 /// For a front end. Bodies stay in the files that may launch kernels. If another does that, the guards in
 /// `generated` find out.

@@ -14,7 +14,7 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use serde::{Deserialize, Serialize};
 
-use crate::cut::library::in_place::files::without_host_bodies;
+use crate::cut::library::in_place::files::{Needs, without_host_bodies};
 use crate::cut::library::in_place::markers::{self, SOURCE};
 use crate::cut::library::in_place::origins::{Change, ChangeKind, Headers, Origin, Regions};
 use crate::cut::{callbacks, complex};
@@ -59,14 +59,6 @@ pub struct Outline {
     pub runs_in_tail: Vec<Range<usize>>,
     /// Whether a long head would take notable headers from the tail.
     pub may_grow: bool,
-}
-
-/// What decides which of the library's templates keep their bodies for nvcc's front ends.
-#[derive(Clone, Copy, Debug)]
-pub struct Needs {
-    /// Whether one could make the source's device code come into being.
-    pub has_callbacks: bool,
-    pub names_complex: bool,
 }
 
 /// The paths that a text lacks, as line markers spell them.
