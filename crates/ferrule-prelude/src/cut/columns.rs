@@ -3,6 +3,8 @@
 //! gcc before 15 stops tracking them after enough lines. Just before that point it keeps a table of 100 MB, so it is
 //! first given a file of blank lines. Its output then lacks all indentation.
 
+use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 
 use bstr::ByteSlice;
@@ -10,17 +12,21 @@ use ferrule_cxx::directives::{Item, Items};
 use ferrule_cxx::names::path;
 use foldhash::HashMap;
 
+/// The words with which code may ask the compiler for a column.
+pub const ASKING_WORDS: [&str; 2] = ["__builtin_COLUMN", "source_location"];
+
 pub fn blank_lines() -> Vec<u8> {
     vec![b'\n'; 2_500_000]
 }
 
-/// The `listing` without the marks of the `blank` file. The lines of each file whose spelled path has an `own_text` are
+/// Writes the `blank` file, and gives the flags with which gcc reads it.
+pub fn flags_to_drop(blank: &Path) -> io::Result<[OsString; 2]> {
+    fs_err::write(blank, blank_lines()).map(|()| ["-imacros".into(), blank.into()])
+}
+
+/// The `listing` without the marks of the `blank` file. The lines of each file whose spelled path is in `own_texts` are
 /// indented as they are there, so that messages point to the right place.
-pub fn restored(
-    listing: &[u8],
-    blank: &Path,
-    own_text: impl Fn(&[u8]) -> Option<Vec<u8>>,
-) -> Vec<u8> {
+pub fn restored(listing: &[u8], blank: &Path, own_texts: &HashMap<Vec<u8>, Vec<u8>>) -> Vec<u8> {
     let (mut result, mut copied) = (Vec::with_capacity(listing.len()), 0);
     let mut indents = HashMap::<&[u8], Vec<usize>>::default();
     // `place` is the file and the line at the offset `counted`, unless that is in a system header.
@@ -38,9 +44,9 @@ pub fn restored(
                     copied = counted;
                 }
                 place = (!marker.is_system).then(|| {
-                    indents
-                        .entry(file)
-                        .or_insert_with(|| own_text(file).map_or(Vec::new(), |it| indents_of(&it)));
+                    indents.entry(file).or_insert_with(|| {
+                        own_texts.get(file).map_or(Vec::new(), |it| indents_of(it))
+                    });
                     (file, marker.line)
                 });
             }
@@ -76,7 +82,7 @@ mod tests {
         let listing = text(
             "# 1 '/s/blank' 1|# 0 '<c>' 2|# 1 'own'|a| R'(|b)' c|| d|# 1 'other' 1|e|# 7 'own' 2|f|",
         );
-        let own = |it: &[u8]| (it == b"own").then(|| text("a|\t\tR'(|  b)' c||   d|#include| f"));
+        let own = &HashMap::from_iter([(text("own"), text("a|\t\tR'(|  b)' c||   d|#include| f"))]);
         let wanted = text("# 1 'own'|a|  R'(|b)' c||   d|# 1 'other' 1|e|# 7 'own' 2| f|");
         assert_eq!(restored(&listing, Path::new("/s/blank"), own).as_bstr(), wanted.as_bstr());
     }

@@ -40,8 +40,8 @@ pub struct Bodies {
     files: Files,
 }
 
-/// The end of each file's path, and the digests of its declarations.
-type Files = BTreeMap<Vec<u8>, BTreeSet<Digest>>;
+/// The end of each file's path, and a digest of its declarations.
+pub(crate) type Files = BTreeMap<Vec<u8>, Digest>;
 
 /// An ordinary inline function, whose callers need only its symbol.
 pub(crate) struct Body<'d, 'a> {
@@ -71,36 +71,35 @@ pub fn list(
     let tokens = &Tokens::of(text)?;
     let declarations = parser::declarations(tokens);
     let is_cut = |it: &Body| is_cut(&path(tokens.file(it.tokens().start)));
-    let bodies = Shared::of(tokens, &declarations, |_| true).bodies;
+    let bodies = Shared::of(tokens, &declarations).bodies;
     let files = files_of(tokens, &declarations, |file| is_fixed(&path(file)));
     Some(Bodies { digests: bodies.into_iter().filter(is_cut).map(|it| it.digest).collect(), files })
 }
 
 /// The text without these `bodies`. A function whose text differs from theirs keeps its own.
 pub fn remove(text: &[u8], bodies: &Bodies) -> Option<Vec<u8>> {
-    edit(text, bodies, |_| false)
+    Some(edit(text, bodies, |_| false)?.0)
 }
 
-/// The text with an attribute that makes the compiler emit each of the `bodies`. Those in the `omitted`
-/// namespaces are removed instead.
-pub fn mark_used(text: &[u8], bodies: &Bodies, omitted: &[&str]) -> Option<Vec<u8>> {
+/// The source of a support object, and the digests of the bodies that it makes the compiler emit.
+pub type SupportSource = (Vec<u8>, BTreeSet<Digest>);
+
+/// Has the compiler emit each of the `bodies`. Those in the `omitted` namespaces are removed instead.
+pub fn mark_used(text: &[u8], bodies: &Bodies, omitted: &[&str]) -> Option<SupportSource> {
     edit(text, bodies, |it| !it.is_in(omitted))
 }
 
-fn edit(text: &[u8], bodies: &Bodies, is_emitted: impl Fn(&Body) -> bool) -> Option<Vec<u8>> {
+fn edit(text: &[u8], bodies: &Bodies, is_emitted: impl Fn(&Body) -> bool) -> Option<SupportSource> {
     let tokens = &Tokens::of(text)?;
     let (declarations, mut edits) = (parser::declarations(tokens), Edits::new(tokens));
     let shared = Shared::with(bodies, tokens, &declarations);
     shared.private_variables.iter().for_each(|it| share_variable(it, &mut edits));
-    for body in &shared.bodies {
-        match is_emitted(body) {
-            true => body.emit(&mut edits),
-            false => body.remove(&mut edits),
-        }
-    }
+    let (emitted, removed): (Vec<_>, Vec<_>) = shared.bodies.iter().partition(|it| is_emitted(it));
+    emitted.iter().for_each(|it| it.emit(&mut edits));
+    removed.iter().for_each(|it| it.remove(&mut edits));
     let mut result = Vec::with_capacity(text.len());
     edits.apply(0..text.len(), &mut result);
-    Some(result)
+    Some((result, emitted.iter().map(|it| it.digest).collect()))
 }
 
 /// The support object shares a private variable with each source, so the compiler must neither drop it nor
@@ -110,39 +109,19 @@ pub(crate) fn share_variable(variable: &Declaration, edits: &mut Edits) {
 }
 
 impl<'d, 'a> Shared<'d, 'a> {
-    /// The functions whose text is that of the `support` object's. There are none if one of the library's files
-    /// differs, since any of them could call a function in it.
+    /// The functions whose text is that of the `support` object's, if that [serves](Bodies::serve) the text.
     pub fn with(support: &Bodies, tokens: &Tokens<'a>, declarations: &'d [Declaration]) -> Self {
         let files = files_of(tokens, declarations, |file| support.files.contains_key(end_of(file)));
-        if files.iter().any(|(name, all)| support.files.get(name) != Some(all)) {
+        if !support.serve(&files) {
             return Self::default();
         }
-        let mut this = Self::of(tokens, declarations, |_| true);
+        let mut this = Self::of(tokens, declarations);
         this.bodies.retain(|it| support.digests.contains(&it.digest));
         this
     }
 
-    /// The functions in the declarations that are `is_wanted`, and that can be [disabled](Body::disable).
-    pub fn to_disable(
-        tokens: &Tokens<'a>,
-        declarations: &'d [Declaration],
-        is_wanted: impl Fn(&Declaration) -> bool,
-    ) -> Vec<Body<'d, 'a>> {
-        let mut bodies = Self::of(tokens, declarations, is_wanted).bodies;
-        // A constructor outside its class has initialisers that it cannot do without.
-        bodies.retain(|it| {
-            let name = it.function.name(tokens);
-            let mut qualifier = it.function.names.iter().flat_map(|it| it.first..it.last);
-            it.is_member || !qualifier.any(|at| tokens.get(at) == name)
-        });
-        bodies
-    }
-
-    fn of(
-        tokens: &Tokens<'a>,
-        declarations: &'d [Declaration],
-        is_wanted: impl Fn(&Declaration) -> bool,
-    ) -> Self {
+    /// All that any support object could share.
+    pub fn of(tokens: &Tokens<'a>, declarations: &'d [Declaration]) -> Self {
         let (mut virtual_names, mut static_names) = (HashSet::default(), HashSet::default());
         for declaration in declarations {
             // A definition or a specialisation need not repeat the `static` of its declaration.
@@ -173,9 +152,6 @@ impl<'d, 'a> Shared<'d, 'a> {
                 }
                 _ => {}
             }
-            if !is_wanted(outer) {
-                continue;
-            }
             let (mut whole, mut position) = (None, 0_usize);
             outer.visit(&mut |it, is_generic| {
                 let is_member = !std::ptr::eq(it, outer);
@@ -204,13 +180,21 @@ impl<'d, 'a> Shared<'d, 'a> {
 
 impl Body<'_, '_> {
     /// Whether it is in one of the `namespaces`, which are spelled like `a::b`.
-    pub fn is_in(&self, namespaces: &[&str]) -> bool {
+    fn is_in(&self, namespaces: &[&str]) -> bool {
         let names = |it: &&str| Vec::from_iter(it.split("::").map(Vec::from));
         namespaces.iter().map(names).any(|it| self.scope.iter().take(it.len()).eq(&it))
     }
 
     pub fn tokens(&self) -> Range<usize> {
         self.function.function_body().unwrap_or_default()
+    }
+
+    /// Its file must be `is_rare`. A constructor outside its class has initialisers that it cannot do without.
+    pub fn can_be_disabled(&self, tokens: &Tokens, is_rare: impl Fn(&Path) -> bool) -> bool {
+        let name = self.function.name(tokens);
+        let mut qualifier = self.function.names.iter().flat_map(|it| it.first..it.last);
+        is_rare(&path(tokens.file(self.function.tokens.start)))
+            && (self.is_member || !qualifier.any(|at| tokens.get(at) == name))
     }
 
     /// Removes a body that nothing is expected to call. If anything does, the object needs the [`DISABLED_MARK`].
@@ -245,24 +229,32 @@ impl Body<'_, '_> {
 
 impl Bodies {
     pub fn digest(&self) -> Digest {
-        let all = self.digests.iter().chain(self.files.values().flatten());
-        Digest::of(&bstr::concat(all.map(Digest::as_bytes)))
+        digest_of_all(self.digests.iter().chain(self.files.values()))
+    }
+
+    /// They serve no text in which one of the library's `files` differs, since any of them could call a function in it.
+    pub(crate) fn serve(&self, files: &Files) -> bool {
+        files.iter().all(|(name, digest)| self.files.get(name).is_none_or(|it| it == digest))
     }
 }
 
-fn files_of(
+pub(crate) fn files_of(
     tokens: &Tokens,
     declarations: &[Declaration],
     is_wanted: impl Fn(&[u8]) -> bool,
 ) -> Files {
-    let mut files = Files::new();
+    let mut files = BTreeMap::<_, BTreeSet<_>>::new();
     for it in declarations.iter().filter(|it| !it.is_brace()) {
         let file = tokens.file(it.tokens.start);
         if is_wanted(file) {
-            files.entry(end_of(file).into()).or_default().insert(digest_of(it, &[], tokens));
+            files.entry(end_of(file)).or_default().insert(digest_of(it, &[], tokens));
         }
     }
-    files
+    files.into_iter().map(|(name, all)| (name.into(), digest_of_all(all.iter()))).collect()
+}
+
+pub(crate) fn digest_of_all<'a>(digests: impl Iterator<Item = &'a Digest>) -> Digest {
+    Digest::of(&bstr::concat(digests.map(Digest::as_bytes)))
 }
 
 /// The file's name and two folders, which are the same wherever the library is installed.
@@ -412,7 +404,7 @@ mod tests {
     fn the_same_functions_are_marked_for_the_support_object() {
         let marked = |text: &str| {
             let text = format!("# 1 \"/lib/a.h\"\n{text}");
-            let result = mark_used(text.as_bytes(), &bodies_in(&text), &["a::b"]).unwrap();
+            let result = mark_used(text.as_bytes(), &bodies_in(&text), &["a::b"]).unwrap().0;
             let words = Vec::from_iter(result.to_str().unwrap().split_whitespace().skip(3));
             words.join(" ").replace("__attribute__((used))", "USED")
         };

@@ -32,8 +32,6 @@ pub struct Support {
     /// The recipe that it was found for.
     pub(crate) recipe: Recipe,
     list: PathBuf,
-    /// Covers the bodies in the list.
-    pub(crate) digest: Digest,
 }
 
 impl Support {
@@ -47,8 +45,7 @@ impl Support {
     }
 
     pub(crate) fn bodies(&self) -> io::Result<Bodies> {
-        let all = BodyList::read(&self.list)?.bodies;
-        if self.extent == Extent::Common { extent::listed_in(&self.object, all) } else { Ok(all) }
+        extent::listed_in(&self.object, BodyList::read(&self.list)?.bodies)
     }
 }
 
@@ -145,7 +142,6 @@ impl Recipe {
                 extent,
                 recipe: self.clone(),
                 list: listed.list.clone(),
-                digest: listed.bodies,
             })
         })
     }

@@ -65,8 +65,7 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
     if matches!(contents.part, Part::Bodies | Part::Support)
         && compiler.features().preprocesses_with_header
     {
-        fs_err::write(temporary("blank"), columns::blank_lines())?;
-        more.extend(["-imacros".into(), temporary("blank").into()]);
+        more.extend(columns::flags_to_drop(&temporary("blank"))?);
     }
     let (outcome, reversed) = schedule::beside(
         || maker.run(PREPROCESS, &compiler.source(), &maker.input, &more),
@@ -168,17 +167,18 @@ impl Maker<'_> {
             return Ok(Outcome::failure("error: a header has just changed".into()));
         }
         let text = with_system_headers(&text, |_| true);
-        let text = match contents.extent {
+        let source = match contents.extent {
             Extent::Without(omitted) => inline_bodies::mark_used(&text, &list.bodies, omitted),
             Extent::Common => contents.library.as_ref().and_then(|(library, folder)| {
                 let names = Names::of(library.common_names, listing.lines()).all();
                 let is_rare =
                     |it: &Path| it.strip_prefix(folder).is_ok_and(|it| library.is_rare(it));
-                let (text, present) = common::for_support(&text, &list.bodies, &names, is_rare)?;
-                Some([text, extent::listing_code(&list.bodies, &present).into()].concat())
+                common::for_support(&text, &list.bodies, &names, is_rare)
             }),
         };
-        fs_err::write(&self.input, text.ok_or_else(unpaired)?)?;
+        let (text, present) = source.ok_or_else(unpaired)?;
+        let list = extent::listing_code(&list.bodies, &present);
+        fs_err::write(&self.input, [text, list.into()].concat())?;
         let flags = ["-x", "c++-cpp-output", "-c", "-ffunction-sections", "-fdata-sections"];
         self.run(
             &[self.compiler.support_flags(), &flags].concat(),

@@ -2,6 +2,7 @@
 
 use bstr::ByteSlice;
 use ferrule_cache::Key;
+use ferrule_prelude::cut::columns;
 use ferrule_prelude::{CutHeader, Extent, Outcome, Skip, check_takes_header_cut};
 use ferrule_toolchain::Language;
 
@@ -32,8 +33,7 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
         }
         // The preprocessor moves code a little. nvcc compiles its output in any case.
         let is_cpp = compilation.language() == Language::Cpp;
-        if is_cpp && ["__builtin_COLUMN", "__builtin_LINE", "source_location"].iter().any(is_named)
-        {
+        if is_cpp && columns::ASKING_WORDS.iter().chain(&["__builtin_LINE"]).any(is_named) {
             return Err(Reason::because(
                 "the code may ask the compiler for its own lines or columns",
             ));

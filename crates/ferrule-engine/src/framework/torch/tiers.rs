@@ -41,7 +41,12 @@ const MARKS_OF_RARE_HEADERS: &[&str] = &[
     "c10::List",
     "CustomClassHolder",
     "Dispatcher",
+    "Event",
     "IValue",
+    "TensorGeometry",
+    "index_put_",
+    "indexing",
+    "torch::tensor",
     "complex",
 ];
 

@@ -12,6 +12,7 @@ use ferrule_cxx::names;
 use ferrule_cxx::unit::unpaired;
 use ferrule_sys::{Outcome, lock, memory};
 use ferrule_toolchain::Preprocessing;
+use foldhash::HashMap;
 
 use crate::build::Build;
 use crate::compile::header_cut::given::CutWith;
@@ -20,9 +21,9 @@ use crate::compile::header_cut::start::{Draft, Start, Starts};
 use crate::compile::header_cut::stored;
 use crate::compile::outcome::Halt;
 use crate::cut::columns;
-use crate::cut::library::in_place::listing::Listing;
+use crate::cut::library::in_place::listing::{Head, Listing};
 use crate::cut::library::in_place::origins::Headers;
-use crate::cut::library::in_place::{Cut, Prepared, Without};
+use crate::cut::library::in_place::{Cut, Prepared};
 use crate::make::support::Support;
 use crate::skip::Skip;
 
@@ -100,116 +101,83 @@ impl Cutter<'_> {
         index: usize,
         preprocess: impl Fn(&[OsString]) -> Option<Preprocessed>,
     ) -> Option<Preprocessed> {
-        let blank = self
-            .drops_columns
-            .then(|| self.scratch.join(format!("ferrule-blank-lines-{index}")))?;
-        fs_err::write(&blank, columns::blank_lines()).ok()?;
-        let (listing, mut run) = preprocess(&["-imacros".into(), blank.clone().into()])
-            .filter(|it| it.1.printed.is_empty())?;
+        let blank = self.scratch.join(format!("ferrule-blank-lines-{index}"));
+        let flags = self.drops_columns.then(|| columns::flags_to_drop(&blank))?.ok()?;
+        let (listing, mut run) = preprocess(&flags).filter(|it| it.1.printed.is_empty())?;
         run.read.retain(|it| it.file_name() != blank.file_name());
-        let own = Vec::from_iter(run.read.iter().filter(|it| !self.headers.is_installed(it)));
-        let asks = |text: Vec<u8>| {
-            ["__builtin_COLUMN", "source_location"].iter().any(|it| text.contains_str(it))
-        };
-        (!own.iter().any(|it| asks(self.headers.text(it)))).then_some(())?;
-        let own_text = |spelled: &[u8]| {
-            own.iter().find(|it| names::quoted_path(it) == spelled).map(|it| self.headers.text(it))
-        };
-        Some((columns::restored(&listing, &blank, own_text), run))
+        let own = run.read.iter().filter(|it| !self.headers.is_installed(it));
+        let own = HashMap::from_iter(own.map(|it| (names::quoted_path(it), self.headers.text(it))));
+        let asks = |text: &Vec<u8>| columns::ASKING_WORDS.iter().any(|it| text.contains_str(it));
+        (!own.values().any(asks)).then(|| (columns::restored(&listing, &blank, &own), run))
     }
 
     /// For gcc.
     pub fn for_compiler(&self, listing: &Listing) -> Result<Uncut, Skip> {
-        let is_new = listing.head.is_some() && !self.has_for_compiler(listing);
-        let pass =
-            self.for_whole_output(listing, self.with.support, self.with.disables_rare_bodies)?;
-        Ok(Uncut { is_new, ..pass })
+        let bodies = self.with.support.map(Support::bodies).transpose()?;
+        self.for_whole_output(listing, |it| {
+            it.without(bodies.as_ref(), self.with.disables_rare_bodies)
+        })
     }
 
     /// For a front end whose output other sources may call.
     pub fn for_relocatable(&self, listing: &Listing) -> Result<Uncut, Skip> {
-        self.for_whole_output(listing, None, false)
+        self.for_whole_output(listing, |it| it)
     }
 
     fn for_whole_output(
         &self,
         listing: &Listing,
-        support: Option<&Support>,
-        disables: bool,
+        change: impl FnOnce(Prepared) -> Prepared,
     ) -> Result<Uncut, Skip> {
-        self.prepare(listing, self.key_for_output(listing, support, disables), || {
-            let (bodies, is_rare) =
-                (support.map(Support::bodies).transpose()?, |it: &Path| self.headers.is_rare(it));
-            let without = Without {
-                supported: bodies.as_ref().zip(support.map(|it| it.extent.omitted_namespaces())),
-                is_rare: disables.then_some(&is_rare),
-            };
-            let earlier = |key| stored::load::<Prepared>(key, &[], self.build);
-            let names = Vec::from_iter(self.build.libraries().iter().map(|it| it.common_names));
-            match &listing.head {
-                Some(head) => Some(Prepared::for_compiler(head, without, &names.concat())),
-                None => self
-                    .earlier_keys(listing)
-                    .into_iter()
-                    .find_map(earlier)
-                    .map(|it| it.again(without)),
-            }
-            .transpose()
-        })
+        let names = Vec::from_iter(self.build.libraries().iter().map(|it| it.common_names));
+        let (prepared, is_new) = self.prepare(listing, self.key_for_compiler(listing), |head| {
+            Prepared::for_compiler(head, self.headers, &names.concat())
+        })?;
+        Ok(Uncut { prepared: change(prepared).into(), listing: listing.without_head(), is_new })
     }
 
     pub fn for_front_end(&self, listing: &Listing) -> Result<Uncut, Skip> {
         let needs = listing.outline.needs();
         let key = Key::builder("head for a front end").text("needs", format!("{needs:?}"));
-        let pass = self.prepare(listing, self.key(key, listing), || {
-            let head = listing.head.as_ref();
-            head.map(|it| Prepared::for_front_end(it, self.headers, needs)).transpose()
+        let (prepared, is_new) = self.prepare(listing, self.key(key, listing), |head| {
+            Prepared::for_front_end(head, self.headers, needs)
         })?;
-        Ok(Uncut { listing: listing.for_front_end(self.headers)?, ..pass })
+        let listing = listing.for_front_end(self.headers, needs)?;
+        Ok(Uncut { prepared: prepared.into(), listing, is_new })
     }
 
-    /// Whether the cache has the head for a compiler, or one from which that can be prepared.
+    /// Whether the cache has the head for a compiler.
     pub fn has_for_compiler(&self, listing: &Listing) -> bool {
-        let own = self.key_for_output(listing, self.with.support, self.with.disables_rare_bodies);
-        [own].into_iter().chain(self.earlier_keys(listing)).any(|it| stored::has(it, self.build))
+        stored::has(self.key_for_compiler(listing), self.build)
     }
 
-    /// The keys under which the head may have been prepared for fewer bodies.
-    fn earlier_keys(&self, listing: &Listing) -> [Key; 3] {
-        [(None, true), (None, false), (self.with.support, true)]
-            .map(|it| self.key_for_output(listing, it.0, it.1))
-    }
-
-    fn key_for_output(&self, listing: &Listing, support: Option<&Support>, disables: bool) -> Key {
-        let key =
-            Key::builder("head for a compiler").digests("bodies", support.map(|it| it.digest));
-        let key = key.texts("extent", support.map(|it| format!("{:?}", it.extent)));
-        self.key(key.texts("disables", disables.then_some("")), listing)
+    fn key_for_compiler(&self, listing: &Listing) -> Key {
+        self.key(Key::builder("head for a compiler"), listing)
     }
 
     fn key(&self, key: KeyBuilder, listing: &Listing) -> Key {
         key.text("revision", self.build.revision()).digest("head", listing.outline.digest).finish()
     }
 
-    /// `prepare` gives `None` if it lacks the head's text.
+    /// The head, and whether the cache has lacked it.
     fn prepare(
         &self,
         listing: &Listing,
         key: Key,
-        prepare: impl FnOnce() -> Result<Option<Prepared>, Skip>,
-    ) -> Result<Uncut, Skip> {
+        prepare: impl FnOnce(&Head) -> Result<Prepared, Skip>,
+    ) -> Result<(Prepared, bool), Skip> {
         let prepare = || {
             let _span = self.build.tools().env.span("prepare the head");
-            let prepared = prepare()?.ok_or_else(|| Skip::NotMade("the head".into()))?;
+            let prepared = prepare(listing.head.as_ref().ok_or(Skip::NotMade("the head".into()))?)?;
             self.slow_steps.fetch_add(1, Relaxed);
             if self.is_worth_saving && !listing.outline.tail.is_empty() {
                 stored::save(key, None, &prepared, self.build);
             }
-            Ok::<_, Skip>(prepared)
+            Ok::<_, Skip>((prepared, true))
         };
-        let prepared = stored::load(key, &[], self.build).map_or_else(prepare, Ok)?;
-        prepared.check(listing)?;
-        Ok(Uncut { prepared: Arc::new(prepared), listing: listing.without_head(), is_new: false })
+        let found = stored::load::<Prepared>(key, &[], self.build).map(|it| (it, false));
+        let (prepared, is_new) = found.map_or_else(prepare, Ok)?;
+        prepared.check(listing).map(|()| (prepared, is_new))
     }
 
     /// The cut for the pass's own tail.

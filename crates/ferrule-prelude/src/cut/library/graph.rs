@@ -86,6 +86,11 @@ impl Graph {
         this
     }
 
+    /// No source keeps this piece, which becomes its own parent.
+    pub fn rule_out(&mut self, piece: u32) {
+        self.pieces[piece as usize][0] = piece;
+    }
+
     /// Whether each piece is kept for a preprocessed `source`.
     pub fn kept_for(&self, source: &[u8]) -> Result<Vec<bool>, Skip> {
         Ok(self.kept_by(&self.facts_in(source, b"")?))

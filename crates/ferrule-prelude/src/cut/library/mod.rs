@@ -33,6 +33,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cut::library::fragments::Fragment;
 use crate::cut::library::graph::Graph;
+use crate::cut::library::pieces::Division;
 use crate::cut::library::rules::Reader;
 use crate::skip::Skip;
 
@@ -67,7 +68,7 @@ impl Library {
         let files = declarations.iter().map(|it| path(tokens.file(it.tokens.start)));
         let is_own = Vec::from_iter(files.map(|it| is_own(&it)));
         let reader = Reader { front_end: Some(&is_own), drops_kernels: false };
-        let (pieces, owners) = pieces::of(tokens, &declarations, reader, &[]);
+        let Division { graph: pieces, owners, .. } = pieces::of(tokens, &declarations, reader, &[]);
         let (mut fragments, files) = fragments::of(tokens, &owners, start);
         let later = declarations.iter().filter(|it| tokens.start(it.tokens.start) >= start);
         let obstacles =

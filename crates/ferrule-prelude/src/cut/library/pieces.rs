@@ -12,17 +12,26 @@ use crate::cut::library::rules::{Reader, Rules};
 use crate::cut::library::scopes::{GLOBAL, Scopes};
 use crate::cut::library::uses::{self, Context};
 
-/// The pieces of a text, and the piece of each token. The tokens that are marked in `is_gone` use nothing.
+pub(super) struct Division {
+    pub graph: Graph,
+    /// Each token's piece.
+    pub owners: Vec<u32>,
+    /// The piece for what each of the given bodies uses.
+    pub bodies: Vec<u32>,
+}
+
 pub(super) fn of(
     tokens: &Tokens,
     declarations: &[Declaration],
     reader: Reader,
-    is_gone: &[bool],
-) -> (Graph, Vec<u32>) {
+    bodies: &[Range<usize>],
+) -> Division {
     let mut divider = Divider::of(tokens, declarations, reader);
+    let owners = divider.owners.clone();
+    let bodies = bodies.iter().map(|it| divider.add_body(it.clone())).collect();
     let needed = HashSet::from_iter(divider.numbers.0.keys().filter_map(Fact::word));
-    (0..declarations.len()).for_each(|index| divider.add_uses(index, is_gone, &needed));
-    (Graph::of(divider.list, &divider.numbers), divider.owners)
+    (0..declarations.len()).for_each(|index| divider.add_uses(index, &needed));
+    Division { graph: Graph::of(divider.list, &divider.numbers), owners, bodies }
 }
 
 /// The runs of a declaration's tokens that belong to one piece, each with that piece.
@@ -100,6 +109,12 @@ impl<'t, 'a> Divider<'t, 'a> {
             }
             self.add_with_members(member, own, (rules, index));
         }
+    }
+
+    fn add_body(&mut self, body: Range<usize>) -> u32 {
+        let piece = self.add(self.owners[body.start], &[[]; 0]);
+        self.owners[body].fill(piece);
+        piece
     }
 
     fn add_step(&mut self, needs: [Fact<'a>; 2], result: Fact<'a>) {
@@ -189,7 +204,7 @@ impl<'t, 'a> Divider<'t, 'a> {
     }
 
     /// A fact that no piece needs has no number, and is not noted. Only the `needed` words are in any that has one.
-    fn add_uses(&mut self, index: usize, is_gone: &[bool], needed: &HashSet<&[u8]>) {
+    fn add_uses(&mut self, index: usize, needed: &HashSet<&[u8]>) {
         let (tokens, it) = (self.tokens, &self.declarations[index]);
         if it.is_brace() || matches!(it.kind, Kind::UsingDirective | Kind::NamespaceAlias) {
             return;
@@ -226,7 +241,7 @@ impl<'t, 'a> Divider<'t, 'a> {
             for scope in searched {
                 give(it.tokens.start, Fact::Sought(OPERATOR, *scope));
             }
-            for at in it.tokens.clone().filter(|at| is_gone.get(*at) != Some(&true)) {
+            for at in it.tokens.clone() {
                 let is_idle = tokens.is_identifier(at)
                     && (declarators.contains(&at)
                         || !needed.contains(tokens.get(at)) && tokens.get(at + 1) != b"::");

@@ -204,11 +204,13 @@ pub(super) fn sees_other_members(it: &Declaration, tokens: &Tokens) -> bool {
             .any(|at| has_base(at) || tokens.get(at) == b"enum" && tokens.before(at) == b"using")
 }
 
-/// Whether the `operator` at `at` is a conversion to a parameter of its own template.
+/// Whether the `operator` at `at` is a conversion to a parameter of its own template. One to a pointer gives no class.
 fn converts_to_parameter(tokens: &Tokens, at: usize) -> bool {
-    let target = tokens.get(at + 1 + usize::from(tokens.get(at + 1) == b"const"));
+    let name = at + 1 + usize::from(tokens.get(at + 1) == b"const");
+    let target = tokens.get(name);
     let mut head = (0..at).rev().take_while(|&at| !matches!(tokens.get(at), b";" | b"{" | b"}"));
-    head.any(|at| tokens.get(at) == target && tokens.is_identifier(at))
+    tokens.get(name + 1) != b"*"
+        && head.any(|at| tokens.get(at) == target && tokens.is_identifier(at))
 }
 
 /// Whether a library's member is a conversion to any type. One with a constraint converts only to

@@ -10,9 +10,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use bstr::{BString, ByteSlice};
-use ferrule_cache::Digest;
 use ferrule_cxx::lexer::{self, words};
-use ferrule_cxx::names::path;
 use ferrule_cxx::unit::edits::Edits;
 use ferrule_cxx::unit::outline::Declaration;
 use ferrule_cxx::unit::parser;
@@ -20,9 +18,9 @@ use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::cut::inline_bodies::{self, Bodies, Body, Shared};
+use crate::cut::inline_bodies::{self, Bodies, Shared, SupportSource};
 use crate::cut::library::in_place::files::remembering;
-use crate::cut::library::pieces;
+use crate::cut::library::pieces::{self, Division};
 use crate::cut::library::rules::Reader;
 
 /// Headers with less preprocessed text than this get a whole prelude about as quickly, and that serves every source.
@@ -83,39 +81,22 @@ fn names_in(text: &[u8], parameters: &[u8]) -> Vec<Vec<u8>> {
     .collect()
 }
 
-/// The bodies to disable in the files that are `is_rare`.
-pub(super) fn rare_bodies<'d, 'a>(
-    tokens: &Tokens<'a>,
-    declarations: &'d [Declaration],
-    is_rare: impl Fn(&Path) -> bool,
-) -> Vec<Body<'d, 'a>> {
-    let is_rare = remembering(is_rare);
-    Shared::to_disable(tokens, declarations, |it| is_rare(&path(tokens.file(it.tokens.start))))
-}
-
-/// Whether each token is in one of the `bodies`.
-pub(super) fn tokens_in<'b>(
-    bodies: impl Iterator<Item = &'b Body<'b, 'b>>,
-    tokens: &Tokens,
-) -> Vec<bool> {
-    let mut is_in = vec![false; tokens.len()];
-    bodies.for_each(|it| is_in[it.tokens()].fill(true));
-    is_in
-}
-
-/// The source of a support object with only those of the `bodies` that the `names` reach, and their digests. It has
-/// none from the files that are `is_rare`.
+/// Has the compiler emit only those of the `bodies` that the `names` reach, and none from the files that are `is_rare`.
 pub fn for_support(
     text: &[u8],
     bodies: &Bodies,
     names: &[u8],
     is_rare: impl Fn(&Path) -> bool,
-) -> Option<(Vec<u8>, BTreeSet<Digest>)> {
+) -> Option<SupportSource> {
     let tokens = &Tokens::of(text)?;
-    let declarations = parser::declarations(tokens);
-    let disabled = rare_bodies(tokens, &declarations, is_rare);
-    let is_gone = tokens_in(disabled.iter(), tokens);
-    let (pieces, owners) = pieces::of(tokens, &declarations, Reader::default(), &is_gone);
+    let (declarations, is_rare) = (parser::declarations(tokens), remembering(is_rare));
+    let shared = Shared::of(tokens, &declarations);
+    let (disabled, mut emitted): (Vec<_>, Vec<_>) =
+        shared.bodies.iter().partition(|it| it.can_be_disabled(tokens, &is_rare));
+    let ranges = Vec::from_iter(disabled.iter().map(|it| it.tokens()));
+    let Division { graph: mut pieces, owners, bodies: gone } =
+        pieces::of(tokens, &declarations, Reader::default(), &ranges);
+    gone.into_iter().for_each(|it| pieces.rule_out(it));
     let (is_kept, mut edits) =
         (pieces.kept_by(&pieces.facts_in(b"", names).ok()?), Edits::new(tokens));
     let stays = |it: &Declaration| is_kept[owners[it.tokens.start] as usize];
@@ -125,15 +106,14 @@ pub fn for_support(
         }
     }
     disabled.iter().filter(|it| stays(it.function)).for_each(|it| it.disable(&mut edits));
-    let Shared { bodies, private_variables } = Shared::with(bodies, tokens, &declarations);
-    for it in private_variables.into_iter().filter(|it| stays(it)) {
+    for it in shared.private_variables.iter().filter(|it| stays(it)) {
         inline_bodies::share_variable(it, &mut edits);
     }
-    let emitted = bodies.iter().filter(|it| stays(it.function) && !is_gone[it.tokens().start]);
-    emitted.clone().for_each(|it| it.emit(&mut edits));
+    emitted.retain(|it| stays(it.function) && bodies.digests.contains(&it.digest));
+    emitted.iter().for_each(|it| it.emit(&mut edits));
     let mut result = Vec::new();
     edits.apply(0..text.len(), &mut result);
-    Some((result, emitted.map(|it| it.digest).collect()))
+    Some((result, emitted.iter().map(|it| it.digest).collect()))
 }
 
 #[cfg(test)]

@@ -28,7 +28,7 @@ pub(super) fn without_host_bodies(
 ) -> Result<Vec<u8>, Skip> {
     let may_lose = remembering(|file| match headers.is_librarys(file) {
         true => file.extension().is_none_or(|it| it != "cuh"),
-        false => is_standard(file),
+        false => is_standard(file.as_os_str().as_encoded_bytes()),
     });
     let may_go =
         |file: &Path, is_generic: bool| !(is_generic && needs.has_callbacks) && may_lose(file);
@@ -46,6 +46,6 @@ pub(super) fn remembering(test: impl Fn(&Path) -> bool) -> impl Fn(&Path) -> boo
     }
 }
 
-pub(super) fn is_standard(file: &Path) -> bool {
-    file.as_os_str().as_encoded_bytes().contains_str("/include/c++/")
+pub(super) fn is_standard(file: &[u8]) -> bool {
+    file.contains_str("/include/c++/")
 }

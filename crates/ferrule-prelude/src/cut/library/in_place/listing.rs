@@ -103,13 +103,12 @@ impl Listing {
     }
 
     /// For one of nvcc's front ends: the tail's runs of headers lose the bodies that a head's would.
-    pub fn for_front_end(&self, headers: &impl Headers) -> Result<Self, Skip> {
+    pub fn for_front_end(&self, headers: &impl Headers, needs: Needs) -> Result<Self, Skip> {
         let Self { paths, outline, .. } = self.without_head();
         if outline.runs_in_tail.is_empty() {
             return Ok(Self { paths, head: None, outline });
         }
-        let (needs, mut tail, mut runs) = (outline.needs(), Vec::new(), Vec::new());
-        let mut copied = 0;
+        let (mut tail, mut runs, mut copied) = (Vec::new(), Vec::new(), 0);
         for run in &outline.runs_in_tail {
             tail.extend_from_slice(&outline.tail[copied..run.start]);
             let start = tail.len();

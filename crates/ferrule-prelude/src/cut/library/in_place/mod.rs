@@ -11,11 +11,11 @@ pub mod common;
 mod files;
 pub mod listing;
 pub mod markers;
+mod optional;
 pub mod origins;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::Path;
 
 use bstr::{BString, ByteSlice};
 use ferrule_cache::{Digest, record};
@@ -28,26 +28,16 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::{Tokens, unpaired};
 use serde::{Deserialize, Serialize};
 
-use crate::cut::complex;
-use crate::cut::inline_bodies::{self, Bodies, Shared};
 use crate::cut::library::graph::Graph;
 use crate::cut::library::in_place::common::{Group, Names};
 use crate::cut::library::in_place::files::{Needs, is_standard, remembering, without_host_bodies};
 use crate::cut::library::in_place::listing::{Head, Listing};
+use crate::cut::library::in_place::optional::OptionalBodies;
 use crate::cut::library::in_place::origins::{Headers, Origin, Regions};
-use crate::cut::library::pieces;
+use crate::cut::library::pieces::{self, Division};
 use crate::cut::library::rules::effects::registering_template;
 use crate::cut::library::rules::{Reader, is_launched};
 use crate::skip::Skip;
-
-/// The bodies that a compiler's cut goes without.
-#[derive(Clone, Copy, Default)]
-pub struct Without<'a> {
-    /// A support object's, and the namespaces that it leaves out.
-    pub supported: Option<(&'a Bodies, &'a [&'a str])>,
-    /// Tells the files whose other bodies are disabled. With it, so are the templates for complex numbers.
-    pub is_rare: Option<&'a dyn Fn(&Path) -> bool>,
-}
 
 /// A head in pieces, with the edits that go with each. A `u32` is a piece's number.
 #[derive(Serialize, Deserialize)]
@@ -60,7 +50,8 @@ pub struct Prepared {
     /// The library's outermost namespaces.
     namespaces: Vec<BString>,
     if_dropped: Vec<(u32, Range<usize>)>,
-    if_kept: Vec<(u32, Edit)>,
+    if_kept: Vec<(u32, Vec<Edit>)>,
+    optional: OptionalBodies,
     /// The functions whose bodies are left to the support object.
     without_bodies: Vec<u32>,
     /// What gcc's own copy of the headers cannot stand for: a device variable, which needs nvcc's shadow, and a
@@ -70,8 +61,6 @@ pub struct Prepared {
     /// What stands for each *leading run* once it is precompiled. Those come before any code or pragma of the source's.
     leading_runs: Vec<BString>,
     common_names: Names,
-    /// The head's own, so that it can be prepared again for a support object.
-    regions: Regions,
     /// Covers all the rest. Only a compiler's has one.
     pub digest: Option<Digest>,
 }
@@ -88,23 +77,14 @@ pub struct Cut {
 }
 
 impl Prepared {
-    /// For whoever makes the object.
+    /// For whoever makes the object. It has all its bodies.
     pub fn for_compiler(
         head: &Head,
-        without: Without,
+        headers: &impl Headers,
         common_names: &[Group],
     ) -> Result<Self, Skip> {
-        let this = Self::of(&head.text, head.regions.clone(), None, without)?;
-        this.for_object(Names::of(common_names, head.macros()))
-    }
-
-    /// The same head for a compiler that goes `without` other bodies.
-    pub fn again(self, without: Without) -> Result<Self, Skip> {
-        Self::of(&self.text, self.regions, None, without)?.for_object(self.common_names)
-    }
-
-    fn for_object(self, common_names: Names) -> Result<Self, Skip> {
-        let this = Self { common_names, ..self };
+        let this = Self::of(&head.text, head.regions.clone(), headers, false)?;
+        let this = Self { common_names: Names::of(common_names, head.macros()), ..this };
         Ok(Self { digest: Some(record::encode(&this)?.0), ..this })
     }
 
@@ -114,57 +94,42 @@ impl Prepared {
         let (runtime, rest) = head.text.split_at(head.regions.end_of_runtime());
         let text = [runtime, &without_host_bodies(rest, headers, needs)?].concat();
         let (text, regions, _) = Regions::of(&text, headers)?;
-        Self::of(
-            &text,
-            regions,
-            Some(&remembering(|it| headers.is_librarys(it))),
-            Without::default(),
-        )
+        Self::of(&text, regions, headers, true)
     }
 
-    /// Only a front end's cut has `is_librarys`.
     fn of(
         text: &[u8],
-        given: Regions,
-        is_librarys: Option<&dyn Fn(&Path) -> bool>,
-        without: Without,
+        mut regions: Regions,
+        headers: &impl Headers,
+        is_for_front_end: bool,
     ) -> Result<Self, Skip> {
         let tokens = &Tokens::of(text).ok_or(Skip::Digraph)?;
-        let (declarations, mut regions) = (parser::declarations(tokens), given.clone());
+        let declarations = parser::declarations(tokens);
         let is_unchanged = regions.keep_changed_headers(tokens, &declarations)?;
-        let file = |it: &Declaration| path(tokens.file(it.tokens.start));
+        let file = |it: &Declaration| tokens.file(it.tokens.start);
         let is_library = |it: &Declaration| regions.origin(it, tokens) == Origin::Library;
         let theirs = || declarations.iter().filter(|it| is_library(it));
-        let registering = |it| registering_template(it, tokens).filter(|_| !is_standard(&file(it)));
+        let registering = |it| registering_template(it, tokens).filter(|_| !is_standard(file(it)));
         if let Some(name) = theirs().find_map(registering) {
             return Err(Skip::Uninitialised(name.as_bstr().to_string()));
         }
 
-        let mut shared = Shared::default();
-        if let Some((bodies, omitted)) =
-            without.supported.filter(|_| is_unchanged && regions.own_setting.is_none())
-        {
-            shared = Shared::with(bodies, tokens, &declarations);
-            shared.private_variables.retain(|it| is_library(it));
-            shared.bodies.retain(|it| is_library(it.function) && !it.is_in(omitted));
-        }
-        let is_supported = common::tokens_in(shared.bodies.iter(), tokens);
-        let mut disabled =
-            without.is_rare.map_or(Vec::new(), |it| common::rare_bodies(tokens, &declarations, it));
-        disabled.retain(|it| is_library(it.function) && !is_supported[it.tokens().start]);
-        let mut is_gone = common::tokens_in(shared.bodies.iter().chain(&disabled), tokens);
-        let is_for_complex =
-            |it: &&Declaration| without.is_rare.is_some() && complex::can_be_disabled(it, tokens);
-        let for_complex = Vec::from_iter(theirs().filter(is_for_complex));
-        for_complex.iter().flat_map(|it| it.function_body()).for_each(|it| is_gone[it].fill(true));
-        let is_own =
-            is_librarys.map(|test| Vec::from_iter(declarations.iter().map(|it| test(&file(it)))));
+        let is_librarys = remembering(|it| headers.is_librarys(it));
+        let is_own = is_for_front_end
+            .then(|| Vec::from_iter(declarations.iter().map(|it| is_librarys(&path(file(it))))));
         let reader =
             Reader { front_end: is_own.as_deref(), drops_kernels: regions.for_nvcc.is_some() };
-        let (pieces, owners) = pieces::of(tokens, &declarations, reader, &is_gone);
+        let (mut optional, Division { graph, owners, .. }) = match is_for_front_end {
+            true => (OptionalBodies::default(), pieces::of(tokens, &declarations, reader, &[])),
+            false => {
+                let is_rare = remembering(|it| headers.is_rare(it));
+                OptionalBodies::of((tokens, &declarations, reader), is_library, is_rare)
+            }
+        };
+        optional.files.take_if(|_| !is_unchanged || regions.own_setting.is_some());
         let piece = |it: &Declaration| owners[it.tokens.start];
 
-        let (mut edits, mut if_dropped, mut if_kept) = (Edits::new(tokens), Vec::new(), Vec::new());
+        let (mut edits, mut if_dropped) = (Edits::new(tokens), Vec::new());
         let opens = theirs().filter(|it| it.kind == outline::Kind::Open);
         let braces = opens.filter(|it| regions.is_librarys_block(it, tokens)).flat_map(|it| {
             let close = tokens.partner(it.tokens.end - 1);
@@ -175,30 +140,19 @@ impl Prepared {
             edits.remove(run);
             if_dropped.extend(edits.take().into_iter().map(|edit| (piece, edit.0)));
         }
-        let mut note_edits = |it: &Declaration, edit: &dyn Fn(&mut Edits)| {
-            edit(&mut edits);
-            if_kept.extend(edits.take().into_iter().map(|edit| (piece(it), edit)));
-        };
-        shared.bodies.iter().for_each(|it| note_edits(it.function, &|edits| it.remove(edits)));
-        disabled.iter().for_each(|it| note_edits(it.function, &|edits| it.disable(edits)));
-        for_complex
-            .iter()
-            .for_each(|it| note_edits(it, &|edits| complex::disable(it, tokens, edits)));
-        for it in &shared.private_variables {
-            note_edits(it, &|edits| inline_bodies::share_variable(it, edits));
-        }
         let headers = declarations.iter().filter(|it| regions.origin(it, tokens) != Origin::Source);
         let runs_of_headers =
             regions.runs_of_headers(tokens, &declarations).filter(|_| is_unchanged);
         Ok(Self {
             text: text.into(),
             lasting_directives: edits::lasting_directives(tokens),
-            pieces,
+            pieces: graph,
             always_used: [regions.text_of_source(text), calls_in_pragmas(text)].concat().into(),
             namespaces: additions::namespaces_of(headers, tokens),
             if_dropped,
-            if_kept,
-            without_bodies: shared.bodies.iter().map(|it| piece(it.function)).collect(),
+            if_kept: Vec::new(),
+            optional,
+            without_bodies: Vec::new(),
             only_for_nvcc: theirs()
                 .filter(|it| {
                     it.is_mutable_device_variable(tokens)
@@ -209,7 +163,6 @@ impl Prepared {
             leading_runs: leading(text, runs_of_headers.as_deref().unwrap_or_default()),
             runs_of_headers,
             common_names: Names::default(),
-            regions: given,
             digest: None,
         })
     }
@@ -257,10 +210,10 @@ impl Prepared {
             |bytes: &Range<usize>| left_out.last().is_none_or(|it| bytes.start >= it.end);
         let stays = |piece: &u32| is_kept[*piece as usize];
         let removals = self.if_dropped.iter().filter(|it| !stays(&it.0) && is_written(&it.1));
-        let changes = self.if_kept.iter().filter(|it| stays(&it.0) && is_written(&it.1.0));
-        let mut edits = Vec::from_iter(
-            removals.map(|it| (it.1.clone(), Vec::new())).chain(changes.map(|it| it.1.clone())),
-        );
+        let changes = self.if_kept.iter().filter(|it| stays(&it.0)).flat_map(|it| &it.1);
+        let changes = changes.filter(|it| is_written(&it.0));
+        let mut edits =
+            Vec::from_iter(removals.map(|it| (it.1.clone(), Vec::new())).chain(changes.cloned()));
 
         let (mut text, mut copied, mut ends) = (Vec::new(), 0, Vec::new());
         let bounds = runs.iter().flat_map(|it| [it.start, it.end]).chain([self.text.len()]);
