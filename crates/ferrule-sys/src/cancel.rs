@@ -1,9 +1,13 @@
 //! Stopping work that runs on other threads.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use crate::error::Error;
+use crate::schedule;
+
+const POLL: Duration = Duration::from_millis(50);
 
 /// Stops a build from another thread.
 #[derive(Default)]
@@ -20,6 +24,27 @@ impl Cancel {
 
     pub fn request(&self) {
         self.is_requested.store(true, Ordering::Relaxed);
+    }
+
+    /// Gives `work` a `Cancel` that follows this one, and is also requested once it `gives_up`.
+    pub fn unless<T>(
+        &self,
+        mut gives_up: impl FnMut() -> bool + Send,
+        work: impl FnOnce(&Self) -> T,
+    ) -> T {
+        let (own, (running, end)) = (&Self::default(), mpsc::channel::<()>());
+        let watch = move || {
+            while end.recv_timeout(POLL) == Err(RecvTimeoutError::Timeout) {
+                if self.check().is_err() || gives_up() {
+                    return own.request();
+                }
+            }
+        };
+        let work = move || {
+            let _running = running;
+            work(own)
+        };
+        schedule::beside(work, watch).0
     }
 
     pub fn check(&self) -> Result<(), Error> {

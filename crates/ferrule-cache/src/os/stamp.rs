@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::hash::{Hash, Hasher};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,9 @@ pub(crate) const BLOCK: u64 = 4096;
 pub(super) const SECOND: i128 = 1_000_000_000;
 /// The coarsest resolution of file times in use. Two writes this close may leave the same stamp.
 pub(super) const RESOLUTION: i128 = 2 * SECOND;
+
+/// A new file [is settled](Stamp::is_settled) after this.
+pub(crate) const TIME_TO_SETTLE: Duration = Duration::from_nanos(RESOLUTION as u64);
 
 /// Tells whether two paths lead to one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

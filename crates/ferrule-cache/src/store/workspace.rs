@@ -3,15 +3,18 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use ferrule_sys::lock;
 use tempfile::TempDir;
 
 use crate::file_io::entries;
+use crate::os::stamp::TIME_TO_SETTLE;
 use crate::store::bucket::Bucket;
-use crate::{Artifact, Attempt, Digest, Lock, Shelf, Store};
+use crate::{Artifact, Attempt, Digest, Lock, Shelf, Store, os};
 
 const OWNER: &str = "owner";
+const SLOW_TO_HASH: u64 = 100 << 20;
 
 pub struct Workspace<'a> {
     pub store: &'a Store,
@@ -71,6 +74,17 @@ impl Workspace<'_> {
     pub fn pin(&self, artifact: &Artifact) {
         self.mark(artifact);
         lock(&self.pinned).push(self.store.path(artifact));
+    }
+
+    /// Hashes the large pinned files once they are old enough for that to be remembered. It saves their first user a second.
+    pub fn remember_large_files(&self) {
+        let is_large = |it: &&PathBuf| it.metadata().is_ok_and(|it| it.len() >= SLOW_TO_HASH);
+        for file in lock(&self.pinned).iter().filter(is_large) {
+            let is_fresh = os::stamp(file, true).is_ok_and(|it| !it.is_settled());
+            std::thread::sleep(if is_fresh { TIME_TO_SETTLE } else { Duration::ZERO });
+            let _ = self.store.files().digest(file);
+        }
+        self.store.save_stamps();
     }
 
     /// Leaves a file that tells trimming to keep the artifact. An error is ignored: at worst the

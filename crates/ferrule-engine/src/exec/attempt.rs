@@ -28,6 +28,11 @@ pub(super) fn run_attempt(
     let mut shortcuts =
         Shortcuts { is_trial: !matches!(attempt, CompileAttempt::Plain), ..Shortcuts::default() };
     let on_miss = &|it: Miss| step.provider.miss_cut_header(it, compile, step.recipe.get());
+    let lacks_support = matches!(attempt, CompileAttempt::HeaderCut { support: None, .. })
+        && compilation.language() == Language::Cpp
+        && !compilation.has_flag_before_source();
+    let watch = || step.provider.watch_for_support(step.command(), compile, step.recipe.get());
+    let new_support = lacks_support.then(watch).flatten();
     let headers = match attempt {
         CompileAttempt::Plain => None,
         CompileAttempt::OnWorkers => {
@@ -45,6 +50,7 @@ pub(super) fn run_attempt(
             Some(Headers::Cut(CutWith {
                 installed,
                 support: support.as_deref(),
+                new_support: new_support.as_deref(),
                 disables_rare_bodies: *disables_rare_bodies,
                 // With no support object, C++ takes nearly as long as CUDA.
                 yields: may_yield && support.is_some(),

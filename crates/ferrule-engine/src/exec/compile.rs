@@ -61,6 +61,7 @@ pub(crate) fn compile_all(
         let is_cuda = compiles[index].compilation.language() == Language::Cuda;
         let object = all.run(index, is_contended && !is_cuda);
         context.budget.unfinished.fetch_sub(1, Relaxed);
+        provider.leave_spare_jobs();
         object.map(|it| (index, it)).map_err(|error| {
             context.budget.admit_no_more();
             error.in_source(index)

@@ -61,18 +61,21 @@ pub(crate) struct Listed {
 }
 
 impl Recipe {
-    /// The support object with the first of these `extents` that there is, for a source that has no prelude.
+    /// The support object with the first of these `extents` that there is, for a source that has no prelude. With
+    /// `may_run`, it makes a missing list of bodies.
     pub fn look_up_support(
         &self,
         extents: &[Extent],
+        may_run: bool,
         installed: &[PathBuf],
         build: &dyn Build,
     ) -> Option<Support> {
         let _span = build.tools().env.span("look up the support object");
         let finder = &mut Finder::new(build, installed);
         // New flags cost a run of the preprocessor, which is in vain while there is no object at all.
-        let mut tries = [false, true]
+        let mut tries = [false]
             .into_iter()
+            .chain(may_run.then_some(true))
             .flat_map(|may_run| self.support_passes().rev().map(move |it| (it, may_run)));
         tries.find_map(|(pass, may_run)| {
             (!may_run || finder.has_any_support()).then_some(())?;

@@ -1,12 +1,14 @@
 //! Has preludes made by a process that outlives the build.
 
+use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::io;
-use std::sync::OnceLock;
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use ferrule_cache::{Key, Lock};
 use ferrule_prelude::Recipe;
+use ferrule_sys::{lock, schedule};
 use serde::{Deserialize, Serialize};
 
 use crate::context::build_context::BuildContext;
@@ -36,6 +38,12 @@ impl Order {
 
     /// Does the background process's work.
     pub fn fill(&self, context: &BuildContext) -> Result<(), Error> {
+        self.make(context)?;
+        context.workspace.remember_large_files();
+        Ok(())
+    }
+
+    fn make(&self, context: &BuildContext) -> Result<(), Error> {
         let wait = |key, limit| {
             let end = Instant::now() + limit;
             context.lock_unless(key, || Instant::now() > end, "")
@@ -45,14 +53,17 @@ impl Order {
             return Ok(());
         };
         drop(self.after.map(|it| wait(it, LONGEST_HEAD_START)).transpose()?);
-        // Builds find another maker's support object through this list, which they would have to wait for.
-        self.recipe.list_bodies(self.wanted.optimises, context);
         // The makers of each kind take turns, so that a stream of new flags cannot fill the machine.
         let turn = Key::builder("a maker's turn")
             .texts("cuda", self.recipe.is_cuda.then_some(""))
             .texts("cut header", self.recipe.is_for_cut_header().then_some(""))
-            .texts("header", self.recipe.has_header().then_some(""));
-        let _turn = context.lock(turn.finish())?;
+            .texts("header", self.recipe.has_header().then_some(""))
+            .finish();
+        let first = wait(turn, Duration::ZERO)?;
+        // Builds find another maker's support object through this list, which they would have to wait for.
+        let list = || self.recipe.list_bodies(self.wanted.optimises, context);
+        schedule::yielding_if(first.is_none(), list);
+        let _turn = first.map_or_else(|| context.lock(turn), Ok)?;
         let _lock = context.lock(self.recipe.key)?;
         maker::make(&self.recipe, self.wanted, context, true).map(drop)
     }
@@ -61,9 +72,8 @@ impl Order {
 pub(crate) struct Background<'a> {
     context: &'a BuildContext<'a>,
     command: &'a [OsString],
-    /// Whether the build leaves a job free. If not, the process starts its work only after the compiles.
-    has_spare_job: bool,
-    busy: OnceLock<Option<(Key, Lock)>>,
+    /// The processes wait for a lock until the build leaves a job free. The first order takes it.
+    busy: Mutex<Option<OnceCell<Option<(Key, Lock)>>>>,
 }
 
 impl<'a> Background<'a> {
@@ -74,8 +84,12 @@ impl<'a> Background<'a> {
         has_spare_job: bool,
     ) -> Option<Self> {
         let command = &host.background_command;
-        let this = Self { context, command, has_spare_job, busy: OnceLock::new() };
+        let this = Self { context, command, busy: (!has_spare_job).then(OnceCell::new).into() };
         (!spec.is_for_a_wheel() && !command.is_empty()).then_some(this)
+    }
+
+    pub fn leave_a_job(&self) {
+        lock(&self.busy).take();
     }
 
     /// The process starts at once, since a harness may kill the build before its end. The build does not depend
@@ -85,8 +99,9 @@ impl<'a> Background<'a> {
         let launch = || -> Result<(), Error> {
             let scratch = workspace.scratch()?;
             let key = Key::builder("busy build").text("folder", scratch.path()).finish();
-            let hold = || Some((key, self.context.lock(key).ok()?)).filter(|_| !self.has_spare_job);
-            let after = self.busy.get_or_init(hold).as_ref().map(|it| it.0);
+            let hold = || Some((key, self.context.lock(key).ok()?));
+            let after =
+                lock(&self.busy).as_ref().and_then(|it| Some(it.get_or_init(hold).as_ref()?.0));
             // An optimised support object serves all, so once one is ordered no other is, even before it is ready.
             let optimised =
                 Key::builder("optimised support is wanted").text("folder", &recipe.folder).finish();

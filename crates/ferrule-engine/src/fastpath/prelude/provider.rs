@@ -184,8 +184,7 @@ impl<'a> PreludeProvider<'a> {
     /// That also leaves it the processors. C++ gains less by a prelude, and waits only for one that is due in that time.
     fn wait_for_maker(&self, recipe: &Recipe, demand: Demand) -> bool {
         let (notes, started) = (self.notes(recipe), Instant::now());
-        let own = demand.last_time(self.context.store).map(Duration::from_millis);
-        let limit = own.unwrap_or_else(|| notes.time_without());
+        let limit = self.time_without(Some(recipe), demand);
         let left = notes.seconds_left().filter(|it| *it < limit.as_secs());
         if !recipe.is_cut()
             || self.missed().contains_key(&recipe.key)
@@ -201,6 +200,19 @@ impl<'a> PreludeProvider<'a> {
             std::thread::sleep(POLL);
         }
         started.elapsed() >= POLL
+    }
+
+    /// How long the source's last compile took, or else the last one that lacked the same `prelude`.
+    pub(super) fn time_without(&self, prelude: Option<&Recipe>, demand: Demand) -> Duration {
+        let own = demand.last_time(self.context.store).map(Duration::from_millis);
+        own.or_else(|| Some(self.notes(prelude?).time_without())).unwrap_or_default()
+    }
+
+    /// Lets the makers start, if fewer sources are unfinished than there are jobs.
+    pub fn leave_spare_jobs(&self) {
+        let budget = &self.context.budget;
+        let has_spare = budget.unfinished.load(Relaxed) < budget.jobs;
+        self.background.iter().filter(|_| has_spare).for_each(Background::leave_a_job);
     }
 
     /// Builds take turns at testing the locks, or one would take another for a maker.

@@ -1,6 +1,7 @@
 //! Preprocesses and cuts each pass of one compile, with as little work as the cache allows.
 
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,8 +11,9 @@ use bstr::ByteSlice;
 use ferrule_cache::{Key, KeyBuilder};
 use ferrule_cxx::names;
 use ferrule_cxx::unit::unpaired;
-use ferrule_sys::{Outcome, lock, memory};
-use ferrule_toolchain::Preprocessing;
+use ferrule_sys::{Outcome, argv, lock, memory};
+use ferrule_toolchain::nvcc_plan::Plan;
+use ferrule_toolchain::{Compilation, CompilerRun, Preprocessing};
 use foldhash::HashMap;
 
 use crate::build::Build;
@@ -34,15 +36,15 @@ pub(super) struct Cutter<'a> {
     pub build: &'a dyn Build,
     pub headers: &'a KnownHeaders<'a>,
     pub with: CutWith<'a>,
-    pub starts: Option<Starts<'a>>,
-    pub scratch: &'a Path,
+    starts: Option<Starts<'a>>,
+    scratch: &'a Path,
     /// Whether later compiles can have the same headers, under the same paths.
-    pub is_worth_saving: bool,
+    is_worth_saving: bool,
     /// Whether the preprocessor may stop tracking columns, since the object records none.
-    pub drops_columns: bool,
+    drops_columns: bool,
     /// The start of each pass that was preprocessed whole.
-    pub new_starts: Mutex<Vec<(usize, (usize, Start))>>,
-    pub cuts: Mutex<Vec<(Arc<Prepared>, Arc<Cut>)>>,
+    new_starts: Mutex<Vec<(usize, (usize, Start))>>,
+    cuts: Mutex<Vec<(Arc<Prepared>, Arc<Cut>)>>,
     /// How many passes were preprocessed whole, and how many heads were prepared.
     pub slow_steps: AtomicU32,
 }
@@ -55,7 +57,41 @@ pub(super) struct Uncut {
     pub is_new: bool,
 }
 
-impl Cutter<'_> {
+impl<'a> Cutter<'a> {
+    /// Only CUDA has a `plan`.
+    pub fn new(
+        (run, compilation, plan): (&'a CompilerRun, &Compilation, Option<&Plan>),
+        headers: &'a KnownHeaders<'a>,
+        with: CutWith<'a>,
+        build: &'a dyn Build,
+    ) -> io::Result<Self> {
+        let (key, is_gcc) = (
+            run.key_for_headers(plan, build.name_macro())?,
+            run.features().preprocesses_with_header,
+        );
+        let records_columns =
+            plan.map_or_else(|| compilation.plain_flags(), Plan::words).iter().any(asks_for_places);
+        let is_worth_saving = key.is_some();
+        let starts =
+            key.filter(|_| is_gcc && !compilation.has_flag_before_source()).and_then(|key| {
+                let key = key.text("revision", build.revision()).texts("installed", with.installed);
+                let key = key.texts("columns", records_columns.then_some(""));
+                Starts::of(run, key, compilation.roots(), headers, build)
+            });
+        Ok(Self {
+            build,
+            headers,
+            with,
+            starts,
+            scratch: run.runner.scratch,
+            is_worth_saving,
+            drops_columns: is_gcc && !records_columns,
+            new_starts: Mutex::default(),
+            cuts: Mutex::default(),
+            slow_steps: 0.into(),
+        })
+    }
+
     /// What `cut` makes of the pass with this index. `preprocess` gives the output of `-E -dD` with these first
     /// flags, for the source or else for this file with its rest.
     pub fn pass<T>(
@@ -208,4 +244,9 @@ impl Cutter<'_> {
             .as_ref()?
             .draft(starts.into_iter().map(|it| it.1).collect(), self.build.name_macro())
     }
+}
+
+/// Whether it asks a compiler for debugging information, as `-g` and cicc's `-generate-line-info` do.
+fn asks_for_places(word: &OsString) -> bool {
+    argv::starts_with(word, "-g") && word != "-g0"
 }

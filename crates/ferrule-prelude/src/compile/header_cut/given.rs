@@ -10,6 +10,8 @@ pub struct CutWith<'a> {
     /// The folders of headers that only a package manager changes.
     pub installed: &'a [PathBuf],
     pub support: Option<&'a Support>,
+    /// Gives a support object that has been finished while it still pays to start the C++ compiler again with it.
+    pub new_support: Option<&'a (dyn Fn() -> Option<Support> + Sync)>,
     /// Whether the source is expected to call nothing in the library's rare headers.
     pub disables_rare_bodies: bool,
     /// Whether the C++ compiler runs at a lower priority.

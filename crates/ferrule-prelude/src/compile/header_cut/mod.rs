@@ -25,7 +25,7 @@ use std::sync::{Mutex, OnceLock};
 
 use bstr::ByteSlice;
 use ferrule_sys::{Error, Outcome, argv, lock, schedule, streaming_io};
-use ferrule_toolchain::nvcc_plan::{Chain, Plan, has};
+use ferrule_toolchain::nvcc_plan::{Chain, has};
 use ferrule_toolchain::{
     Compilation, Compiled, CompilerRun, Language, Pipeline, Preprocessing, Stop, depfile,
 };
@@ -35,13 +35,15 @@ use crate::compile::header_cut::cutter::{Cutter, Uncut};
 use crate::compile::header_cut::given::CutWith;
 use crate::compile::header_cut::headers::KnownHeaders;
 use crate::compile::header_cut::precompiled::ForCompiler;
-use crate::compile::header_cut::start::{Draft, Starts};
+use crate::compile::header_cut::start::Draft;
 use crate::compile::outcome::{CutHeader, CutOutcome, Ending, Halt};
 use crate::compile::{blame, host_code};
 use crate::cut::generated;
 use crate::cut::host_headers::Stubs;
 use crate::cut::inline_bodies::DISABLED_MARK;
 use crate::cut::library::in_place::listing::Listing;
+use crate::make::support::Support;
+use crate::part::extent::Extent;
 use crate::recipe::requirements::check_splittable;
 use crate::skip::Skip;
 
@@ -70,6 +72,8 @@ struct HeaderCut<'a> {
     /// What gcc was last given.
     for_compiler: Mutex<Option<ForCompiler>>,
     draft: OnceLock<Draft>,
+    /// The support object for which the compiler was interrupted.
+    new_support: OnceLock<Support>,
 }
 
 /// The host's pass of a CUDA source.
@@ -102,43 +106,26 @@ pub(super) fn run(
     with: CutWith,
     build: &dyn Build,
 ) -> Result<(Compiled, Ending, Learnt), Error> {
-    let CutWith { installed, support, .. } = with;
     let (is_cuda, libraries) = (compilation.language() == Language::Cuda, build.libraries());
-    let (search_path, workdir) = (run.search_path()?, run.runner.workdir);
+    let (search_path, workdir, installed) =
+        (run.search_path()?, run.runner.workdir, with.installed);
     let headers = &KnownHeaders { libraries, installed, search_path, workdir, is_cuda };
     let pipeline = is_cuda.then(|| run.pipeline()).transpose()?;
     let plan = pipeline.iter().flatten().next().map(|it| &it.plan);
-    let key = run.key_for_headers(plan, build.name_macro())?;
-    let is_worth_saving = key.is_some();
-    let starts = key.filter(|_| {
-        run.features().preprocesses_with_header && !compilation.has_flag_before_source()
-    });
-    let records_columns =
-        plan.map_or_else(|| compilation.plain_flags(), Plan::words).iter().any(asks_for_places);
-    let drops_columns = run.features().preprocesses_with_header && !records_columns;
-    let starts = starts.and_then(|key| {
-        let key = key.text("revision", build.revision()).texts("installed", installed);
-        let key = key.texts("columns", records_columns.then_some(""));
-        Starts::of(run, key, compilation.roots(), headers, build)
-    });
-    let (scratch, new_starts, cuts) = (run.runner.scratch, Mutex::default(), Mutex::default());
-    let cutter = Cutter {
-        build,
-        headers,
-        with,
-        starts,
-        scratch,
-        is_worth_saving,
-        drops_columns,
-        new_starts,
-        cuts,
-        slow_steps: 0.into(),
-    };
-    let this = HeaderCut { cutter, run, for_compiler: Mutex::default(), draft: OnceLock::new() };
-    let (compiled, ending) = match pipeline {
+    let cutter = Cutter::new((run, compilation, plan), headers, with, build)?;
+    let (for_compiler, draft, new_support) = Default::default();
+    let this = HeaderCut { cutter, run, for_compiler, draft, new_support };
+    let result = match pipeline {
         Some(pipeline) => Halt::run_steps(pipeline, |it| this.run_nvcc(it)),
         None => this.run_cpp().or_else(Halt::end),
-    }?;
+    };
+    let with = CutWith { new_support: None, ..with };
+    if let (Err(Error::Interrupted), Some(support)) = (&result, this.new_support.get()) {
+        let disables_rare_bodies = with.disables_rare_bodies && support.extent == Extent::Common;
+        let with = CutWith { support: Some(support), disables_rare_bodies, ..with };
+        return self::run((run, compilation), with, build);
+    }
+    let (compiled, ending) = result?;
     let is_made = compiled.outcome.status.success() && run.product().is_file();
     let given = lock(&this.for_compiler).take().filter(|_| matches!(ending, Ending::Ordinary));
     let is_disabled =
@@ -146,23 +133,14 @@ pub(super) fn run(
     let Some(ForCompiler { cut, state, .. }) = given.filter(|_| is_made || is_disabled) else {
         return Ok((compiled, ending, Default::default()));
     };
-    let supply = support.filter(|_| cut.lacks_bodies).map(|it| it.supply(false));
+    let supply = with.support.filter(|_| cut.lacks_bodies).map(|it| it.supply(false));
     let ending = match is_made {
         true => Ending::of_merge(&run.product(), supply)?,
         false => Ending::Declined(Skip::DisabledBody),
     };
-    let again = match ending {
-        Ending::Declined(Skip::DeviceFunctionOnHost | Skip::KernelWithoutDeviceCode) => None,
-        Ending::Declined(Skip::DisabledBody) if with.disables_rare_bodies => {
-            Some(CutWith { disables_rare_bodies: false, ..with })
-        }
-        // The support object lacks something that the source's own bodies have.
-        Ending::Declined(_) if cut.lacks_bodies => Some(CutWith { support: None, ..with }),
-        _ => None,
-    };
     let slow_steps = this.cutter.slow_steps.load(Relaxed) + u32::from(state == CutHeader::Missing);
     let needs_rare_bodies = matches!(ending, Ending::Declined(Skip::DisabledBody));
-    let Some(with) = again else {
+    let Some(with) = with_more_bodies(with, &ending, cut.lacks_bodies) else {
         let cut = CutOutcome { header: state, slow_steps, needs_rare_bodies };
         return Ok((compiled, ending, Learnt { start: this.draft.into_inner(), cut }));
     };
@@ -170,6 +148,23 @@ pub(super) fn run(
     learnt.cut.slow_steps += slow_steps;
     learnt.cut.needs_rare_bodies |= needs_rare_bodies;
     Ok((compiled, ending, learnt))
+}
+
+/// How to compile again, if a missing body may have caused the `ending`.
+fn with_more_bodies<'a>(
+    with: CutWith<'a>,
+    ending: &Ending,
+    lacks_bodies: bool,
+) -> Option<CutWith<'a>> {
+    match ending {
+        Ending::Declined(Skip::DeviceFunctionOnHost | Skip::KernelWithoutDeviceCode) => None,
+        Ending::Declined(Skip::DisabledBody) if with.disables_rare_bodies => {
+            Some(CutWith { disables_rare_bodies: false, ..with })
+        }
+        // The support object lacks something that the source's own bodies have.
+        Ending::Declined(_) if lacks_bodies => Some(CutWith { support: None, ..with }),
+        _ => None,
+    }
 }
 
 impl HeaderCut<'_> {
@@ -197,8 +192,13 @@ impl HeaderCut<'_> {
             fs_err::write(&cut, given.text(&first_line))?;
             *lock(&self.for_compiler) = Some(given);
             let language = [run.flags_for_one_step(), &["-c", "-x", "c++-cpp-output"]].concat();
+            let ending = [flags, ending(&language, &cut, &run.product())].concat();
+            let has_new_support = || {
+                let found = cutter.with.new_support.and_then(|it| it());
+                found.is_some_and(|it| self.new_support.set(it).is_ok())
+            };
             let outcome = schedule::yielding_if(cutter.with.yields, || {
-                run.with_ending(&[flags, ending(&language, &cut, &run.product())].concat())
+                run.with_ending_unless(&ending, has_new_support)
             })?;
             let is_lost = |name: &str| cutter.has_lost(name);
             let is_users_error =
@@ -358,11 +358,6 @@ impl HeaderCut<'_> {
     fn while_drafting<T>(&self, passes: usize, work: impl FnOnce() -> T) -> T {
         schedule::beside(work, || self.cutter.draft(passes).map(|it| self.draft.set(it))).0
     }
-}
-
-/// Whether it asks a compiler for debugging information, as `-g` and cicc's `-generate-line-info` do.
-fn asks_for_places(word: &OsString) -> bool {
-    argv::starts_with(word, "-g") && word != "-g0"
 }
 
 /// The preprocessor has read the whole source, so its error stands. Only `#include __FILE__` fails for

@@ -74,16 +74,26 @@ impl<'t, 'a> Scopes<'t, 'a> {
         let tokens = self.tokens;
         for at in it.tokens.clone().filter(|&at| tokens.get(at) == b"namespace") {
             let is_alias = tokens.get(at + 2) == b"=";
-            let first = at + if is_alias { 3 } else { 1 };
-            let first = first + usize::from(tokens.get(first) == b"::");
-            let last = self.steps(first, &self.searched_from(scope)).pop();
-            let targets = last.map_or(Vec::new(), |(at, scopes)| self.children(&scopes, at));
+            let targets = self.named_at(at + if is_alias { 3 } else { 1 }, scope);
             let namespace = &mut self.namespaces[scope];
             match is_alias {
                 true => add_new(namespace.children.entry(tokens.get(at + 1)).or_default(), targets),
                 false => add_new(&mut namespace.used, targets),
             }
         }
+    }
+
+    /// The namespaces whose names a using-directive at global scope may show.
+    pub fn shown_by(&self, directive: &Declaration) -> Vec<Scope> {
+        let keyword = directive.tokens.clone().find(|&at| self.tokens.get(at) == b"namespace");
+        self.with_used(keyword.map_or(Vec::new(), |at| self.named_at(at + 1, GLOBAL)))
+    }
+
+    /// The namespaces that the name which starts at `first` may stand for in `scope`.
+    fn named_at(&self, first: usize, scope: Scope) -> Vec<Scope> {
+        let first = first + usize::from(self.tokens.get(first) == b"::");
+        let last = self.steps(first, &self.searched_from(scope)).pop();
+        last.map_or(Vec::new(), |(at, scopes)| self.children(&scopes, at))
     }
 
     fn open(&mut self, parent: Scope, name: usize) -> Scope {

@@ -210,6 +210,7 @@ fn an_overload_goes_only_if_it_can_never_be_viable() {
     let any = "struct Any { template <class T> operator T(); }; int f(Plain _)";
     case(any, "GONE", "f(1)");
     case(any, "KEPT", "f(Any())");
+    case(&any.replace("T()", "T*()"), "GONE", "f(Any())");
     for parameter in ["From _", "const Heir& _", "Plain* _", "Plain _ = {}", "Box<int> _"] {
         case(&format!("int f({parameter})"), "KEPT", "f(1)");
     }

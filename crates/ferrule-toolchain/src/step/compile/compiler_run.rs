@@ -211,8 +211,26 @@ impl<'a> CompilerRun<'a> {
 
     /// The same, with the `first_flags` before the compile's own.
     pub fn between(&self, first_flags: &[OsString], ending: &[OsString]) -> Result<Outcome, Error> {
+        self.runner.run(&self.announced(first_flags, ending)?)
+    }
+
+    /// Like [`Self::with_ending`], but it is interrupted once it `gives_up`.
+    pub fn with_ending_unless(
+        &self,
+        ending: &[OsString],
+        gives_up: impl FnMut() -> bool + Send,
+    ) -> Result<Outcome, Error> {
+        let command = self.announced(&[], ending)?;
+        self.runner.cancel.unless(gives_up, |cancel| Runner { cancel, ..self.runner }.run(&command))
+    }
+
+    fn announced(
+        &self,
+        first_flags: &[OsString],
+        ending: &[OsString],
+    ) -> io::Result<Vec<OsString>> {
         let command = [&self.program[..], first_flags, &self.invocation.flags()?, ending].concat();
         self.invocation.toolbox.announce(&command);
-        self.runner.run(&command)
+        Ok(command)
     }
 }

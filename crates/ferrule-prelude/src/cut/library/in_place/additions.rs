@@ -55,6 +55,20 @@ impl Regions {
         let theirs = || all().filter(|it| origin(it.0) == Origin::Library);
         let their_names = HashSet::from_iter(theirs().flat_map(|it| names(it.0)));
         let their_scopes = HashSet::from_iter(theirs().map(|it| it.1));
+        // A using-directive shows a namespace's names to the later headers as if they were global.
+        let shows_their_name = |directive: &Declaration| {
+            let shown = scopes.shown_by(directive);
+            let later = || theirs().filter(|it| it.0.tokens.start > directive.tokens.start);
+            let known =
+                all().filter(|it| origin(it.0) != Origin::Source).flat_map(|it| names(it.0));
+            let known = HashSet::from_iter(known);
+            let may_be_sought =
+                |name| known.contains(name) && may_seek_globally(name, later(), &scopes, tokens);
+            let mut members = all().filter(|it| shown.contains(&it.1)).map(|it| it.0);
+            shown.is_empty()
+                || later().next().is_some()
+                    && members.any(|it| it.kind == Kind::Unknown || names(it).any(may_be_sought))
+        };
         let changes = |(index, (it, scope)): &(usize, (&'d Declaration, usize))| {
             let is_new =
                 !it.is_qualified() && !it.is_specialisation || it.kind == Kind::UsingDeclaration;
@@ -66,7 +80,8 @@ impl Regions {
             origin(it) == Origin::Source
                 && their_scopes.contains(scope)
                 && match it.kind {
-                    Kind::UsingDirective | Kind::Unknown => true,
+                    Kind::UsingDirective => *scope != GLOBAL || shows_their_name(it),
+                    Kind::Unknown => true,
                     Kind::Open => {
                         let end = tokens.start(tokens.partner(it.tokens.end - 1));
                         let inside = tokens.start(it.tokens.start)..end;

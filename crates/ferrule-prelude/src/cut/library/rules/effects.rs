@@ -108,6 +108,7 @@ impl<'t, 'a> Effects<'t, 'a> {
                     // it has seen. Those of `sinf` decide whether a loop over it is vectorised.
                     (Kind::Function, None)
                         if scope == GLOBAL
+                            && !is_private
                             && it.tokens.clone().all(|at| tokens.get(at) != b"::") =>
                     {
                         true
@@ -129,7 +130,7 @@ impl<'t, 'a> Effects<'t, 'a> {
                     _ => {
                         it.is_variable(tokens)
                             && !is_constant
-                            && !(is_private && self.is_c_table(it))
+                            && !(is_private && (self.is_c_table(it) || self.is_number(it)))
                             && (!it.has(tokens, &["extern"]) || it.has(tokens, &["=", "{"]))
                     }
                 }
@@ -157,6 +158,15 @@ impl<'t, 'a> Effects<'t, 'a> {
                 && !parser::is_keyword(word)
                 && !self.types.contains(word)
         })
+    }
+
+    /// Whether it is one variable of a built-in type, whose initialiser is an integer.
+    fn is_number(&self, it: &Declaration) -> bool {
+        let (tokens, [name]) = (self.tokens, &it.names[..]) else { return false };
+        (it.tokens.start..name.last).all(|at| parser::is_keyword(tokens.get(at)))
+            && it.tokens.end == name.last + 4
+            && tokens.get(name.last + 1) == b"="
+            && tokens.get(name.last + 2).iter().all(u8::is_ascii_digit)
     }
 
     /// Whether it is one variable of C's structures, whose initialiser calls nothing.
