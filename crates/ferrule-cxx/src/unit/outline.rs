@@ -163,6 +163,13 @@ impl Declaration {
         symbol.flat_map(|at| tokens.get(at)).copied().collect()
     }
 
+    /// The suffix for which it is a literal operator.
+    pub fn literal_suffix<'a>(&self, tokens: &Tokens<'a>) -> Option<&'a [u8]> {
+        let name = self.names.first()?.last;
+        let joined = tokens.get(name + 1).strip_prefix(b"\"\"")?;
+        Some(if joined.is_empty() { tokens.get(name + 2) } else { joined })
+    }
+
     /// A function's body, with its member initialisers.
     pub fn function_body(&self) -> Option<Range<usize>> {
         Some(self.body.filter(|_| self.kind == Kind::Function)?..self.tokens.end)

@@ -156,8 +156,14 @@ fn run_ways(
 ) -> Result<Compiled, Error> {
     // A fast path may need a job to find what it needs.
     job.release();
-    let Finished { attempt, outcome, mut fast_paths } =
-        runner.run(|attempt| run_attempt(execution, &runner.step, attempt, job, may_yield))?;
+    let mut doubted_heads = Vec::new();
+    let Finished { attempt, outcome, mut fast_paths } = runner.run(|attempt| {
+        run_attempt(execution, &runner.step, attempt, job, may_yield)
+            .inspect(|it| doubted_heads.extend_from_slice(&it.doubted_heads))
+    })?;
+    for key in doubted_heads.into_iter().filter(|_| outcome.ran.succeeded()) {
+        execution.context.store.set_note(key, &true);
+    }
     fast_paths.extend(header_cut::report_of_cut_header(outcome.cut.header));
     Ok(Compiled {
         ran: outcome.ran,

@@ -72,11 +72,11 @@ pub fn compile(
         });
         Ok(compiled)
     })?;
-    let header_cut::Learnt { start, cut } = of_cut.into_inner().unwrap_or_default();
+    let header_cut::Learnt { start, cut, doubted_heads } = of_cut.into_inner().unwrap_or_default();
     if let Some((start, facts)) = start.zip(ran.facts.as_ref().ok()) {
         start.save(facts.clone(), compilation, build);
     }
-    Ok(Outcome { ran, ending: kept.into_inner().unwrap_or(Ending::Ordinary), cut })
+    Ok(Outcome { ran, ending: kept.into_inner().unwrap_or(Ending::Ordinary), cut, doubted_heads })
 }
 
 fn run_gcc(run: &CompilerRun, prelude: &Prelude) -> Result<(Compiled, Ending), Error> {

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use ferrule_cache::Key;
 use ferrule_sys::Error;
 use ferrule_toolchain::{Compiled, Pipeline, Ran, Stop};
 
@@ -15,6 +16,9 @@ pub struct Outcome {
     pub ran: Ran,
     pub ending: Ending,
     pub cut: CutOutcome,
+    /// The heads that a header cut has declined, since the user's text may break them. If the source then compiles whole,
+    /// the caller sets the note of each key to `true`, and later sources with that head are cut.
+    pub doubted_heads: Vec<Key>,
 }
 
 /// What a header cut has learnt of its source.
@@ -63,7 +67,12 @@ impl Outcome {
 
 impl From<Ran> for Outcome {
     fn from(ran: Ran) -> Self {
-        Self { ran, ending: Ending::Ordinary, cut: CutOutcome::default() }
+        Self {
+            ran,
+            ending: Ending::Ordinary,
+            cut: CutOutcome::default(),
+            doubted_heads: Vec::new(),
+        }
     }
 }
 

@@ -19,11 +19,11 @@ use crate::recipe::command::Command;
 use crate::skip::Skip;
 
 /// The headers of C, POSIX, the compiler, Python and CUDA that may mean the same in any order. The
-/// C++ library's are recognised by their form. `Recipe::check_order` then tries both orders.
+/// C++ library's and x86's intrinsics are recognised by their form. `Recipe::check_order` then tries both orders.
 const INDEPENDENT_HEADERS: &str = "assert.h ctype.h errno.h fenv.h float.h inttypes.h limits.h \
     locale.h math.h signal.h stdarg.h stdbool.h stddef.h stdint.h stdio.h stdlib.h string.h time.h \
     wchar.h dlfcn.h fcntl.h pthread.h unistd.h sys/mman.h sys/stat.h sys/time.h sys/types.h omp.h \
-    immintrin.h arm_neon.h Python.h cuda.h cuda_runtime.h cuda_runtime_api.h cuda_fp16.h \
+    arm_neon.h Python.h cuda.h cuda_runtime.h cuda_runtime_api.h cuda_fp16.h \
     cuda_bf16.h cuda_fp8.h cublas_v2.h cublasLt.h curand.h curand_kernel.h cusparse.h \
     cooperative_groups.h device_launch_parameters.h mma.h";
 const INDEPENDENT_FOLDERS: &[&str] = &["cub", "cuda", "thrust"];
@@ -222,6 +222,7 @@ impl Surroundings for Flags<'_> {
 pub(crate) fn is_independent(header: &Path) -> bool {
     let name = header.as_os_str().as_encoded_bytes();
     name.iter().all(|it| it.is_ascii_lowercase() || *it == b'_')
+        || name.ends_with(b"intrin.h") && !name.contains(&b'/')
         || INDEPENDENT_HEADERS.split(' ').any(|it| it.as_bytes() == name)
         || INDEPENDENT_FOLDERS.iter().any(|it| header.starts_with(it))
 }

@@ -38,13 +38,15 @@ pub(super) struct Cutter<'a> {
     pub with: CutWith<'a>,
     starts: Option<Starts<'a>>,
     scratch: &'a Path,
-    /// Whether later compiles can have the same headers, under the same paths.
-    is_worth_saving: bool,
+    /// Covers the command. `None` if no later compile can have the same headers, under the same paths.
+    command: Option<KeyBuilder>,
     /// Whether the preprocessor may stop tracking columns, since the object records none.
     drops_columns: bool,
     /// The start of each pass that was preprocessed whole.
     new_starts: Mutex<Vec<(usize, (usize, Start))>>,
     cuts: Mutex<Vec<(Arc<Prepared>, Arc<Cut>)>>,
+    /// See [`crate::Outcome::doubted_heads`].
+    pub doubted_heads: Mutex<Vec<Key>>,
     /// How many passes were preprocessed whole, and how many heads were prepared.
     pub slow_steps: AtomicU32,
 }
@@ -71,7 +73,7 @@ impl<'a> Cutter<'a> {
         );
         let records_columns =
             plan.map_or_else(|| compilation.plain_flags(), Plan::words).iter().any(asks_for_places);
-        let is_worth_saving = key.is_some();
+        let command = key.clone();
         let starts =
             key.filter(|_| is_gcc && !compilation.has_flag_before_source()).and_then(|key| {
                 let key = key.text("revision", build.revision()).texts("installed", with.installed);
@@ -84,7 +86,8 @@ impl<'a> Cutter<'a> {
             with,
             starts,
             scratch: run.runner.scratch,
-            is_worth_saving,
+            command,
+            doubted_heads: Mutex::default(),
             drops_columns: is_gcc && !records_columns,
             new_starts: Mutex::default(),
             cuts: Mutex::default(),
@@ -120,7 +123,10 @@ impl<'a> Cutter<'a> {
         let result = Listing::of(&whole, self.headers, may_be_short).and_then(|listing| {
             let start = self.starts.as_ref().and_then(|it| it.start_in(&listing, &run));
             lock(&self.new_starts).extend(start.map(|it| (index, it)));
-            cut(&listing).map_err(|it| listing.paths.restore_in_skip(it))
+            cut(&listing).map_err(|skip| {
+                lock(&self.doubted_heads).extend(self.key_of_verdict(&listing));
+                listing.paths.restore_in_skip(skip)
+            })
         });
         // Preparing a head takes a quarter of a gigabyte, which the compilers now need.
         memory::release_freed();
@@ -167,7 +173,7 @@ impl<'a> Cutter<'a> {
     ) -> Result<Uncut, Skip> {
         let names = Vec::from_iter(self.build.libraries().iter().map(|it| it.common_names));
         let (prepared, is_new) = self.prepare(listing, self.key_for_compiler(listing), |head| {
-            Prepared::for_compiler(head, self.headers, &names.concat())
+            Prepared::for_compiler(head, self.headers, self.has_compiled(listing), &names.concat())
         })?;
         Ok(Uncut { prepared: change(prepared).into(), listing: listing.without_head(), is_new })
     }
@@ -176,7 +182,7 @@ impl<'a> Cutter<'a> {
         let needs = listing.outline.needs();
         let key = Key::builder("head for a front end").text("needs", format!("{needs:?}"));
         let (prepared, is_new) = self.prepare(listing, self.key(key, listing), |head| {
-            Prepared::for_front_end(head, self.headers, needs)
+            Prepared::for_front_end(head, self.headers, self.has_compiled(listing), needs)
         })?;
         let listing = listing.for_front_end(self.headers, needs)?;
         Ok(Uncut { prepared: prepared.into(), listing, is_new })
@@ -192,7 +198,18 @@ impl<'a> Cutter<'a> {
     }
 
     fn key(&self, key: KeyBuilder, listing: &Listing) -> Key {
+        let key = key.texts("has compiled", self.has_compiled(listing).then_some(""));
         key.text("revision", self.build.revision()).digest("head", listing.outline.digest).finish()
+    }
+
+    /// Whether the compiler has accepted the whole of this head, in a compile that the cut had declined.
+    fn has_compiled(&self, listing: &Listing) -> bool {
+        self.key_of_verdict(listing).and_then(|it| self.build.workspace().store.note(it))
+            == Some(true)
+    }
+
+    fn key_of_verdict(&self, listing: &Listing) -> Option<Key> {
+        Some(self.command.clone()?.digest("has compiled", listing.outline.digest).finish())
     }
 
     /// The head, and whether the cache has lacked it.
@@ -206,7 +223,7 @@ impl<'a> Cutter<'a> {
             let _span = self.build.tools().env.span("prepare the head");
             let prepared = prepare(listing.head.as_ref().ok_or(Skip::NotMade("the head".into()))?)?;
             self.slow_steps.fetch_add(1, Relaxed);
-            if self.is_worth_saving && !listing.outline.tail.is_empty() {
+            if self.command.is_some() && !listing.outline.tail.is_empty() {
                 stored::save(key, None, &prepared, self.build);
             }
             Ok::<_, Skip>((prepared, true))

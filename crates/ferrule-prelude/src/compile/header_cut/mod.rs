@@ -24,6 +24,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
 use bstr::ByteSlice;
+use ferrule_cache::Key;
 use ferrule_sys::{Error, Outcome, argv, lock, schedule, streaming_io};
 use ferrule_toolchain::nvcc_plan::{Chain, has};
 use ferrule_toolchain::{
@@ -99,6 +100,7 @@ impl HostPass {
 pub(super) struct Learnt {
     pub start: Option<Draft>,
     pub cut: CutOutcome,
+    pub doubted_heads: Vec<Key>,
 }
 
 pub(super) fn run(
@@ -131,7 +133,8 @@ pub(super) fn run(
     let is_disabled =
         with.disables_rare_bodies && compiled.outcome.output.contains_str(DISABLED_MARK);
     let Some(ForCompiler { cut, state, .. }) = given.filter(|_| is_made || is_disabled) else {
-        return Ok((compiled, ending, Default::default()));
+        let doubted_heads = std::mem::take(&mut *lock(&this.cutter.doubted_heads));
+        return Ok((compiled, ending, Learnt { doubted_heads, ..Learnt::default() }));
     };
     let supply = with.support.filter(|_| cut.lacks_bodies).map(|it| it.supply(false));
     let ending = match is_made {
@@ -142,7 +145,11 @@ pub(super) fn run(
     let needs_rare_bodies = matches!(ending, Ending::Declined(Skip::DisabledBody));
     let Some(with) = with_more_bodies(with, &ending, cut.lacks_bodies) else {
         let cut = CutOutcome { header: state, slow_steps, needs_rare_bodies };
-        return Ok((compiled, ending, Learnt { start: this.draft.into_inner(), cut }));
+        return Ok((
+            compiled,
+            ending,
+            Learnt { start: this.draft.into_inner(), cut, doubted_heads: Vec::new() },
+        ));
     };
     let (compiled, ending, mut learnt) = self::run((run, compilation), with, build)?;
     learnt.cut.slow_steps += slow_steps;

@@ -295,7 +295,7 @@ fn in_call(tokens: &Tokens, at: usize) -> impl Iterator<Item = Use> {
 }
 
 /// The suffix of a literal, if the token at `at` has or is one.
-fn suffix<'a>(tokens: &Tokens<'a>, at: usize) -> Option<&'a [u8]> {
+pub(super) fn suffix<'a>(tokens: &Tokens<'a>, at: usize) -> Option<&'a [u8]> {
     let word = tokens.get(at);
     let digits = match word {
         [b'0', b'x' | b'X', ..] => &b"0123456789abcdefABCDEFxXpP.'+-"[..],

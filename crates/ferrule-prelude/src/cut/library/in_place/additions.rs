@@ -1,141 +1,239 @@
 //! Finds the user's declarations that could change a header.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use bstr::{BString, ByteSlice};
+use ferrule_cxx::lexer::words;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
+use crate::cut::library::classes::Classes;
+use crate::cut::library::facts::{Fact, OPERATOR, Use};
 use crate::cut::library::in_place::origins::{Origin, Regions};
-use crate::cut::library::scopes::{GLOBAL, Scope, Scopes};
+use crate::cut::library::scopes::{GLOBAL, Scope};
 use crate::cut::library::uses;
 use crate::skip::Skip;
 
+/// What the user's text may do to the headers after it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Change {
+    None,
+    /// It may change their meaning, but they are known to compile.
+    Meaning,
+    /// It may break some, and those have become a part of the source.
+    Verdict,
+}
+
 impl Regions {
-    /// Makes every header that the user's text may change a part of the source, and gives whether there is
-    /// none. It is an error if that leaves too little to cut.
-    pub fn keep_changed_headers(
+    /// Makes every header that the user's text may break a part of the source, unless the text `has_compiled` whole. It is
+    /// an error if that leaves too little to cut.
+    pub(super) fn keep_changed_headers(
         &mut self,
         tokens: &Tokens,
         declarations: &[Declaration],
-    ) -> Result<bool, Skip> {
+        has_compiled: bool,
+    ) -> Result<Change, Skip> {
         let by_macro = self.changing_macro.take().map(|(at, it)| (at, format!("the macro `{it}`")));
-        let by_code = self.changing_declaration(tokens, declarations);
+        let lookup = Lookup::of(self, tokens, declarations);
+        let by_code = (0..declarations.len()).find(|&index| lookup.may_change(index));
+        let by_code = by_code.map(|it| &declarations[it]);
         let by_code = by_code.map(|it| (tokens.start(it.tokens.start), place(it, tokens)));
+        // Only the compiler can tell whether a header stands C's linkage.
+        let own = declarations.iter().filter(|it| self.origin(it, tokens) == Origin::Source);
+        for block in Vec::from_iter(own.filter(|it| has_c_linkage(it, tokens))) {
+            self.keep(inside(block, tokens));
+        }
         let Some((limit, cause)) = by_macro.into_iter().chain(by_code).min() else {
-            return Ok(true);
+            return Ok(Change::None);
         };
+        if has_compiled {
+            return Ok(Change::Meaning);
+        }
         let size =
             |it: &Self| it.parts(tokens.text, Origin::Library).map(<[u8]>::len).sum::<usize>();
         let whole = size(self);
-        let later = self.starts.iter_mut().filter(|it| it.0 >= limit && it.1 == Origin::Library);
-        later.for_each(|it| it.1 = Origin::Source);
+        self.keep(limit..usize::MAX);
         if 2 * size(self) < whole {
             Err(Skip::HeadersChanged(cause))
         } else {
-            Ok(size(self) == whole)
+            Ok(if size(self) == whole { Change::None } else { Change::Verdict })
         }
     }
 
-    /// The user's first declaration that lookup from the headers could find in place of theirs, or
-    /// whose braces hold a header. Any other has a name that they never seek, or that they find in a
-    /// class, a function or a namespace of their own first.
-    fn changing_declaration<'d>(
-        &self,
-        tokens: &Tokens,
-        declarations: &'d [Declaration],
-    ) -> Option<&'d Declaration> {
-        let origin = |it: &Declaration| self.origin(it, tokens);
-        let names = |it: &'d Declaration| it.names.iter().map(|name| tokens.get(name.last));
-        let scopes = Scopes::of(tokens, declarations);
-        let scope_of = &scopes.scope_of;
-        let all = || declarations.iter().zip(scope_of.iter().copied());
-        let theirs = || all().filter(|it| origin(it.0) == Origin::Library);
-        let their_names = HashSet::from_iter(theirs().flat_map(|it| names(it.0)));
-        let their_scopes = HashSet::from_iter(theirs().map(|it| it.1));
-        // A using-directive shows a namespace's names to the later headers as if they were global.
-        let shows_their_name = |directive: &Declaration| {
-            let shown = scopes.shown_by(directive);
-            let later = || theirs().filter(|it| it.0.tokens.start > directive.tokens.start);
-            let known =
-                all().filter(|it| origin(it.0) != Origin::Source).flat_map(|it| names(it.0));
-            let known = HashSet::from_iter(known);
-            let may_be_sought =
-                |name| known.contains(name) && may_seek_globally(name, later(), &scopes, tokens);
-            let mut members = all().filter(|it| shown.contains(&it.1)).map(|it| it.0);
-            shown.is_empty()
-                || later().next().is_some()
-                    && members.any(|it| it.kind == Kind::Unknown || names(it).any(may_be_sought))
-        };
-        let changes = |(index, (it, scope)): &(usize, (&'d Declaration, usize))| {
-            let is_new =
-                !it.is_qualified() && !it.is_specialisation || it.kind == Kind::UsingDeclaration;
-            let is_theirs = |name| {
-                their_names.contains(name)
-                    && (*scope != GLOBAL || may_seek_globally(name, theirs(), &scopes, tokens))
-            };
-            let has_their_name = || is_new && names(it).any(is_theirs);
-            origin(it) == Origin::Source
-                && their_scopes.contains(scope)
-                && match it.kind {
-                    Kind::UsingDirective => *scope != GLOBAL || shows_their_name(it),
-                    Kind::Unknown => true,
-                    Kind::Open => {
-                        let end = tokens.start(tokens.partner(it.tokens.end - 1));
-                        let inside = tokens.start(it.tokens.start)..end;
-                        self.starts
-                            .iter()
-                            .any(|it| it.1 == Origin::Library && inside.contains(&it.0))
-                            || !their_scopes.contains(&scope_of[index + 1]) && has_their_name()
-                    }
-                    _ => has_their_name(),
-                }
-        };
-        all().enumerate().find(changes).map(|(_, (it, _))| it)
+    /// Makes the headers that start among these bytes a part of the source.
+    fn keep(&mut self, bytes: Range<usize>) {
+        let headers = self.starts.iter_mut().filter(|it| it.1 == Origin::Library);
+        headers.filter(|it| bytes.contains(&it.0)).for_each(|it| it.1 = Origin::Source);
     }
 }
 
-/// Whether these declarations, each with its namespace, could declare or find `name` in the global namespace.
-///
-/// They cannot where it follows an object or a namespace, or is being declared. Nor can they in a namespace that has
-/// already declared it, unless lookup goes on from there: for a call, and for a name that must be a type's. The language
-/// seeks operators, `begin`, `end` and `get` where no text has them.
-fn may_seek_globally<'d>(
-    name: &[u8],
-    mut declarations: impl Iterator<Item = (&'d Declaration, Scope)>,
-    scopes: &Scopes,
-    tokens: &Tokens,
-) -> bool {
-    if matches!(name, b"operator" | b"begin" | b"end" | b"get") {
-        return true;
+/// What lookup from the headers could find of the user's.
+struct Lookup<'t, 'a> {
+    regions: &'t Regions,
+    tokens: &'t Tokens<'a>,
+    classes: Classes<'t, 'a>,
+    /// The headers' declarations, each with its namespace.
+    theirs: Vec<(&'t Declaration, Scope)>,
+    their_names: HashSet<&'a [u8]>,
+    their_scopes: HashSet<Scope>,
+    their_suffixes: OnceCell<HashSet<&'a [u8]>>,
+}
+
+impl<'t, 'a> Lookup<'t, 'a> {
+    fn of(regions: &'t Regions, tokens: &'t Tokens<'a>, declarations: &'t [Declaration]) -> Self {
+        let classes = Classes::of(tokens, declarations);
+        let all = declarations.iter().zip(classes.scopes.scope_of.iter().copied());
+        let theirs =
+            Vec::from_iter(all.filter(|it| regions.origin(it.0, tokens) == Origin::Library));
+        let their_names = theirs.iter().flat_map(|it| names(it.0, tokens)).collect();
+        let their_scopes = theirs.iter().map(|it| it.1).collect();
+        Self {
+            regions,
+            tokens,
+            classes,
+            theirs,
+            their_names,
+            their_scopes,
+            their_suffixes: OnceCell::new(),
+        }
     }
-    let mut declaring = Vec::new();
-    declarations.any(|(it, scope)| {
-        let mentions = Vec::from_iter(it.tokens.clone().filter(|at| tokens.get(*at) == name));
-        if mentions.is_empty() {
+
+    /// Whether the declaration with this index is the user's, and the headers could find it in place of their own or are
+    /// inside its braces. Any other has a name that they never seek, or that they find in a class, a function or a
+    /// namespace of their own first.
+    fn may_change(&self, index: usize) -> bool {
+        let Self { regions, tokens, classes, .. } = self;
+        let (it, scope) = (&classes.declarations[index], classes.scopes.scope_of[index]);
+        if regions.origin(it, tokens) != Origin::Source || !self.their_scopes.contains(&scope) {
             return false;
         }
-        let mut declarators = Vec::new();
-        it.visit(&mut |it, _| {
-            declarators.extend(uses::declarators(it, tokens));
-            let is_defined = it.kind == Kind::Class && it.body.is_some() && !it.is_qualified();
-            declarators.extend(it.names.first().filter(|_| is_defined).map(|it| it.last));
-        });
-        let is_hidden = scopes.around(scope).any(|it| declaring.contains(&it));
-        let is_harmless = |at: &usize| match tokens.before(*at) {
-            b"::" => uses::follows_name(tokens, *at),
-            _ if declarators.contains(at) || uses::is_member_access(tokens, *at) => true,
-            b"struct" | b"class" | b"union" | b"enum" | b"namespace" => false,
-            _ => is_hidden && !matches!(tokens.get(at + 1), b"(" | b"<" | b"::"),
+        // A call in an earlier template may find a later function through its arguments.
+        let is_callable = matches!(it.kind, Kind::Function | Kind::UsingDeclaration);
+        let from = if is_callable { 0 } else { it.tokens.start };
+        let is_theirs = |name| {
+            self.their_names.contains(name)
+                && (scope != GLOBAL || self.may_seek_globally(name, from))
         };
-        let is_declared = it.names.iter().any(|it| tokens.get(it.last) == name)
-            && (!it.is_qualified() || it.kind == Kind::UsingDeclaration);
-        let is_harmful = is_declared && scope == GLOBAL || !mentions.iter().all(is_harmless);
-        declaring.extend(is_declared.then_some(scope));
-        is_harmful
-    })
+        match it.kind {
+            Kind::Unknown => true,
+            Kind::UsingDirective => scope != GLOBAL || self.shows_sought_name(it),
+            Kind::UsingDeclaration => names(it, tokens).any(is_theirs),
+            Kind::NamespaceAlias => names(it, tokens).take(1).any(is_theirs),
+            Kind::Open => {
+                let bytes = inside(it, tokens);
+                let mut headers = regions.starts.iter().filter(|it| it.1 == Origin::Library);
+                !has_c_linkage(it, tokens) && headers.any(|it| bytes.contains(&it.0))
+                    || !self.their_scopes.contains(&classes.scopes.scope_of[index + 1])
+                        && names(it, tokens).take(1).any(is_theirs)
+            }
+            _ if it.is_qualified() || specialises(it, tokens) => false,
+            Kind::Function if it.name(tokens) == OPERATOR && self.is_never_viable(index) => false,
+            _ => names(it, tokens).any(is_theirs),
+        }
+    }
+
+    /// Whether the headers can give this operator no operand: they lack its literal's suffix, or every class that one
+    /// parameter takes.
+    fn is_never_viable(&self, index: usize) -> bool {
+        let (tokens, function) = (self.tokens, &self.classes.declarations[index]);
+        if let Some(suffix) = function.literal_suffix(tokens) {
+            let all = self.theirs.iter().flat_map(|it| it.0.tokens.clone());
+            let suffixes = || all.filter_map(|at| uses::suffix(tokens, at)).collect();
+            return !self.their_suffixes.get_or_init(suffixes).contains(suffix);
+        }
+        let cannot_hold = |fact: &Fact| match *fact {
+            Fact::Declared(class, _) => {
+                let mut headers = self.regions.parts(tokens.text, Origin::Library);
+                headers.all(|it| words::find(it, class).next().is_none())
+            }
+            Fact::Word(_, Use::ConvertsToAny) => {
+                let mut members = self.theirs.iter().flat_map(|it| &it.0.members);
+                !members.any(|it| uses::converts_to_any(it, tokens))
+            }
+            _ => false,
+        };
+        self.classes.in_parameters(index).iter().any(|it| it.iter().all(cannot_hold))
+    }
+
+    /// A using-directive shows a namespace's names to the later headers as if they were global.
+    fn shows_sought_name(&self, directive: &Declaration) -> bool {
+        let Self { regions, tokens, classes, .. } = self;
+        let (shown, from) = (classes.scopes.shown_by(directive), directive.tokens.start);
+        let all = || classes.declarations.iter().zip(&classes.scopes.scope_of);
+        let runtime = all().filter(|it| regions.origin(it.0, tokens) == Origin::Runtime);
+        let runtime = HashSet::from_iter(runtime.flat_map(|it| names(it.0, tokens)));
+        let is_sought = |name| {
+            (self.their_names.contains(name) || runtime.contains(name))
+                && self.may_seek_globally(name, from)
+        };
+        let mut members = all().filter(|it| shown.contains(it.1)).map(|it| it.0);
+        self.theirs.last().is_some_and(|it| it.0.tokens.start > from)
+            && (shown.is_empty()
+                || members.any(|it| it.kind == Kind::Unknown || names(it, tokens).any(is_sought)))
+    }
+
+    /// Whether the headers declare `name` in the global namespace, or could find it there after the token `from`.
+    ///
+    /// They cannot where it follows an object or a namespace, or is being declared. Nor can they in a namespace that has
+    /// already declared it, unless lookup goes on from there: for a call, and for a name that must be a type's. The language
+    /// seeks operators, `begin`, `end` and `get` where no text has them.
+    fn may_seek_globally(&self, name: &[u8], from: usize) -> bool {
+        let (tokens, scopes) = (self.tokens, &self.classes.scopes);
+        if matches!(name, b"operator" | b"begin" | b"end" | b"get") {
+            return true;
+        }
+        let mut declaring = Vec::new();
+        self.theirs.iter().any(|&(it, scope)| {
+            let mentions = Vec::from_iter(it.tokens.clone().filter(|at| tokens.get(*at) == name));
+            if mentions.is_empty() {
+                return false;
+            }
+            let mut declarators = Vec::new();
+            it.visit(&mut |it, _| {
+                declarators.extend(uses::declarators(it, tokens));
+                let is_defined = it.kind == Kind::Class && it.body.is_some() && !it.is_qualified();
+                declarators.extend(it.names.first().filter(|_| is_defined).map(|it| it.last));
+            });
+            let is_hidden = scopes.around(scope).any(|it| declaring.contains(&it));
+            let is_harmless = |at: &usize| match tokens.before(*at) {
+                _ if *at < from => true,
+                b"::" => uses::follows_name(tokens, *at),
+                _ if declarators.contains(at) || uses::is_member_access(tokens, *at) => true,
+                b"struct" | b"class" | b"union" | b"enum" | b"namespace" => false,
+                _ => is_hidden && !matches!(tokens.get(at + 1), b"(" | b"<" | b"::"),
+            };
+            let is_declared = it.names.iter().any(|it| tokens.get(it.last) == name)
+                && (!it.is_qualified() || it.kind == Kind::UsingDeclaration);
+            let is_harmful = is_declared && scope == GLOBAL || !mentions.iter().all(is_harmless);
+            declaring.extend(is_declared.then_some(scope));
+            is_harmful
+        })
+    }
+}
+
+fn names<'a>(it: &Declaration, tokens: &Tokens<'a>) -> impl Iterator<Item = &'a [u8]> {
+    it.names.iter().map(|name| tokens.get(name.last))
+}
+
+/// The bytes of the block that this declaration opens.
+fn inside(it: &Declaration, tokens: &Tokens) -> Range<usize> {
+    tokens.start(it.tokens.start)..tokens.start(tokens.partner(it.tokens.end - 1))
+}
+
+fn has_c_linkage(it: &Declaration, tokens: &Tokens) -> bool {
+    it.kind == Kind::Open && tokens.get(it.tokens.start + 1) == b"\"C\""
+}
+
+/// Whether it is a full or a partial specialisation.
+fn specialises(it: &Declaration, tokens: &Tokens) -> bool {
+    it.is_specialisation
+        || it.is_template
+            && it.names.first().is_some_and(|name| tokens.get(name.last + 1) == b"<")
+            && it.name(tokens) != OPERATOR
 }
 
 /// Refuses a `source` with a specialisation of a library's template, or an operator in one of the library's
@@ -144,14 +242,9 @@ fn may_seek_globally<'d>(
 pub(super) fn check_additions(source: &[u8], namespaces: &[BString]) -> Result<(), Skip> {
     let tokens = &Tokens::of(source).ok_or(Skip::Digraph)?;
     let all = parser::declarations(tokens);
-    let specialises = |it: &Declaration| {
-        it.is_specialisation
-            || it.is_template
-                && it.names.first().is_some_and(|name| tokens.get(name.last + 1) == b"<")
-                && it.name(tokens) != b"operator"
-    };
-    let new =
-        all.iter().filter(|it| !specialises(it) && (it.kind == Kind::Class || it.is_template));
+    let new = all
+        .iter()
+        .filter(|it| !specialises(it, tokens) && (it.kind == Kind::Class || it.is_template));
     let own_names =
         HashSet::from_iter(new.map(|it| it.name(tokens)).filter(|it| *it != b"operator"));
     let mut theirs_until = 0;
@@ -162,7 +255,8 @@ pub(super) fn check_additions(source: &[u8], namespaces: &[BString]) -> Result<(
         let is_operator =
             it.name(tokens) == b"operator" && !it.is_qualified() && it.tokens.start < theirs_until;
         let mut head = it.specifiers..it.body.unwrap_or(it.tokens.end);
-        (specialises(it) || is_operator) && !head.any(|at| own_names.contains(tokens.get(at)))
+        (specialises(it, tokens) || is_operator)
+            && !head.any(|at| own_names.contains(tokens.get(at)))
     });
     addition.map_or(Ok(()), |it| Err(Skip::HeadersChanged(place(it, tokens))))
 }

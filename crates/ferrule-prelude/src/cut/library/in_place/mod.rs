@@ -29,6 +29,7 @@ use ferrule_cxx::unit::tokens::{Tokens, unpaired};
 use serde::{Deserialize, Serialize};
 
 use crate::cut::library::graph::Graph;
+use crate::cut::library::in_place::additions::Change;
 use crate::cut::library::in_place::common::{Group, Names};
 use crate::cut::library::in_place::files::{Needs, is_standard, remembering, without_host_bodies};
 use crate::cut::library::in_place::listing::{Head, Listing};
@@ -77,35 +78,42 @@ pub struct Cut {
 }
 
 impl Prepared {
-    /// For whoever makes the object. It has all its bodies.
+    /// For whoever makes the object. It has all its bodies. The head `has_compiled` if a compiler has accepted all of it.
     pub fn for_compiler(
         head: &Head,
         headers: &impl Headers,
+        has_compiled: bool,
         common_names: &[Group],
     ) -> Result<Self, Skip> {
-        let this = Self::of(&head.text, head.regions.clone(), headers, false)?;
+        let this = Self::of(&head.text, head.regions.clone(), headers, has_compiled, false)?;
         let this = Self { common_names: Names::of(common_names, head.macros()), ..this };
         Ok(Self { digest: Some(record::encode(&this)?.0), ..this })
     }
 
     /// For one of nvcc's front ends. gcc compiles and judges the headers' host code, so here the rules for a
     /// prelude's text apply.
-    pub fn for_front_end(head: &Head, headers: &impl Headers, needs: Needs) -> Result<Self, Skip> {
+    pub fn for_front_end(
+        head: &Head,
+        headers: &impl Headers,
+        has_compiled: bool,
+        needs: Needs,
+    ) -> Result<Self, Skip> {
         let (runtime, rest) = head.text.split_at(head.regions.end_of_runtime());
         let text = [runtime, &without_host_bodies(rest, headers, needs)?].concat();
         let (text, regions, _) = Regions::of(&text, headers)?;
-        Self::of(&text, regions, headers, true)
+        Self::of(&text, regions, headers, has_compiled, true)
     }
 
     fn of(
         text: &[u8],
         mut regions: Regions,
         headers: &impl Headers,
+        has_compiled: bool,
         is_for_front_end: bool,
     ) -> Result<Self, Skip> {
         let tokens = &Tokens::of(text).ok_or(Skip::Digraph)?;
         let declarations = parser::declarations(tokens);
-        let is_unchanged = regions.keep_changed_headers(tokens, &declarations)?;
+        let change = regions.keep_changed_headers(tokens, &declarations, has_compiled)?;
         let file = |it: &Declaration| tokens.file(it.tokens.start);
         let is_library = |it: &Declaration| regions.origin(it, tokens) == Origin::Library;
         let theirs = || declarations.iter().filter(|it| is_library(it));
@@ -126,7 +134,7 @@ impl Prepared {
                 OptionalBodies::of((tokens, &declarations, reader), is_library, is_rare)
             }
         };
-        optional.files.take_if(|_| !is_unchanged || regions.own_setting.is_some());
+        optional.files.take_if(|_| change != Change::None || regions.own_setting.is_some());
         let piece = |it: &Declaration| owners[it.tokens.start];
 
         let (mut edits, mut if_dropped) = (Edits::new(tokens), Vec::new());
@@ -142,7 +150,7 @@ impl Prepared {
         }
         let headers = declarations.iter().filter(|it| regions.origin(it, tokens) != Origin::Source);
         let runs_of_headers =
-            regions.runs_of_headers(tokens, &declarations).filter(|_| is_unchanged);
+            regions.runs_of_headers(tokens, &declarations).filter(|_| change != Change::Verdict);
         Ok(Self {
             text: text.into(),
             lasting_directives: edits::lasting_directives(tokens),

@@ -213,8 +213,7 @@ impl<'t, 'a> Rules<'t, 'a> {
     /// name is declared. A literal operator goes unless a literal has its suffix.
     fn for_overload(&self, index: usize, name: &Name) -> Vec<Need<'a>> {
         let (tokens, word) = (self.tokens, self.tokens.get(name.last));
-        if let Some(joined) = tokens.get(name.last + 1).strip_prefix(b"\"\"") {
-            let suffix = if joined.is_empty() { tokens.get(name.last + 2) } else { joined };
+        if let Some(suffix) = self.declarations[index].literal_suffix(tokens) {
             return vec![vec![Fact::Word(suffix, Use::Suffix)]];
         }
         let mut needs = self.classes.in_parameters(index);
