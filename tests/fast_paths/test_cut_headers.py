@@ -11,7 +11,7 @@ import pytest
 
 import stand_in
 from reports import applied, last_report
-from support import run_ferrule, wheel_toolkit, write
+from support import run_ferrule, run_python, script, wheel_toolkit, write
 
 HEADER = """#pragma once
 #include <ATen/core/ivalue.h>
@@ -104,6 +104,46 @@ def test_a_stream_of_new_files_shares_one(include, gcc):
     assert build("torch::empty()", start=f"// A notice\n{FIRST}", file="b.cpp") == (1, True, [])
     start = f"{FIRST}#include <cstdint>\n"
     assert build("torch::empty() * sizeof(int8_t)", start=start, file="c.cpp") == (1, True, [])
+
+
+def test_inline_cpp_gets_one_at_its_first_miss(include, gcc):
+    assert build("1") == (1, False, ["support.o"])
+    before = made_parts()
+    module = "#include <Python.h>\nstatic PyModuleDef own{PyModuleDef_HEAD_INIT};\n"
+    module += "PyMODINIT_FUNC PyInit_tiny() { return PyModuleDef_Init(&own); }"
+    source = f"{FIRST}#include <c10/more.h>\n{module}"
+    write(include / "c10/more.h", "int more();")
+    run_python(f"import ferrule; ferrule.load_inline('tiny', {source!r}, deps='torch', cflags='-g')")
+    stand_in.wait_for_makers()
+    assert [it.name for it in made_parts() - before] == ["cut.h.gch"]
+
+
+def test_a_compile_starts_again_when_the_support_object_comes(include, monkeypatch):
+    parts, hidden = Path(os.environ["FERRULE_CACHE_DIR"], "pch-v1"), Path("hidden").absolute()
+    # A compile that has the bodies is slow. Once the parts are hidden, it brings them back and hangs.
+    body = f"""for word; do case $word in */cut.ii) grep -q ++calls "$word" && is_slow=1; esac; done
+    if [ "$is_slow" ]; then
+      if [ -d '{hidden}' ]; then cp -r '{hidden}'/* '{parts}'; sleep 300; exit 1; fi
+      sleep 15
+    fi
+    exec g++ "$@"
+    """
+    monkeypatch.setenv("CXX", str(script(Path("slow-g++").absolute(), body)))
+    assert build("at::count()") == (1, False, ["support.o"])
+    parts.rename(hidden)
+    parts.mkdir()
+    monkeypatch.setenv("FERRULE_CACHE_MAX_SIZE", "1G")
+    assert build("at::count() + 1") == (2, False, [])
+
+
+def test_no_body_comes_from_it_if_earlier_code_may_change_the_headers(include, gcc):
+    header = include / "torch/extension.h"
+    caller = "inline int pick(...) { return 1; } inline int ones(int a) { return pick(a); }"
+    write(header, f"{header.read_text()}{caller}")
+    assert build("ones(0)") == (1, False, ["support.o"])
+    start = f"inline int pick(int) {{ return 20; }}\n{FIRST}"
+    assert attempt("ones(0)", start=start).returncode == 0
+    assert build("ones(0) + 1", start=start)[0] == 21
 
 
 def test_it_holds_nothing_of_the_sources_own_code(include, gcc):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import ferrule
+import stand_in
 from reports import applied, fast_path, last_report
 from support import launcher, need_package, run, wheel_toolkit, write
 
@@ -83,6 +84,7 @@ def add(header, text):
 
 def test_what_is_not_reached_is_not_compiled(header, compiler):
     write(header, HEADER.replace("UNREACHED", "no_such_name"))
+    add(header, "static const void number = 5; static int helper(const no_such_type a);")
     assert build("c10::twice<2>()") == (4, "applied")
 
 
@@ -172,8 +174,38 @@ def test_so_may_a_global_name_that_the_headers_find_only_in_their_namespaces(hea
 
 
 @pytest.mark.parametrize(
+    "first",
+    [
+        "namespace own { int threads, more; } using namespace own;",
+        "#include <cstddef>\nnamespace standard = std;",
+        "namespace own::at { int more; }",
+        'int operator""_one(unsigned long long) { return 1; }',
+        "struct Own {}; bool operator==(const Own&, Own);",
+        "#include <tuple>\ntemplate <class> struct Own;\n"
+        "namespace std { template <class T> struct tuple_size<Own<T>> {}; }",
+        'extern "C" {\n#include <stdlib.h>\n#include <emmintrin.h>\n}',
+    ],
+)
+def test_so_may_what_other_libraries_headers_have(header, first):
+    add(header, f"#include <immintrin.h>\n#include <tuple>\n{stand_in.padding(1 << 20)}")
+    assert build("at::threads()", f"{first}\n{FIRST}") == (2, "applied")
+
+
+@pytest.mark.parametrize(
     ("first", "addition"),
     [
+        ("namespace own { int one; } using namespace own;", "int f() { using namespace at; one; }"),
+        ("namespace own {} namespace at = own;", ""),
+        ('void operator""_n(const char *);', 'int operator""_n(const char *);'),
+        (
+            "struct Own { Own(int); }; void operator<<(Own, Own); void operator<<(Own, float);",
+            "struct S {}; inline void f(S a) { a << 1; }",
+        ),
+        (
+            "struct Own {}; void operator+(Own, int);",
+            "struct S { template <class T> operator T(); }; inline int f(S a) { return a + 1; }",
+        ),
+        ('extern "C" {\n#include <c10/t.h>\n}', ""),
         ("int threads;", "namespace torch { inline int f() { return threads(); } }"),
         ("int one;", "namespace torch { inline int f() { return one; } }"),
         ("int pick;", "namespace other { inline int f() { return pick(at::Other()); } }"),
@@ -185,7 +217,19 @@ def test_so_may_a_global_name_that_the_headers_find_only_in_their_namespaces(hea
 )
 def test_but_not_one_that_they_could_find_in_its_place(header, first, addition):
     add(header, addition)
+    write(header.parent.parent / "c10/t.h", "template <class> void unused();")
     assert refusal("1", f"{first}\n{FIRST}")[1] == "fell_back"
+
+
+def test_any_code_may_come_first_once_it_has_compiled_whole(header):
+    text = f"#define N M\n{FIRST}"
+    assert build("c10::twice<1>()", text)[1].startswith("fell_back: the macro `N`")
+    assert build("c10::twice<2>()", text) == (4, "applied")
+    assert build("c10::twice<3>()", text, cflags="-fwrapv")[1].startswith("fell_back")
+    for number in "12":
+        assert refusal(number, f"#define N 64\n{FIRST}")[1] == "fell_back"
+    add(header, "inline int broken() { return absent; }")
+    assert refusal("3", text)[1] == "fell_back"
 
 
 @pytest.mark.parametrize(
@@ -322,7 +366,7 @@ def test_an_edit_to_a_part_that_was_cut_is_seen(header):
 
 def test_a_fallback_is_remembered_only_for_the_text_that_caused_it(header):
     # The name is in the code, so each new name compiles it again.
-    text = f"namespace own {{}}\nusing namespace own;\n{FIRST}#ifdef TORCH_EXTENSION_NAME\n#endif"
+    text = f"\ntemplate <class T> void operator!(T);\n{FIRST}#ifdef TORCH_EXTENSION_NAME\n#endif"
     reason = "line 2 of `main.cpp` may change the library's headers"
     assert build("1", text) == (1, f"fell_back: {reason}")
     built = ferrule.build("other", Path("main.cpp").absolute(), deps="torch")
@@ -392,6 +436,15 @@ def test_cub_may_come_first(header, monkeypatch, code):
     monkeypatch.setenv("FERRULE_VERIFY", "1")
     cub = "#include <cub/block/block_scan.cuh>\n#include <cub/device/device_reduce.cuh>\n"
     assert build("1", cub + FIRST + code, **CUDA) == (1, "applied")
+
+
+def test_a_kernel_is_cut_behind_code_that_has_compiled_whole(header, monkeypatch):
+    wheel_toolkit()
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    text = f"__device__ float2 operator+(float2 a, float2) {{ return a; }}\n{FIRST}"
+    text += "__global__ void k(float2 *p) { *p = p[1] + p[2]; }"
+    assert build("1", text, **CUDA)[1].startswith("fell_back: line 1 ")
+    assert build("at::threads()", text, **CUDA) == (2, "applied")
 
 
 def test_nvcc_judges_an_instance_that_only_the_cpp_library_makes(header):
