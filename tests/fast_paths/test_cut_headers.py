@@ -246,6 +246,26 @@ def test_a_headers_pragma_still_silences_a_warning(include, gcc):
     assert "cut_header" in applied(last_report("tiny"))["main.cpp"] and "idle" not in done.stderr
 
 
+@pytest.mark.parametrize("setting", ["push, 1", "1"])
+def test_so_does_one_still_set_the_layout(include, gcc, setting):
+    header = include / "torch/extension.h"
+    write(header, f"{header.read_text()}#pragma pack({setting})\n")
+    for more in range(3):
+        start = f"{FIRST}struct S {{ char a; int b; }};\n"
+        assert build(f"sizeof(S) + {more}", start=start)[:2] == (5 + more, False)
+
+
+def test_a_partial_specialisation_before_the_header_changes_its_bodies(include, gcc):
+    write(include / "c10/a.h", "#pragma once\ntemplate <class> struct A { enum { value = 1 }; };")
+    header = include / "torch/extension.h"
+    caller = "#include <c10/a.h>\ninline int ones(int) { return A<int *>::value; }"
+    write(header, f"{header.read_text()}{caller}")
+    assert build("ones(0)") == (1, False, ["support.o"])
+    own = "struct Own { enum { value = 2 }; }; template <class T> struct A<T *> : Own {};"
+    done = attempt("ones(0)", start=f"#include <c10/a.h>\n{own}\n{FIRST}")
+    assert stand_in.value_of(json.loads(done.stdout)["path"], False) == 2
+
+
 def test_a_source_that_calls_none_is_compiled_once(include, gcc):
     assert attempt("sizeof(c10::Boxed) + torch::empty()").stderr.count("c++-cpp-output") == 1
 

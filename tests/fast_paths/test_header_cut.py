@@ -12,7 +12,7 @@ import pytest
 import ferrule
 import stand_in
 from reports import applied, fast_path, last_report
-from support import launcher, need_package, run, wheel_toolkit, write
+from support import launcher, need_package, run, script, wheel_toolkit, write
 
 HEADER = """#pragma once
 #include <cstddef>
@@ -105,6 +105,7 @@ def test_what_lookup_can_find_stays(header, compiler):
     [
         "static Registrar a(1);",
         "static Registrar a(one);",
+        "struct A { void a() {} }; static Registrar a(threads() / 2);",
         "const Registrar a(one);",
         "namespace { Registrar a(one); }",
         "Registrar a(one);",
@@ -130,6 +131,7 @@ def test_an_initialiser_that_nothing_names_still_runs(header, addition):
     "variable",
     [
         "template <class> struct A { static inline int a = start(); };",
+        "template <class> struct A { static inline int a = ++registered; };",
         "template <class> struct A { static inline Registrar a{1}; };",
         "struct R { R() { start(); } }; template <class> struct A { static inline R a; };",
         "template <class> struct A { static Registrar a; };\n"
@@ -148,6 +150,12 @@ def test_a_public_function_of_the_headers_is_in_the_library(header):
     built = ferrule.build("tiny", write(Path("main.cpp").absolute(), FIRST), deps="torch")
     assert "header_cut" in applied(built.report)["main.cpp"]
     assert ctypes.CDLL(built.path).public_one() == 8
+
+
+def test_a_private_one_stays_private(header):
+    add(header, "static int helper(); int helper() { return 1; }")
+    sources = [write(Path(it).absolute(), FIRST) for it in ("a.cpp", "b.cpp")]
+    assert fast_path(ferrule.build("tiny", sources, deps="torch").report, "header_cut") == "applied"
 
 
 def test_a_name_in_an_openmp_clause_is_a_use(header):
@@ -180,7 +188,6 @@ def test_so_may_a_global_name_that_the_headers_find_only_in_their_namespaces(hea
         "#include <cstddef>\nnamespace standard = std;",
         "namespace own::at { int more; }",
         'int operator""_one(unsigned long long) { return 1; }',
-        "struct Own {}; bool operator==(const Own&, Own);",
         "#include <tuple>\ntemplate <class> struct Own;\n"
         "namespace std { template <class T> struct tuple_size<Own<T>> {}; }",
         'extern "C" {\n#include <stdlib.h>\n#include <emmintrin.h>\n}',
@@ -195,12 +202,15 @@ def test_so_may_what_other_libraries_headers_have(header, first):
     ("first", "addition"),
     [
         ("namespace own { int one; } using namespace own;", "int f() { using namespace at; one; }"),
+        ("namespace own::at {} using namespace own;", "inline int f() { return at::one; }"),
+        ("static union { int at; };", ""),
+        ("enum class E { at }; using enum E;", ""),
         ("namespace own {} namespace at = own;", ""),
-        ('void operator""_n(const char *);', 'int operator""_n(const char *);'),
         (
-            "struct Own { Own(int); }; void operator<<(Own, Own); void operator<<(Own, float);",
-            "struct S {}; inline void f(S a) { a << 1; }",
+            "namespace at { struct Own {}; void operator+(Own, Own); }",
+            "void operator+(c10::Device, int); namespace at { inline void f(Device a) { a + 1; } }",
         ),
+        ('void operator""_n(const char *);', 'int operator""_n(const char *);'),
         (
             "struct Own {}; void operator+(Own, int);",
             "struct S { template <class T> operator T(); }; inline int f(S a) { return a + 1; }",
@@ -232,6 +242,24 @@ def test_any_code_may_come_first_once_it_has_compiled_whole(header):
     assert refusal("3", text)[1] == "fell_back"
 
 
+def test_but_not_if_a_part_that_is_cut_may_instantiate_its_templates(header):
+    add(header, "inline int unused() { return HOOK(int); }")
+    start = "int n; template <class> struct A { static %s; };\n#define HOOK(T) A<T>::a\n" + FIRST
+    for more in 0, 10:
+        assert build(f"n + {more}", start % "inline int a = ++n")[0] == 1 + more
+    start %= "const int a = 1"
+    assert [build(it, start)[1] == "applied" for it in "12"] == [False, True]
+    assert "after instantiation" in refusal("3", f"{start}template <> struct A<int> {{}};")[0]
+
+
+def test_nor_if_it_was_edited_before_it_compiled(header, monkeypatch):
+    source = Path("main.cpp").absolute()
+    edit = f"""case " $* " in *" -dD "*) [ -e '{source}.old' ] || sed -i.old s/64/M/ '{source}'; esac"""
+    monkeypatch.setenv("CXX", str(script(Path("cxx").absolute(), f'g++ "$@" || exit\n{edit}')))
+    ferrule.build("tiny", write(source, f"#define N 64\n{FIRST}int a;"), deps="torch")
+    assert refusal("1", f"#define N 64\n{FIRST}")[1] == "fell_back"
+
+
 @pytest.mark.parametrize(
     ("first", "options"),
     [
@@ -257,6 +285,12 @@ def test_what_breaks_a_part_that_is_not_reached_is_refused(header, first, option
             f"{FIRST}template <> struct at::Caster<int> {{}};",
             {},
         ),
+        (
+            "inline int f() { return at::Caster<int *>::value; }",
+            f"{FIRST}struct Own {{}}; template <class T> struct at::Caster<T *> : Own {{}};",
+            {},
+        ),
+        ("inline int f() { return ::at::one; }", f"#include <cstddef>\nnamespace a {{\n{FIRST}}}", {}),
         ("", f"{FIRST}#include <ATen/kernel.cuh>", {}),
         ("", f"{FIRST}#include <other/math.h>", {}),
         ("", f"{FIRST}struct {{ static_assert(true); void operator()() {{}} }};", {}),
@@ -267,7 +301,7 @@ def test_what_breaks_a_part_that_is_not_reached_is_refused(header, first, option
             {},
         ),
     ],
-    ids=["flag", "linkage", "late", "cuda", "other library", "no name", "braces"],
+    ids=["flag", "linkage", "late", "base", "namespace", "cuda", "other library", "no name", "braces"],
 )
 def test_nor_is_any_other_mistake_hidden(header, addition, text, options):
     add(header, addition)

@@ -2,6 +2,7 @@
 
 use super::stamp::{RESOLUTION, SECOND, Stamp, now};
 use super::system;
+use std::path::Path;
 
 /// A point in time that separates earlier writes from later ones.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +15,11 @@ impl Moment {
         let moment = now();
         system::wait_for_file_clock(moment);
         Self(moment)
+    }
+
+    /// Whether the file is known not to have changed since.
+    pub fn follows_changes_to(self, file: &Path) -> bool {
+        crate::os::stamp(file, true).is_ok_and(|it| !it.changed_since(self))
     }
 }
 

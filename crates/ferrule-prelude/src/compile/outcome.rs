@@ -16,8 +16,8 @@ pub struct Outcome {
     pub ran: Ran,
     pub ending: Ending,
     pub cut: CutOutcome,
-    /// The heads that a header cut has declined, since the user's text may break them. If the source then compiles whole,
-    /// the caller sets the note of each key to `true`, and later sources with that head are cut.
+    /// The heads that a header cut has declined, since the user's text may break them. Later sources with one are cut
+    /// if the note of its key is `true`.
     pub doubted_heads: Vec<Key>,
 }
 

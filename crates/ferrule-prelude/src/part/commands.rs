@@ -13,6 +13,7 @@ use ferrule_toolchain::{Compiled, CompilerRun, Precompiled, depfile};
 
 use crate::cut::library::Library;
 use crate::cut::library::in_place::common::{self, Names};
+use crate::cut::library::in_place::markers;
 use crate::cut::macros::name_index::{self, NameIndex};
 use crate::cut::macros::{Macros, macro_name, order};
 use crate::cut::{columns, host_headers, inline_bodies};
@@ -200,6 +201,11 @@ impl Maker<'_> {
 
     /// `reader` is a file for the text that makes gcc note which headers it has read.
     fn header(&self, listing: Vec<u8>, reader: &Path) -> Result<Outcome, Error> {
+        if markers::leaves_a_setting(&listing) {
+            return Ok(Outcome::failure(
+                "error: a pragma is still in force at the header's end".into(),
+            ));
+        }
         let (source, last) = (self.compiler.source(), self.scratch("macros"));
         succeed!(self.run(&["-x", "c++", "-E", "-dM"], &source, &last, &[])?);
         {

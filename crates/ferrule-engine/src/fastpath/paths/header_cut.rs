@@ -1,10 +1,10 @@
 //! Compiles a source that has no precompiled header with only the declarations that it reaches.
 
 use bstr::ByteSlice;
-use ferrule_cache::Key;
+use ferrule_cache::{Key, Moment, Store};
 use ferrule_prelude::cut::columns;
 use ferrule_prelude::{CutHeader, Extent, Outcome, Skip, check_takes_header_cut};
-use ferrule_toolchain::Language;
+use ferrule_toolchain::{Language, Ran};
 
 use crate::error::Error;
 use crate::fastpath::interface::{FastPath, Objection};
@@ -56,6 +56,15 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
             step.context.store.set_note(key_of_rare_calls(step), &true);
         }
         verify::objection_to(step, outcome)
+    }
+}
+
+/// Has later compiles cut these [`Outcome::doubted_heads`], if the whole source `ran` well with the text that it had when
+/// the cut `started`.
+pub(crate) fn remember_compiled(heads: &[Key], ran: &Ran, started: Moment, store: &Store) {
+    let is_same = || ran.files_read.iter().all(|it| started.follows_changes_to(it));
+    if !heads.is_empty() && ran.succeeded() && ran.facts.is_ok() && is_same() {
+        heads.iter().for_each(|it| store.set_note(*it, &true));
     }
 }
 

@@ -85,7 +85,7 @@ fn a_kernel_template_goes_only_with_its_name() {
     let tokens = &Tokens::of(text).unwrap();
     let declarations = parser::declarations(tokens);
     let count = |drops_kernels, source: &str| {
-        let (graph, owners) =
+        let Division { graph, owners, .. } =
             pieces::of(tokens, &declarations, Reader { front_end: None, drops_kernels }, &[]);
         let is_kept = graph.kept_for(source.as_bytes()).unwrap();
         declarations

@@ -5,21 +5,22 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bstr::{BString, ByteSlice};
-use ferrule_cxx::lexer::words;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
 
 use crate::cut::library::classes::Classes;
-use crate::cut::library::facts::{Fact, OPERATOR, Use};
+use crate::cut::library::facts::{Fact, OPERATOR};
 use crate::cut::library::in_place::origins::{Origin, Regions};
+use crate::cut::library::rules::effects::registering_template;
 use crate::cut::library::scopes::{GLOBAL, Scope};
 use crate::cut::library::uses;
 use crate::skip::Skip;
 
 /// What the user's text may do to the headers after it.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) enum Change {
     None,
     /// It may change their meaning, but they are known to compile.
@@ -108,8 +109,15 @@ impl<'t, 'a> Lookup<'t, 'a> {
     fn may_change(&self, index: usize) -> bool {
         let Self { regions, tokens, classes, .. } = self;
         let (it, scope) = (&classes.declarations[index], classes.scopes.scope_of[index]);
-        if regions.origin(it, tokens) != Origin::Source || !self.their_scopes.contains(&scope) {
+        if regions.origin(it, tokens) != Origin::Source {
             return false;
+        }
+        let holds_header = || {
+            let mut headers = regions.starts.iter().filter(|it| it.1 == Origin::Library);
+            headers.any(|header| inside(it, tokens).contains(&header.0))
+        };
+        if it.kind == Kind::Open && !has_c_linkage(it, tokens) && holds_header() {
+            return true;
         }
         // A call in an earlier template may find a later function through its arguments.
         let is_callable = matches!(it.kind, Kind::Function | Kind::UsingDeclaration);
@@ -119,44 +127,37 @@ impl<'t, 'a> Lookup<'t, 'a> {
                 && (scope != GLOBAL || self.may_seek_globally(name, from))
         };
         match it.kind {
-            Kind::Unknown => true,
+            _ if !self.their_scopes.contains(&scope) => false,
+            _ if has_unlisted_names(it, tokens) => true,
             Kind::UsingDirective => scope != GLOBAL || self.shows_sought_name(it),
             Kind::UsingDeclaration => names(it, tokens).any(is_theirs),
             Kind::NamespaceAlias => names(it, tokens).take(1).any(is_theirs),
             Kind::Open => {
-                let bytes = inside(it, tokens);
-                let mut headers = regions.starts.iter().filter(|it| it.1 == Origin::Library);
-                !has_c_linkage(it, tokens) && headers.any(|it| bytes.contains(&it.0))
-                    || !self.their_scopes.contains(&classes.scopes.scope_of[index + 1])
-                        && names(it, tokens).take(1).any(is_theirs)
+                !self.their_scopes.contains(&classes.scopes.scope_of[index + 1])
+                    && names(it, tokens).take(1).any(is_theirs)
             }
-            _ if it.is_qualified() || specialises(it, tokens) => false,
-            Kind::Function if it.name(tokens) == OPERATOR && self.is_never_viable(index) => false,
-            _ => names(it, tokens).any(is_theirs),
+            _ if it.is_qualified() || it.is_specialisation => false,
+            _ if specialises(it, tokens) && self.is_for_own_class(index) => false,
+            _ => match it.literal_suffix(tokens) {
+                Some(suffix) => self.suffixes().contains(suffix),
+                None => names(it, tokens).any(is_theirs),
+            },
         }
     }
 
-    /// Whether the headers can give this operator no operand: they lack its literal's suffix, or every class that one
-    /// parameter takes.
-    fn is_never_viable(&self, index: usize) -> bool {
-        let (tokens, function) = (self.tokens, &self.classes.declarations[index]);
-        if let Some(suffix) = function.literal_suffix(tokens) {
-            let all = self.theirs.iter().flat_map(|it| it.0.tokens.clone());
-            let suffixes = || all.filter_map(|at| uses::suffix(tokens, at)).collect();
-            return !self.their_suffixes.get_or_init(suffixes).contains(suffix);
-        }
-        let cannot_hold = |fact: &Fact| match *fact {
-            Fact::Declared(class, _) => {
-                let mut headers = self.regions.parts(tokens.text, Origin::Library);
-                headers.all(|it| words::find(it, class).next().is_none())
-            }
-            Fact::Word(_, Use::ConvertsToAny) => {
-                let mut members = self.theirs.iter().flat_map(|it| &it.0.members);
-                !members.any(|it| uses::converts_to_any(it, tokens))
-            }
-            _ => false,
-        };
-        self.classes.in_parameters(index).iter().any(|it| it.iter().all(cannot_hold))
+    /// Whether one argument of a partial specialisation is a class that the headers do not have.
+    fn is_for_own_class(&self, index: usize) -> bool {
+        let is_own = |fact: &Fact| matches!(fact, Fact::Declared(class, scope) if !self.their_scopes.contains(scope) || !self.their_names.contains(class));
+        let needs =
+            self.classes.in_arguments(self.classes.declarations[index].names[0].last, index);
+        needs.iter().any(|it| it.iter().all(is_own))
+    }
+
+    /// Those of the headers' literals and literal operators.
+    fn suffixes(&self) -> &HashSet<&'a [u8]> {
+        let all = self.theirs.iter().flat_map(|it| it.0.tokens.clone());
+        self.their_suffixes
+            .get_or_init(|| all.filter_map(|at| uses::suffix(self.tokens, at)).collect())
     }
 
     /// A using-directive shows a namespace's names to the later headers as if they were global.
@@ -171,9 +172,12 @@ impl<'t, 'a> Lookup<'t, 'a> {
                 && self.may_seek_globally(name, from)
         };
         let mut members = all().filter(|it| shown.contains(it.1)).map(|it| it.0);
+        let mut inner = shown.iter().flat_map(|it| classes.scopes.namespaces[*it].children.keys());
         self.theirs.last().is_some_and(|it| it.0.tokens.start > from)
             && (shown.is_empty()
-                || members.any(|it| it.kind == Kind::Unknown || names(it, tokens).any(is_sought)))
+                || members
+                    .any(|it| has_unlisted_names(it, tokens) || names(it, tokens).any(is_sought))
+                || inner.any(|it| is_sought(it)))
     }
 
     /// Whether the headers declare `name` in the global namespace, or could find it there after the token `from`.
@@ -219,6 +223,12 @@ fn names<'a>(it: &Declaration, tokens: &Tokens<'a>) -> impl Iterator<Item = &'a 
     it.names.iter().map(|name| tokens.get(name.last))
 }
 
+/// Whether it may declare more in its namespace than its names, as an anonymous union and `using enum` do.
+fn has_unlisted_names(it: &Declaration, tokens: &Tokens) -> bool {
+    let has = |word| it.has(tokens, &[word]);
+    it.kind == Kind::Unknown || it.names.is_empty() && has("union") || has("using") && has("enum")
+}
+
 /// The bytes of the block that this declaration opens.
 fn inside(it: &Declaration, tokens: &Tokens) -> Range<usize> {
     tokens.start(it.tokens.start)..tokens.start(tokens.partner(it.tokens.end - 1))
@@ -254,11 +264,30 @@ pub(super) fn check_additions(source: &[u8], namespaces: &[BString]) -> Result<(
         }
         let is_operator =
             it.name(tokens) == b"operator" && !it.is_qualified() && it.tokens.start < theirs_until;
-        let mut head = it.specifiers..it.body.unwrap_or(it.tokens.end);
+        // Neither a class's bases nor a variable's initialiser say what it is for.
+        let head = it.specifiers..it.body.unwrap_or(it.tokens.end);
+        let mut head = head
+            .take_while(|&at| it.kind == Kind::Function || !matches!(tokens.get(at), b":" | b"="));
         (specialises(it, tokens) || is_operator)
             && !head.any(|at| own_names.contains(tokens.get(at)))
     });
     addition.map_or(Ok(()), |it| Err(Skip::HeadersChanged(place(it, tokens))))
+}
+
+/// Behind [`Change::Meaning`], a part that is cut may have instantiated a template in the user's `earlier` text. That must
+/// have had no effect, and must not matter to the `later` text.
+pub(super) fn check_instances(
+    [earlier, later]: [&[u8]; 2],
+    namespaces: &[BString],
+) -> Result<(), Skip> {
+    for text in [earlier, later] {
+        let tokens = &Tokens::of(text).ok_or(Skip::Digraph)?;
+        let all = parser::declarations(tokens);
+        if let Some(name) = all.iter().find_map(|it| registering_template(it, tokens)) {
+            return Err(Skip::Uninitialised(name.as_bstr().to_string()));
+        }
+    }
+    check_additions(later, namespaces)
 }
 
 /// The names of the outermost namespaces in these `declarations`.

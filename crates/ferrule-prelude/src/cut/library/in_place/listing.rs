@@ -52,9 +52,9 @@ pub struct Head {
 pub struct Outline {
     /// Covers the head, and all that is known of its files.
     pub digest: Digest,
-    own_in_head: BString,
+    pub(super) own_in_head: BString,
     pub tail: BString,
-    own_in_tail: BString,
+    pub(super) own_in_tail: BString,
     /// The tail's runs of headers, if they are notable and gcc can compile them without nvcc's front end.
     pub runs_in_tail: Vec<Range<usize>>,
     /// Whether a long head would take notable headers from the tail.

@@ -4,6 +4,7 @@ use std::io::Write;
 
 use bstr::ByteSlice;
 use ferrule_cxx::directives::{Items, LineMarker};
+use ferrule_cxx::lexer::words;
 
 /// What stands for the source's path in line markers.
 pub const SOURCE: &str = "/<ferrule source>";
@@ -22,6 +23,23 @@ pub(super) fn without_code(text: &[u8]) -> Vec<u8> {
     let pragmas =
         Items::new(text).directives().filter(|it| it.text.starts_with(b"#pragma GCC diagnostic"));
     [filtered(text, |_| false), bstr::concat(pragmas.flat_map(|it| [it.text, b"\n"]))].concat()
+}
+
+/// Whether a pragma for the layout or the target is still in force at the end. gcc's precompiled headers lose those.
+pub fn leaves_a_setting(text: &[u8]) -> bool {
+    let (mut depth, mut is_set) = (0, false);
+    for pragma in text.find_iter("\n#pragma ").filter_map(|at| text[at + 1..].lines().next()) {
+        match Vec::from_iter(words::all(pragma))[1..] {
+            [b"pack", b"push", ..] | [b"GCC", b"push_options"] => depth += 1,
+            [b"pack", b"pop", ..] | [b"GCC", b"pop_options"] => depth -= 1,
+            [b"pack"] if depth == 0 => is_set = false,
+            [b"pack" | b"scalar_storage_order", ..] | [b"GCC", b"target" | b"optimize", ..] => {
+                is_set |= depth == 0;
+            }
+            _ => {}
+        }
+    }
+    depth != 0 || is_set
 }
 
 /// The text as system headers, with no record of who includes whom.

@@ -50,6 +50,7 @@ pub struct Prepared {
     always_used: BString,
     /// The library's outermost namespaces.
     namespaces: Vec<BString>,
+    change: Change,
     if_dropped: Vec<(u32, Range<usize>)>,
     if_kept: Vec<(u32, Vec<Edit>)>,
     optional: OptionalBodies,
@@ -157,6 +158,7 @@ impl Prepared {
             pieces: graph,
             always_used: [regions.text_of_source(text), calls_in_pragmas(text)].concat().into(),
             namespaces: additions::namespaces_of(headers, tokens),
+            change,
             if_dropped,
             if_kept: Vec::new(),
             optional,
@@ -177,8 +179,14 @@ impl Prepared {
 
     /// Refuses a `listing` whose own code could change the parts of this head that are cut.
     pub fn check(&self, listing: &Listing) -> Result<(), Skip> {
-        let own = listing.outline.own_text();
+        let (outline, own) = (&listing.outline, listing.outline.own_text());
         (!unpaired::has_digraph(&own)).then_some(()).ok_or(Skip::Digraph)?;
+        if self.change == Change::Meaning {
+            additions::check_instances(
+                [&outline.own_in_head, &outline.own_in_tail],
+                &self.namespaces,
+            )?;
+        }
         additions::check_additions(&own, &self.namespaces)
     }
 
@@ -281,6 +289,8 @@ fn leading(text: &[u8], runs: &[Range<usize>]) -> Vec<BString> {
     let size = runs[..count].iter().map(Range::len).sum::<usize>();
     // Other sources share a precompiled run, so it may not have this one's path.
     let is_shared = runs[..count].iter().all(|it| !text[it.clone()].contains_str(markers::SOURCE));
+    let is_shared = is_shared
+        && !markers::leaves_a_setting(&text[..runs[..count].last().map_or(0, |it| it.end)]);
     let fit = runs[..count].iter().filter(|_| is_shared && size >= common::LARGE_HEADERS);
     fit.map(|it| markers::without_code(&text[it.clone()]).into()).collect()
 }

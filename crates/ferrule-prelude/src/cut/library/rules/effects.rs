@@ -24,8 +24,10 @@ const INLINE: &[&str] = &["inline", "__inline", "__inline__", "constexpr", "cons
 
 pub(in crate::cut::library) struct Effects<'t, 'a> {
     tokens: &'t Tokens<'a>,
-    /// The names of the functions that have a body somewhere.
-    defined: HashSet<&'a [u8]>,
+    /// The name and the namespace of each function that has a body, and is no member.
+    defined: HashSet<(&'a [u8], Scope)>,
+    /// The names of the functions whose definition says neither `static` nor `inline`.
+    plainly_defined: HashSet<&'a [u8]>,
     /// The names of the functions that some declaration makes inline or private.
     emitted_if_used: HashSet<&'a [u8]>,
     /// The names of the classes that are explicitly instantiated, which emits all their members.
@@ -39,13 +41,28 @@ pub(in crate::cut::library) struct Effects<'t, 'a> {
 }
 
 impl<'t, 'a> Effects<'t, 'a> {
-    pub fn of(tokens: &'t Tokens<'a>, declarations: &[Declaration]) -> Self {
-        let (defined, emitted_if_used, instantiated, anonymous, c_structs, types) =
+    pub fn of(tokens: &'t Tokens<'a>, declarations: &[Declaration], scope_of: &[Scope]) -> Self {
+        let (defined, plainly_defined, emitted_if_used, instantiated, anonymous, c_structs, types) =
             Default::default();
-        let mut this =
-            Self { tokens, defined, emitted_if_used, instantiated, anonymous, c_structs, types };
+        let mut this = Self {
+            tokens,
+            defined,
+            plainly_defined,
+            emitted_if_used,
+            instantiated,
+            anonymous,
+            c_structs,
+            types,
+        };
         let (mut anonymous_until, mut c_until) = (0, 0);
-        for it in declarations {
+        for (it, &scope) in declarations.iter().zip(scope_of) {
+            if it.function_body().is_some() {
+                this.defined.extend((!it.is_qualified()).then_some((it.name(tokens), scope)));
+                let is_plain =
+                    !it.is_template && !it.has(tokens, INLINE) && !it.has(tokens, &["static"]);
+                this.plainly_defined
+                    .extend((is_plain && !it.is_qualified()).then_some(it.name(tokens)));
+            }
             if it.kind == Kind::Open && it.names.is_empty() {
                 let end = tokens.partner(it.tokens.end - 1);
                 match tokens.get(it.tokens.start + 1) {
@@ -80,9 +97,8 @@ impl<'t, 'a> Effects<'t, 'a> {
                             .map(|it| tokens.get(it.last)),
                     );
                 }
-                Some(_) => _ = this.defined.insert(it.name(tokens)),
                 None if it.has(tokens, INLINE) => _ = this.emitted_if_used.insert(it.name(tokens)),
-                None => {}
+                _ => {}
             });
         }
         this
@@ -113,6 +129,12 @@ impl<'t, 'a> Effects<'t, 'a> {
                     {
                         true
                     }
+                    // Its `static` holds for the definition too.
+                    (Kind::Function, None)
+                        if is_private && self.plainly_defined.contains(it.name(tokens)) =>
+                    {
+                        true
+                    }
                     // `static Registrar a(b);` may be a variable.
                     (Kind::Function, None) => {
                         let is_constant_object = tokens.get(it.specifiers) == b"const"
@@ -124,7 +146,7 @@ impl<'t, 'a> Effects<'t, 'a> {
                             || self.starts_with_value(it)
                             || may_be_variable
                                 && self.may_have_arguments(it)
-                                && !self.defined.contains(it.name(tokens))
+                                && !self.defined.contains(&(it.name(tokens), scope))
                     }
                     // Its initialiser or its destructor may do anything.
                     _ => {
@@ -208,10 +230,16 @@ pub(in crate::cut::library) fn registering_template<'a>(
                 && !it.has(tokens, &["="]);
         let has_call =
             |at| matches!(tokens.get(at), b"(" | b"{") && tokens.before(at) != b"__attribute__";
+        let changes = |at: usize| {
+            let rest = &tokens.text[tokens.start(at)..];
+            tokens.get(at) == b"new"
+                || ["++", "--", "+=", "-=", "|="].iter().any(|it| rest.starts_with(it.as_bytes()))
+        };
         let may_run_code = |name: &Name| {
             let is_object = !it.has(tokens, &["const", "=", "*"])
                 && !parser::is_keyword(tokens.before(name.first));
-            is_object || tokens.outermost(name.last..it.tokens.end).any(has_call)
+            is_object
+                || tokens.outermost(name.last..it.tokens.end).any(|at| has_call(at) || changes(at))
         };
         if is_generic
             && is_variable

@@ -82,7 +82,10 @@ impl<'t, 'a> Rules<'t, 'a> {
             tokens,
             declarations,
             reader,
-            effects: reader.front_end.is_none().then(|| Effects::of(tokens, declarations)),
+            effects: reader
+                .front_end
+                .is_none()
+                .then(|| Effects::of(tokens, declarations, &scopes.scope_of)),
             classes,
             first_overloads,
             operators_usings,
