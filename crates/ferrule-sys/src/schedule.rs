@@ -63,16 +63,21 @@ pub fn run_on_tokens<T: Sync, R: Send, E: Send>(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// Runs `work`, and the tools that it starts, at a lower priority if it `yields`. This has an effect only on Linux,
-/// where each thread has its own priority.
+/// Runs `work` at a much lower priority if it `yields`.
 pub fn yielding_if<T: Send>(yields: bool, work: impl FnOnce() -> T + Send) -> T {
-    if !yields {
+    nicer_by(if yields { 7 } else { 0 }, work)
+}
+
+/// Runs `work`, and the tools that it starts, at a priority that is this many steps lower. This has an effect only on
+/// Linux, where each thread has its own priority.
+pub fn nicer_by<T: Send>(steps: i32, work: impl FnOnce() -> T + Send) -> T {
+    if steps == 0 {
         return work();
     }
     // Use a temporary thread, because a lowered priority cannot be raised again.
     let lowered = || {
         #[cfg(target_os = "linux")]
-        let _ = rustix::process::nice(7);
+        let _ = rustix::process::nice(steps);
         work()
     };
     beside(|| (), lowered).1

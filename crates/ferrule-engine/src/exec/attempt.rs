@@ -74,7 +74,7 @@ pub(super) fn run_attempt(
             None => compilation.run(tools, scratch, shortcuts, earlier)?.into(),
         })
     };
-    // A header cut lowers only its compiler's priority, since a maker that it orders would inherit that.
+    // A header cut lowers its priority by itself.
     let yields = may_yield && !matches!(headers, Some(Headers::Cut(_)));
     let mut outcome = schedule::yielding_if(yields, || job.run(run))?;
     if let CompileAttempt::Prelude(used) = attempt

@@ -181,8 +181,10 @@ impl Maker<'_> {
         let list = extent::listing_code(&list.bodies, &present);
         fs_err::write(&self.input, [text, list.into()].concat())?;
         let flags = ["-x", "c++-cpp-output", "-c", "-ffunction-sections", "-fdata-sections"];
+        let for_cut =
+            if contents.extent == Extent::Common { self.compiler.flags_for_a_cut() } else { &[] };
         self.run(
-            &[self.compiler.support_flags(), &flags].concat(),
+            &[self.compiler.support_flags(), for_cut, &flags].concat(),
             &self.input,
             &self.compiler.product(),
             &[],

@@ -1,6 +1,5 @@
 //! Has preludes made by a process that outlives the build.
 
-use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::io;
 use std::sync::Mutex;
@@ -65,15 +64,25 @@ impl Order {
         schedule::yielding_if(first.is_none(), list);
         let _turn = first.map_or_else(|| context.lock(turn), Ok)?;
         let _lock = context.lock(self.recipe.key)?;
-        maker::make(&self.recipe, self.wanted, context, true).map(drop)
+        // An optimised support object takes twice as long, and so would slow more builds down.
+        let steps = if self.wanted.optimises && !self.recipe.has_header() { 4 } else { 0 };
+        schedule::nicer_by(steps, || {
+            maker::make(&self.recipe, self.wanted, context, true).map(drop)
+        })
     }
+}
+
+/// The processes wait until the build leaves a job free.
+enum Busy {
+    /// They wait for this lock, which the first order takes.
+    Yes(Option<(Key, Lock)>),
+    No,
 }
 
 pub(crate) struct Background<'a> {
     context: &'a BuildContext<'a>,
     command: &'a [OsString],
-    /// The processes wait for a lock until the build leaves a job free. The first order takes it.
-    busy: Mutex<Option<OnceCell<Option<(Key, Lock)>>>>,
+    busy: Mutex<Busy>,
 }
 
 impl<'a> Background<'a> {
@@ -84,12 +93,13 @@ impl<'a> Background<'a> {
         has_spare_job: bool,
     ) -> Option<Self> {
         let command = &host.background_command;
-        let this = Self { context, command, busy: (!has_spare_job).then(OnceCell::new).into() };
+        let busy = if has_spare_job { Busy::No } else { Busy::Yes(None) };
+        let this = Self { context, command, busy: busy.into() };
         (!spec.is_for_a_wheel() && !command.is_empty()).then_some(this)
     }
 
     pub fn leave_a_job(&self) {
-        lock(&self.busy).take();
+        *lock(&self.busy) = Busy::No;
     }
 
     /// The process starts at once, since a harness may kill the build before its end. The build does not depend
@@ -99,9 +109,11 @@ impl<'a> Background<'a> {
         let launch = || -> Result<(), Error> {
             let scratch = workspace.scratch()?;
             let key = Key::builder("busy build").text("folder", scratch.path()).finish();
-            let hold = || Some((key, self.context.lock(key).ok()?));
-            let after =
-                lock(&self.busy).as_ref().and_then(|it| Some(it.get_or_init(hold).as_ref()?.0));
+            let after = match &mut *lock(&self.busy) {
+                Busy::Yes(Some((key, _))) => Some(*key),
+                Busy::Yes(held) => Some(held.insert((key, self.context.lock(key)?)).0),
+                Busy::No => None,
+            };
             // An optimised support object serves all, so once one is ordered no other is, even before it is ready.
             let optimised =
                 Key::builder("optimised support is wanted").text("folder", &recipe.folder).finish();

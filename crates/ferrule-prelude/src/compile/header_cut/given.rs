@@ -14,7 +14,7 @@ pub struct CutWith<'a> {
     pub new_support: Option<&'a (dyn Fn() -> Option<Support> + Sync)>,
     /// Whether the source is expected to call nothing in the library's rare headers.
     pub disables_rare_bodies: bool,
-    /// Whether the C++ compiler runs at a lower priority.
+    /// Whether C++ is compiled at a lower priority.
     pub yields: bool,
     /// Without it, no cut header is sought.
     pub on_miss: Option<&'a (dyn Fn(Miss) + Sync)>,

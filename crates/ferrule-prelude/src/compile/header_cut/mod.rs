@@ -182,7 +182,8 @@ impl HeaderCut<'_> {
         let ending = |flags: &[&str], input: &Path, output: &Path| {
             [argv::list(flags), vec![input.into(), "-o".into(), output.into()]].concat()
         };
-        let (cutter, source) = (&self.cutter, run.source_as_named());
+        let (cutter, source, yields) =
+            (&self.cutter, run.source_as_named(), self.cutter.with.yields);
         let preprocess = |first: &[OsString], rest: Option<&Path>| {
             let listing = ending(&["-E", LIST_MACROS], rest.unwrap_or(&source), &whole);
             let outcome = run.between(first, &[depfile::flags(&list), listing].concat())?;
@@ -192,30 +193,33 @@ impl HeaderCut<'_> {
             let read = depfile::parse(&fs_err::read(&list)?).ok_or(Stop::NotUnderstood)?;
             Ok((streaming_io::read(&whole)?, Preprocessing { printed: outcome.output, read }))
         };
-        let (pass, Preprocessing { printed, read }) =
-            cutter.pass(0, preprocess, |it| cutter.for_compiler(it))?;
+        let (pass, Preprocessing { printed, read }) = schedule::yielding_if(yields, || {
+            cutter.pass(0, preprocess, |it| cutter.for_compiler(it))
+        })?;
         let compile = |given: ForCompiler| {
             let (flags, first_line) = self.behind_header(&given);
             fs_err::write(&cut, given.text(&first_line))?;
             *lock(&self.for_compiler) = Some(given);
-            let language = [run.flags_for_one_step(), &["-c", "-x", "c++-cpp-output"]].concat();
+            let language =
+                [run.flags_for_one_step(), run.flags_for_a_cut(), &["-c", "-x", "c++-cpp-output"]]
+                    .concat();
             let ending = [flags, ending(&language, &cut, &run.product())].concat();
             let has_new_support = || {
                 let found = cutter.with.new_support.and_then(|it| it());
                 found.is_some_and(|it| self.new_support.set(it).is_ok())
             };
-            let outcome = schedule::yielding_if(cutter.with.yields, || {
-                run.with_ending_unless(&ending, has_new_support)
-            })?;
+            let outcome = run.with_ending_unless(&ending, has_new_support)?;
             let is_lost = |name: &str| cutter.has_lost(name);
             let is_users_error =
                 blame::is_gccs_verdict(&outcome.output, cutter.headers.installed, is_lost);
             Ok::<_, Halt>((outcome, is_users_error))
         };
+        // This does not yield, since a maker that it orders would inherit the priority.
         let given =
             ForCompiler::of(cutter, &pass, &pass.listing.outline.tail).map_err(Halt::Declined)?;
-        let (mut outcome, is_users_error) =
-            self.while_drafting(1, || run.while_recording(read.clone(), || compile(given)))?;
+        let (mut outcome, is_users_error) = schedule::yielding_if(yields, || {
+            self.while_drafting(1, || run.while_recording(read.clone(), || compile(given)))
+        })?;
         let may_be_false = MACRO_WARNINGS.iter().any(|it| outcome.output.contains_str(it));
         if outcome.status.success() && may_be_false && run.features().warns_of_expanded_macros {
             return Err(Halt::Declined(Skip::Warnings));

@@ -139,6 +139,8 @@ impl Graph {
             if waiting.len() == count {
                 return is_kept;
             }
+            // A piece uses earlier ones, and its members follow it.
+            waiting.reverse();
         }
     }
 }

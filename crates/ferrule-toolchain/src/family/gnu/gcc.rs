@@ -82,6 +82,11 @@ impl Driver for Gcc {
         &["-ftrack-macro-expansion=0"]
     }
 
+    fn flags_for_a_cut(&self) -> &'static [&'static str] {
+        // The collector would take a tenth of the time, to free a sixth of the memory.
+        &["--param=ggc-min-heapsize=786432"]
+    }
+
     fn preprocessed_header_flags(&self) -> &'static [&'static str] {
         &["-x", "c++-header", "-fpreprocessed"]
     }

@@ -133,6 +133,11 @@ pub trait Driver: Sync {
         &[]
     }
 
+    /// Flags that save time for a text whose headers are cut, and that leave its code as it is.
+    fn flags_for_a_cut(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// Flags to add when one step of a command, such as assembling, is run with the flags of the whole.
     fn flags_for_one_step(&self) -> &'static [&'static str] {
         &[]

@@ -182,6 +182,10 @@ impl<'a> CompilerRun<'a> {
         self.invocation.kind.driver().flags_for_one_step()
     }
 
+    pub fn flags_for_a_cut(&self) -> &'static [&'static str] {
+        self.invocation.kind.driver().flags_for_a_cut()
+    }
+
     pub fn prelude_flags(&self) -> &'static [&'static str] {
         self.invocation.kind.driver().prelude_flags()
     }
