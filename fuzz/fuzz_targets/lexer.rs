@@ -56,16 +56,10 @@ fn scan_preprocessed(text: &[u8]) {
     if let Ok(listing) = library::in_place::listing::Listing::of(&both, &InLib, true)
         && let Some(head) = &listing.head
     {
-        let for_compiler = library::in_place::Prepared::for_compiler(
-            head,
-            library::in_place::Without {
-                supported: Some((&bodies, &[])),
-                is_rare: Some(&|_| true),
-            },
-            &[("", "a:: f")],
-        );
-        let for_front_end =
-            library::in_place::Prepared::for_front_end(head, &InLib, listing.outline.needs());
+        let (names, needs) = ([("", "a:: f")], listing.outline.needs());
+        let for_compiler = library::in_place::Prepared::for_compiler(head, &InLib, false, &names)
+            .map(|it| it.without(Some(&bodies), true));
+        let for_front_end = library::in_place::Prepared::for_front_end(head, &InLib, true, needs);
         for prepared in [for_compiler, for_front_end].into_iter().flatten() {
             let facts = prepared.check(&listing).and_then(|()| prepared.facts_in(text, true));
             let _ = facts.map(|it| prepared.cut(&listing, &prepared.kept_by(&it), true));

@@ -113,14 +113,16 @@ def test_inline_cpp_gets_one_at_its_first_miss(include, gcc):
     module += "PyMODINIT_FUNC PyInit_tiny() { return PyModuleDef_Init(&own); }"
     source = f"{FIRST}#include <c10/more.h>\n{module}"
     write(include / "c10/more.h", "int more();")
-    run_python(f"import ferrule; ferrule.load_inline('tiny', {source!r}, deps='torch', cflags='-g')")
+    run_python(
+        f"import ferrule; ferrule.load_inline('tiny', {source!r}, deps='torch', cflags='-g')"
+    )
     stand_in.wait_for_makers()
     assert [it.name for it in made_parts() - before] == ["cut.h.gch"]
 
 
 def test_a_compile_starts_again_when_the_support_object_comes(include, monkeypatch):
     parts, hidden = Path(os.environ["FERRULE_CACHE_DIR"], "pch-v1"), Path("hidden").absolute()
-    # A compile that has the bodies is slow. Once the parts are hidden, it brings them back and hangs.
+    # A compile that has the bodies is slow. It brings hidden parts back, and then hangs.
     body = f"""for word; do case $word in */cut.ii) grep -q ++calls "$word" && is_slow=1; esac; done
     if [ "$is_slow" ]; then
       if [ -d '{hidden}' ]; then cp -r '{hidden}'/* '{parts}'; sleep 300; exit 1; fi

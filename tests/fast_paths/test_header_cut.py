@@ -254,7 +254,8 @@ def test_but_not_if_a_part_that_is_cut_may_instantiate_its_templates(header):
 
 def test_nor_if_it_was_edited_before_it_compiled(header, monkeypatch):
     source = Path("main.cpp").absolute()
-    edit = f"""case " $* " in *" -dD "*) [ -e '{source}.old' ] || sed -i.old s/64/M/ '{source}'; esac"""
+    once = f"[ -e '{source}.old' ] || sed -i.old s/64/M/ '{source}'"
+    edit = f'case " $* " in *" -dD "*) {once}; esac'
     monkeypatch.setenv("CXX", str(script(Path("cxx").absolute(), f'g++ "$@" || exit\n{edit}')))
     ferrule.build("tiny", write(source, f"#define N 64\n{FIRST}int a;"), deps="torch")
     assert refusal("1", f"#define N 64\n{FIRST}")[1] == "fell_back"
@@ -290,7 +291,11 @@ def test_what_breaks_a_part_that_is_not_reached_is_refused(header, first, option
             f"{FIRST}struct Own {{}}; template <class T> struct at::Caster<T *> : Own {{}};",
             {},
         ),
-        ("inline int f() { return ::at::one; }", f"#include <cstddef>\nnamespace a {{\n{FIRST}}}", {}),
+        (
+            "inline int f() { return ::at::one; }",
+            f"#include <cstddef>\nnamespace a {{\n{FIRST}}}",
+            {},
+        ),
         ("", f"{FIRST}#include <ATen/kernel.cuh>", {}),
         ("", f"{FIRST}#include <other/math.h>", {}),
         ("", f"{FIRST}struct {{ static_assert(true); void operator()() {{}} }};", {}),
@@ -301,7 +306,17 @@ def test_what_breaks_a_part_that_is_not_reached_is_refused(header, first, option
             {},
         ),
     ],
-    ids=["flag", "linkage", "late", "base", "namespace", "cuda", "other library", "no name", "braces"],
+    ids=[
+        "flag",
+        "linkage",
+        "late",
+        "base",
+        "namespace",
+        "cuda",
+        "other library",
+        "no name",
+        "braces",
+    ],
 )
 def test_nor_is_any_other_mistake_hidden(header, addition, text, options):
     add(header, addition)

@@ -1,8 +1,9 @@
 //! Tells whether a file changed after a given point in time, such as the start of a compile.
 
+use std::path::Path;
+
 use super::stamp::{RESOLUTION, SECOND, Stamp, now};
 use super::system;
-use std::path::Path;
 
 /// A point in time that separates earlier writes from later ones.
 #[derive(Clone, Copy, Debug)]

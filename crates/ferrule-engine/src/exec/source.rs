@@ -3,7 +3,7 @@
 use std::sync::{Once, OnceLock};
 
 use bstr::ByteSlice;
-use ferrule_cache::{Fact, Index, Key, Lock, Moment, State};
+use ferrule_cache::{Fact, Index, Key, Lock, State};
 use ferrule_prelude::CutOutcome;
 use ferrule_toolchain::Ran;
 
@@ -156,12 +156,12 @@ fn run_ways(
 ) -> Result<Compiled, Error> {
     // A fast path may need a job to find what it needs.
     job.release();
-    let (started, mut doubted_heads) = (Moment::mark(), Vec::new());
+    let mut doubted_heads = Vec::new();
     let Finished { attempt, outcome, mut fast_paths } = runner.run(|attempt| {
         run_attempt(execution, &runner.step, attempt, job, may_yield)
             .inspect(|it| doubted_heads.extend_from_slice(&it.doubted_heads))
     })?;
-    header_cut::remember_compiled(&doubted_heads, &outcome.ran, started, execution.context.store);
+    header_cut::remember_compiled(&runner.step, &doubted_heads, &outcome.ran);
     fast_paths.extend(header_cut::report_of_cut_header(outcome.cut.header));
     Ok(Compiled {
         ran: outcome.ran,

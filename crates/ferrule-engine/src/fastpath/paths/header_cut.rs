@@ -1,9 +1,9 @@
 //! Compiles a source that has no precompiled header with only the declarations that it reaches.
 
 use bstr::ByteSlice;
-use ferrule_cache::{Key, Moment, Store};
+use ferrule_cache::Key;
 use ferrule_prelude::cut::columns;
-use ferrule_prelude::{CutHeader, Extent, Outcome, Skip, check_takes_header_cut};
+use ferrule_prelude::{CutHeader, Extent, Opening, Outcome, Skip, check_takes_header_cut};
 use ferrule_toolchain::{Language, Ran};
 
 use crate::error::Error;
@@ -59,12 +59,17 @@ impl FastPath<CompileStep<'_>> for HeaderCut {
     }
 }
 
-/// Has later compiles cut these [`Outcome::doubted_heads`], if the whole source `ran` well with the text that it had when
-/// the cut `started`.
-pub(crate) fn remember_compiled(heads: &[Key], ran: &Ran, started: Moment, store: &Store) {
-    let is_same = || ran.files_read.iter().all(|it| started.follows_changes_to(it));
-    if !heads.is_empty() && ran.succeeded() && ran.facts.is_ok() && is_same() {
-        heads.iter().for_each(|it| store.set_note(*it, &true));
+/// Has later compiles cut these [`Outcome::doubted_heads`], if the whole source `ran` well with the text that the cut saw.
+pub(crate) fn remember_compiled(step: &CompileStep, heads: &[Key], ran: &Ran) {
+    // The opening is read before the cut is tried.
+    let is_same =
+        |it: &Opening| ran.files_read.iter().all(|file| it.read_from.follows_changes_to(file));
+    if !heads.is_empty()
+        && ran.succeeded()
+        && ran.facts.is_ok()
+        && step.opening.get().is_some_and(is_same)
+    {
+        heads.iter().for_each(|it| step.context.store.set_note(*it, &true));
     }
 }
 

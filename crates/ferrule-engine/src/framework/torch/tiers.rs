@@ -44,6 +44,7 @@ const MARKS_OF_RARE_HEADERS: &[&str] = &[
     "Event",
     "IValue",
     "TensorGeometry",
+    ".index(",
     "index_put_",
     "indexing",
     "torch::tensor",

@@ -29,6 +29,8 @@ use crate::cut::library::in_place::{Cut, Prepared};
 use crate::make::support::Support;
 use crate::skip::Skip;
 
+const FOR_COMPILER: &str = "head for a compiler";
+
 /// The output of `-E -dD`, and its run.
 type Preprocessed = (Vec<u8>, Preprocessing);
 
@@ -171,9 +173,10 @@ impl<'a> Cutter<'a> {
         listing: &Listing,
         change: impl FnOnce(Prepared) -> Prepared,
     ) -> Result<Uncut, Skip> {
+        let key = Key::builder(FOR_COMPILER);
         let names = Vec::from_iter(self.build.libraries().iter().map(|it| it.common_names));
-        let (prepared, is_new) = self.prepare(listing, self.key_for_compiler(listing), |head| {
-            Prepared::for_compiler(head, self.headers, self.has_compiled(listing), &names.concat())
+        let (prepared, is_new) = self.prepare(listing, key, |head, has_compiled| {
+            Prepared::for_compiler(head, self.headers, has_compiled, &names.concat())
         })?;
         Ok(Uncut { prepared: change(prepared).into(), listing: listing.without_head(), is_new })
     }
@@ -181,8 +184,8 @@ impl<'a> Cutter<'a> {
     pub fn for_front_end(&self, listing: &Listing) -> Result<Uncut, Skip> {
         let needs = listing.outline.needs();
         let key = Key::builder("head for a front end").text("needs", format!("{needs:?}"));
-        let (prepared, is_new) = self.prepare(listing, self.key(key, listing), |head| {
-            Prepared::for_front_end(head, self.headers, self.has_compiled(listing), needs)
+        let (prepared, is_new) = self.prepare(listing, key, |head, has_compiled| {
+            Prepared::for_front_end(head, self.headers, has_compiled, needs)
         })?;
         let listing = listing.for_front_end(self.headers, needs)?;
         Ok(Uncut { prepared: prepared.into(), listing, is_new })
@@ -190,15 +193,12 @@ impl<'a> Cutter<'a> {
 
     /// Whether the cache has the head for a compiler.
     pub fn has_for_compiler(&self, listing: &Listing) -> bool {
-        stored::has(self.key_for_compiler(listing), self.build)
+        let key = self.key(Key::builder(FOR_COMPILER), listing, self.has_compiled(listing));
+        stored::has(key, self.build)
     }
 
-    fn key_for_compiler(&self, listing: &Listing) -> Key {
-        self.key(Key::builder("head for a compiler"), listing)
-    }
-
-    fn key(&self, key: KeyBuilder, listing: &Listing) -> Key {
-        let key = key.texts("has compiled", self.has_compiled(listing).then_some(""));
+    fn key(&self, key: KeyBuilder, listing: &Listing, has_compiled: bool) -> Key {
+        let key = key.texts("has compiled", has_compiled.then_some(""));
         key.text("revision", self.build.revision()).digest("head", listing.outline.digest).finish()
     }
 
@@ -216,12 +216,17 @@ impl<'a> Cutter<'a> {
     fn prepare(
         &self,
         listing: &Listing,
-        key: Key,
-        prepare: impl FnOnce(&Head) -> Result<Prepared, Skip>,
+        key: KeyBuilder,
+        prepare: impl FnOnce(&Head, bool) -> Result<Prepared, Skip>,
     ) -> Result<(Prepared, bool), Skip> {
+        let has_compiled = self.has_compiled(listing);
+        let key = self.key(key, listing, has_compiled);
         let prepare = || {
             let _span = self.build.tools().env.span("prepare the head");
-            let prepared = prepare(listing.head.as_ref().ok_or(Skip::NotMade("the head".into()))?)?;
+            let prepared = prepare(
+                listing.head.as_ref().ok_or(Skip::NotMade("the head".into()))?,
+                has_compiled,
+            )?;
             self.slow_steps.fetch_add(1, Relaxed);
             if self.command.is_some() && !listing.outline.tail.is_empty() {
                 stored::save(key, None, &prepared, self.build);

@@ -8,6 +8,7 @@
 
 mod additions;
 pub mod common;
+mod earlier_code;
 mod files;
 pub mod listing;
 pub mod markers;
@@ -29,8 +30,8 @@ use ferrule_cxx::unit::tokens::{Tokens, unpaired};
 use serde::{Deserialize, Serialize};
 
 use crate::cut::library::graph::Graph;
-use crate::cut::library::in_place::additions::Change;
 use crate::cut::library::in_place::common::{Group, Names};
+use crate::cut::library::in_place::earlier_code::Change;
 use crate::cut::library::in_place::files::{Needs, is_standard, remembering, without_host_bodies};
 use crate::cut::library::in_place::listing::{Head, Listing};
 use crate::cut::library::in_place::optional::OptionalBodies;
@@ -289,9 +290,10 @@ fn leading(text: &[u8], runs: &[Range<usize>]) -> Vec<BString> {
     let size = runs[..count].iter().map(Range::len).sum::<usize>();
     // Other sources share a precompiled run, so it may not have this one's path.
     let is_shared = runs[..count].iter().all(|it| !text[it.clone()].contains_str(markers::SOURCE));
-    let is_shared = is_shared
-        && !markers::leaves_a_setting(&text[..runs[..count].last().map_or(0, |it| it.end)]);
-    let fit = runs[..count].iter().filter(|_| is_shared && size >= common::LARGE_HEADERS);
+    let end = runs[..count].last().map_or(0, |it| it.end);
+    let is_fit =
+        is_shared && size >= common::LARGE_HEADERS && !markers::leaves_a_setting(&text[..end]);
+    let fit = runs[..count].iter().filter(|_| is_fit);
     fit.map(|it| markers::without_code(&text[it.clone()]).into()).collect()
 }
 

@@ -56,12 +56,11 @@ impl<'t, 'a> Effects<'t, 'a> {
         };
         let (mut anonymous_until, mut c_until) = (0, 0);
         for (it, &scope) in declarations.iter().zip(scope_of) {
-            if it.function_body().is_some() {
-                this.defined.extend((!it.is_qualified()).then_some((it.name(tokens), scope)));
+            if it.function_body().is_some() && !it.is_qualified() {
+                this.defined.insert((it.name(tokens), scope));
                 let is_plain =
                     !it.is_template && !it.has(tokens, INLINE) && !it.has(tokens, &["static"]);
-                this.plainly_defined
-                    .extend((is_plain && !it.is_qualified()).then_some(it.name(tokens)));
+                this.plainly_defined.extend(is_plain.then_some(it.name(tokens)));
             }
             if it.kind == Kind::Open && it.names.is_empty() {
                 let end = tokens.partner(it.tokens.end - 1);
