@@ -29,6 +29,7 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::{Tokens, unpaired};
 use serde::{Deserialize, Serialize};
 
+use crate::cut::inline_bodies::{Bodies, digest_of_all};
 use crate::cut::library::graph::Graph;
 use crate::cut::library::in_place::common::{Group, Names};
 use crate::cut::library::in_place::earlier_code::Change;
@@ -90,6 +91,18 @@ impl Prepared {
         let this = Self::of(&head.text, head.regions.clone(), headers, has_compiled, false)?;
         let this = Self { common_names: Names::of(common_names, head.macros()), ..this };
         Ok(Self { digest: Some(record::encode(&this)?.0), ..this })
+    }
+
+    /// The head without the bodies of a `support` object. If it `disables`, so are the others in the rare headers, and the
+    /// templates for complex numbers.
+    #[must_use]
+    pub fn without(mut self, support: Option<&Bodies>, disables: bool) -> Self {
+        let (if_kept, without_bodies) =
+            std::mem::take(&mut self.optional).remove(support, disables, &mut self.pieces);
+        let parts =
+            [self.digest, support.map(Bodies::digest), disables.then(|| Digest::of(b"disables"))];
+        let digest = Some(digest_of_all(parts.iter().flatten()));
+        Self { if_kept, without_bodies, digest, ..self }
     }
 
     /// For one of nvcc's front ends. gcc compiles and judges the headers' host code, so here the rules for a

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cut::complex;
 use crate::cut::inline_bodies::{self, Bodies, Files, Shared};
-use crate::cut::library::in_place::Prepared;
+use crate::cut::library::graph::Graph;
 use crate::cut::library::in_place::files::is_standard;
 use crate::cut::library::pieces::{self, Division};
 use crate::cut::library::rules::Reader;
@@ -78,28 +78,26 @@ impl OptionalBodies {
         let files = Some(inline_bodies::files_of(tokens, declarations, |it| !is_standard(it)));
         (Self { bodies: bodies.collect(), files, variables: variables.collect() }, division)
     }
-}
 
-impl Prepared {
-    /// The head without the bodies of a `support` object. If it `disables`, so are the others in the rare headers, and the
-    /// templates for complex numbers.
-    #[must_use]
-    pub fn without(mut self, support: Option<&Bodies>, disables: bool) -> Self {
-        let OptionalBodies { bodies, files, variables } = std::mem::take(&mut self.optional);
-        let support = support.filter(|it| files.is_some_and(|files| it.serve(&files)));
-        let mut changes = if support.is_some() { variables } else { Vec::new() };
-        for OptionalBody { function, uses, removal, disabling } in bodies {
+    /// Rules out what the bodies that go would use. Gives each piece's edits, and the functions that are left to the `support`.
+    pub fn remove(
+        self,
+        support: Option<&Bodies>,
+        disables: bool,
+        pieces: &mut Graph,
+    ) -> (Vec<(u32, Vec<Edit>)>, Vec<u32>) {
+        let support = support.filter(|it| self.files.is_some_and(|files| it.serve(&files)));
+        let mut changes = if support.is_some() { self.variables } else { Vec::new() };
+        let mut supported = Vec::new();
+        for OptionalBody { function, uses, removal, disabling } in self.bodies {
             let removal =
                 removal.filter(|it| support.is_some_and(|all| all.digests.contains(&it.0)));
-            self.without_bodies.extend(removal.as_ref().map(|_| function));
+            supported.extend(removal.as_ref().map(|_| function));
             if let Some(edits) = removal.map(|it| it.1).or(disabling.filter(|_| disables)) {
-                self.pieces.rule_out(uses);
+                pieces.rule_out(uses);
                 changes.push((function, edits));
             }
         }
-        let parts =
-            [self.digest, support.map(Bodies::digest), disables.then(|| Digest::of(b"disables"))];
-        let digest = Some(inline_bodies::digest_of_all(parts.iter().flatten()));
-        Self { if_kept: changes, digest, ..self }
+        (changes, supported)
     }
 }
