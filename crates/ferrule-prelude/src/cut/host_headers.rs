@@ -3,6 +3,7 @@
 //! The user's source never comes here, since nvcc's own front end rewrites that.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use ferrule_cxx::unit::edits::Edits;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
@@ -62,6 +63,9 @@ pub fn of(text: &[u8], stubs: Stubs) -> Option<Vec<u8>> {
     let tokens = &Tokens::of(text)?;
     let (mut edits, mut constexpr_functions) = (Edits::new(tokens), HashSet::new());
     for outer in &parser::declarations(tokens) {
+        if let Some(weak) = weakness_of_nvtx_table(outer, tokens) {
+            edits.replace(weak, "inline");
+        }
         outer.visit(&mut |it, _| {
             if it.kind != Kind::Function {
                 return;
@@ -96,6 +100,14 @@ pub fn of(text: &[u8], stubs: Stubs) -> Option<Vec<u8>> {
     ));
     edits.apply(0..text.len(), &mut result);
     Some(result)
+}
+
+/// The `weak` attribute of NVTX's table of functions, which CUB includes. It lets each source define the table, and so
+/// makes gcc compile a hundred functions. `inline` does that only for a source that uses the table.
+fn weakness_of_nvtx_table(it: &Declaration, tokens: &Tokens) -> Option<Range<usize>> {
+    (it.kind == Kind::Variable && it.name(tokens).starts_with(b"nvtxGlobals_v")).then_some(())?;
+    let at = it.tokens.clone().find(|at| tokens.attribute(*at) == Some(b"weak"))?;
+    Some(at..tokens.after(at + 1))
 }
 
 fn remove_device_code(it: &Declaration, tokens: &Tokens, edits: &mut Edits) {
