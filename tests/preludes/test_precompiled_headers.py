@@ -148,7 +148,7 @@ def test_a_cold_build_of_many_sources_shares_one(light_header, tmp_path, capsys,
     sources = [write(tmp_path / f"{n}.cpp", f"{HEADER}int v{n} = VALUE;") for n in range(4)]
     built = ferrule.build("many", sources, include_dirs=light_header, verbose=True)
     assert applied(built.report) == {f"{n}.cpp": {"precompiled_header"} for n in range(4)}
-    header, *compiles, _ = commands_in(capsys.readouterr().err)
+    header, *compiles, _ = (it for it in commands_in(capsys.readouterr().err) if "-E" not in it)
     assert (
         "c++-header" in header and ["pch-files-v1" in " ".join(it) for it in compiles] == [True] * 4
     )
@@ -161,3 +161,9 @@ def test_it_is_not_read_before_a_header_that_would_change(compiler, light_header
     assert uses_pch(build_light(capsys, prefix="#include <pybind11/free.h>\n")[1])
     printed = build_light(capsys, prefix="#include <pybind11/late.h>\n")[1]
     assert "late.h` changes if <pybind11/pybind11.h> is read before" in status_in(printed)
+
+
+def test_none_is_made_of_a_header_that_leaves_a_layout_in_force(light_header):
+    write(light_header / "inner.h", "#pragma pack(push, 1)\n")
+    done = run_ferrule("warm", "--dep", "pybind11", "-I", light_header)
+    assert done.returncode == 1 and "a pragma is still in force" in done.stderr

@@ -48,12 +48,12 @@ macro_rules! succeed {
 }
 
 pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compiled, Error> {
-    if contents.part == Part::Whole {
-        return compiler.compile();
-    }
     let temporary =
         |suffix| compiler.runner.scratch.join(Precompiled::TEMPORARY).with_extension(suffix);
     let (maker, list) = (Maker { compiler, contents, input: temporary("input") }, temporary("d"));
+    if contents.part == Part::Whole {
+        return maker.whole();
+    }
     if contents.part == Part::CutHeader {
         return Ok(Compiled::new(maker.cut_header()?, Some(vec![compiler.source()])));
     }
@@ -191,6 +191,17 @@ impl Maker<'_> {
         )
     }
 
+    fn whole(&self) -> Result<Compiled, Error> {
+        let list = || self.run(PREPROCESS, &self.compiler.source(), &self.input, &[]);
+        let (compiled, listed) = schedule::beside(|| self.compiler.compile(), list);
+        let (compiled, listed) = (compiled?, listed?);
+        let failure = match listed.status.success() {
+            true => refusal_of_open_pragma(&fs_err::read(&self.input)?),
+            false => compiled.outcome.status.success().then_some(listed),
+        };
+        Ok(failure.map_or(compiled, |it| Compiled::new(it, None)))
+    }
+
     fn cut_header(&self) -> Result<Outcome, Error> {
         let mut text = self.contents.cut_text.clone();
         if self.contents.is_cuda {
@@ -203,10 +214,8 @@ impl Maker<'_> {
 
     /// `reader` is a file for the text that makes gcc note which headers it has read.
     fn header(&self, listing: Vec<u8>, reader: &Path) -> Result<Outcome, Error> {
-        if markers::leaves_a_setting(&listing) {
-            return Ok(Outcome::failure(
-                "error: a pragma is still in force at the header's end".into(),
-            ));
+        if let Some(refusal) = refusal_of_open_pragma(&listing) {
+            return Ok(refusal);
         }
         let (source, last) = (self.compiler.source(), self.scratch("macros"));
         succeed!(self.run(&["-x", "c++", "-E", "-dM"], &source, &last, &[])?);
@@ -220,6 +229,11 @@ impl Maker<'_> {
         let flags = [&["-x", "c++-header"], self.compiler.prelude_flags()].concat();
         self.run(&flags, &self.input, &self.compiler.product(), &["-imacros".into(), reader.into()])
     }
+}
+
+fn refusal_of_open_pragma(listing: &[u8]) -> Option<Outcome> {
+    let error = "error: a pragma is still in force at the header's end";
+    markers::leaves_a_setting(listing).then(|| Outcome::failure(error.into()))
 }
 
 /// The code that a part is compiled from.
