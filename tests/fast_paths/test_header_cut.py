@@ -518,3 +518,25 @@ def test_relocatable_device_code_keeps_a_public_function_of_the_headers(header):
     sources = [write(Path("a.cu").absolute(), FIRST), write(Path("b.cu").absolute(), caller)]
     built = ferrule.build("tiny", sources, deps="torch", cuda_archs="9.0", cuda_flags="-rdc=true")
     assert fast_path(built.report, "header_cut") == "applied"
+
+
+def test_nvtx_is_compiled_only_into_a_source_that_uses_it(header, monkeypatch):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+    nvtx = "#include <nvtx3/nvToolsExt.h>\n"
+    add(header, nvtx)
+    hook = "nvtxGlobals_v3.nvtxRangePop_impl_fnptr = [] { return 7; };"
+    pop = 'extern "C" int pop() { hook(); return nvtxRangePop(); }'
+    texts = {
+        "idle.cu": FIRST,
+        "sets.cu": f"{FIRST}void hook() {{ {hook} }}",
+        "whole.cpp": f"{nvtx}void hook();\n{pop}",
+    }
+    sources = [write(Path(name).absolute(), text) for name, text in texts.items()]
+    options = {"deps": "torch", "include_dirs": wheel_toolkit() / "include"}
+    idle, built = (
+        ferrule.build("idle", sources[0], **options),
+        ferrule.build("all", sources, **options),
+    )
+    assert "header_cut" in applied(built.report)["sets.cu"]
+    assert ctypes.CDLL(built.path).pop() == 7
+    assert ["nvtxGlobals" in run("nm", it.path) for it in (idle, built)] == [False, True]

@@ -114,6 +114,8 @@ def compare(parts, flags, root):
 def judge(seed, root, more_flags=MORE_FLAGS, shrinks=True):
     """A difference comes with the smallest program that has one."""
     parts, flags = programs.program(seed), more_flags[seed % len(more_flags)]
+    if NO_PRELUDE in flags and seed % 3:
+        parts.append(programs.earlier_code(seed))
     outcome = compare(parts, flags, root)
     if not outcome.difference:
         return outcome

@@ -281,3 +281,22 @@ MISTAKEN = [
     Kind("dynamic initialiser", "__device__ «torch::Scalar v@(1)|int v@ = torch::count()»;"),
     Kind("kernel's type", "__global__ «int s@() { return 1; }|void s@(int a, ...) {}»"),
 ]
+
+# Each of these comes before the library's header. It may change the library, or break it.
+EARLIER = [
+    "«constexpr|static» int «lanes|limit|pass|calls|gpu|bits|a» = 3;",
+    "«__host__ __device__ |»inline int «found|converted|chained|level|norm|scale»"
+    "(«...|float|char») { return 90; }",
+    "«struct|union» «Half|Pair|Opaque|Tensor|Token|thrust» { long a; };",
+    "«typedef|typedef unsigned» long «Index|Eight|Scalar|size_t»;",
+    "#include <utility>\nusing «namespace std|std::size_t|std::pair»;",
+    "namespace own { «struct Shape {};|int level;|namespace thrust {}» }\nusing namespace own;",
+    "namespace «c10|torch|c10::inner» { «struct Opaque {};|int other;|namespace thrust {}» }",
+    "namespace c10 { __host__ __device__ inline int «chained(char)|converted(float)» "
+    "{ return 91; } }",
+    "namespace c10 { template <class> struct ByType; template <> struct ByType<«int|float»> { "
+    "static constexpr int n = 92; }; }",
+    "template <class T> __host__ __device__ int operator«+|<<»(T, «int|long») { return 93; }",
+    "#define «limit 94|inherited shadowed|WIDTH LENGTH|count broken(|LANES 8»",
+    "#pragma pack(«1|push, 2»)",
+]

@@ -4,8 +4,9 @@ import random
 import re
 from typing import NamedTuple
 
-from generated.declarations import CORRECT, MISTAKEN, SHARED_NAMES
+from generated.declarations import CORRECT, EARLIER, MISTAKEN, SHARED_NAMES
 
+EARLIER_KIND = "earlier code"
 SCOPES = [
     "%s",
     "%s",
@@ -32,6 +33,16 @@ class Part(NamedTuple):
     text: str
 
 
+def with_choices(chance, text):
+    return re.sub("«(.*?)»", lambda it: chance.choice(it[1].split("|")), text)
+
+
+def earlier_code(seed):
+    """A part that comes before the library's header in the first source. It has no launcher."""
+    chance = random.Random(seed)
+    return Part(EARLIER_KIND, 0, 0, "", with_choices(chance, chance.choice(EARLIER)))
+
+
 def part(chance, kind, number, source):
     head, callee = chance.choice(KERNELS)
     text = (
@@ -45,8 +56,7 @@ def part(chance, kind, number, source):
     # The same name in two scopes would be ambiguous.
     is_global = kind.name in [it.name for it in SHARED_NAMES] or "tile" in text
     text = ("%s" if is_global else chance.choice(SCOPES)) % text
-    text = re.sub("«(.*?)»", lambda it: chance.choice(it[1].split("|")), text)
-    text = text.replace("@", str(number)).replace("$", str(100 + number))
+    text = with_choices(chance, text).replace("@", str(number)).replace("$", str(100 + number))
     return Part(kind.name, number, source, chance.choice(["", "", "", "own", "system"]), text)
 
 
@@ -66,7 +76,9 @@ def files(parts):
     """Each file's text by its path. Source `n` defines the function `value_n`."""
     found = {}
     for source in sorted({it.source for it in parts}):
-        own, lines = [it for it in parts if it.source == source], ["#include <torch/extension.h>"]
+        own = [it for it in parts if it.source == source and it.kind != EARLIER_KIND]
+        lines = [it.text for it in parts if it.source == source and it.kind == EARLIER_KIND]
+        lines.append("#include <torch/extension.h>")
         for it in own:
             lines.append(f"#include <part{it.number}.cuh>" if it.folder else it.text)
             found.update({f"{it.folder}/part{it.number}.cuh": it.text + "\n"} if it.folder else {})
