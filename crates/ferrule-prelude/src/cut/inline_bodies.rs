@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use bstr::ByteSlice;
-use ferrule_cache::Digest;
+use ferrule_cache::{Digest, Key};
 use ferrule_cxx::names::path;
 use ferrule_cxx::unit::edits::Edits;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
@@ -32,7 +32,7 @@ pub const DISABLED_MARK: &str = "ferrule_disabled_body";
 const USED: &str = "__attribute__((used)) ";
 
 /// What a support object stands for.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Bodies {
     /// The [`Body::digest`] of each of its functions.
     pub digests: BTreeSet<Digest>,
@@ -229,7 +229,8 @@ impl Body<'_, '_> {
 
 impl Bodies {
     pub fn digest(&self) -> Digest {
-        digest_of_all(self.digests.iter().chain(self.files.values()))
+        let key = Key::builder("bodies").digests("body", self.digests.iter().copied());
+        key.digests("file", self.files.values().copied()).finish().digest()
     }
 
     /// They serve no text in which one of the library's `files` differs, since any of them could call a function in it.
@@ -250,11 +251,8 @@ pub(crate) fn files_of(
             files.entry(end_of(file)).or_default().insert(digest_of(it, &[], tokens));
         }
     }
-    files.into_iter().map(|(name, all)| (name.into(), digest_of_all(all.iter()))).collect()
-}
-
-pub(crate) fn digest_of_all<'a>(digests: impl Iterator<Item = &'a Digest>) -> Digest {
-    Digest::of(&bstr::concat(digests.map(Digest::as_bytes)))
+    let digest = |all| Key::builder("file").digests("declaration", all).finish().digest();
+    files.into_iter().map(|(name, all)| (name.into(), digest(all))).collect()
 }
 
 /// The file's name and two folders, which are the same wherever the library is installed.

@@ -7,6 +7,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ferrule_cache::{Digest, Key};
 use ferrule_toolchain::{Setting, settings};
@@ -31,7 +32,8 @@ pub struct Support {
     pub extent: Extent,
     /// The recipe that it was found for.
     pub(crate) recipe: Recipe,
-    list: PathBuf,
+    /// All the library's bodies. The object lists those that it has.
+    all_bodies: Arc<Bodies>,
 }
 
 impl Support {
@@ -45,7 +47,7 @@ impl Support {
     }
 
     pub(crate) fn bodies(&self) -> io::Result<Bodies> {
-        extent::listed_in(&self.object, BodyList::read(&self.list)?.bodies)
+        extent::listed_in(&self.object, Bodies::clone(&self.all_bodies))
     }
 }
 
@@ -56,6 +58,7 @@ pub(crate) struct Listed {
     pub list: PathBuf,
     /// Covers the bodies in the list.
     pub bodies: Digest,
+    all_bodies: Arc<Bodies>,
     pub is_large: bool,
     text: Digest,
 }
@@ -128,8 +131,8 @@ impl Recipe {
         let job = PartJob::new(&self.header, pass.compilation(finder.build)?, contents);
         let Some(list) = finder.quick_part(&job, may_run)? else { return Ok(None) };
         let BodyList { text, bodies, is_large } = BodyList::read(&list)?;
-        let bodies = bodies.digest();
-        Ok(Some(Listed { pass, list, bodies, is_large, text }))
+        let (bodies, all_bodies) = (bodies.digest(), bodies.into());
+        Ok(Some(Listed { pass, list, bodies, all_bodies, is_large, text }))
     }
 
     pub(crate) fn find_support(
@@ -144,7 +147,7 @@ impl Recipe {
                 object: hit.path,
                 extent,
                 recipe: self.clone(),
-                list: listed.list.clone(),
+                all_bodies: listed.all_bodies.clone(),
             })
         })
     }

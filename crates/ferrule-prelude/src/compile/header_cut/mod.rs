@@ -204,11 +204,12 @@ impl HeaderCut<'_> {
                 [run.flags_for_one_step(), run.flags_for_a_cut(), &["-c", "-x", "c++-cpp-output"]]
                     .concat();
             let ending = [flags, ending(&language, &cut, &run.product())].concat();
-            let has_new_support = || {
-                let found = cutter.with.new_support.and_then(|it| it());
-                found.is_some_and(|it| self.new_support.set(it).is_ok())
-            };
-            let outcome = run.with_ending_unless(&ending, has_new_support)?;
+            let outcome = match cutter.with.new_support {
+                Some(find) => run.with_ending_unless(&ending, || {
+                    find().is_some_and(|it| self.new_support.set(it).is_ok())
+                }),
+                None => run.with_ending(&ending),
+            }?;
             let is_lost = |name: &str| cutter.has_lost(name);
             let is_users_error =
                 blame::is_gccs_verdict(&outcome.output, cutter.headers.installed, is_lost);

@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use bstr::BString;
 use ferrule_cache::{Checker, Fact, Hit, Index, Key, Manifest, Roots, record};
-use lz4_flex::block;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -18,8 +16,7 @@ pub(super) fn load<T: DeserializeOwned>(
     build: &dyn Build,
 ) -> Option<T> {
     let hit = look_up(key, roots, build)?;
-    let (_, compressed) = record::decode::<BString>(&fs_err::read(hit.path).ok()?)?;
-    Some(record::decode(&block::decompress_size_prepended(&compressed).ok()?)?.1)
+    Some(record::decode(&fs_err::read(hit.path).ok()?)?.1)
 }
 
 /// For a value with no facts.
@@ -41,8 +38,7 @@ pub(super) fn save(
 ) {
     let store = build.workspace().store;
     let save = || -> io::Result<()> {
-        let compressed = BString::from(block::compress_prepend_size(&record::encode(value)?.1));
-        let artifact = store.add_text("headers", &record::encode(&compressed)?.1)?;
+        let artifact = store.add_text("headers", &record::encode(value)?.1)?;
         let inputs = facts.map(|it| store.save_inputs(it)).transpose()?;
         store.publish(Index::Steps, key, &Manifest::new(Vec::from_iter(inputs), artifact))
     };

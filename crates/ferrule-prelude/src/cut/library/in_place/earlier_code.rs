@@ -18,7 +18,7 @@ use crate::skip::Skip;
 
 /// What the user's text may do to the headers after it.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) enum Change {
+pub(super) enum Influence {
     None,
     /// It may change their meaning, but they are known to compile.
     Meaning,
@@ -34,7 +34,7 @@ impl Regions {
         tokens: &Tokens,
         declarations: &[Declaration],
         has_compiled: bool,
-    ) -> Result<Change, Skip> {
+    ) -> Result<Influence, Skip> {
         let by_macro = self.changing_macro.take().map(|(at, it)| (at, format!("the macro `{it}`")));
         let lookup = Lookup::of(self, tokens, declarations);
         let by_code = (0..declarations.len()).find(|&index| lookup.may_change(index));
@@ -46,10 +46,10 @@ impl Regions {
             self.keep(inside(block, tokens));
         }
         let Some((limit, cause)) = by_macro.into_iter().chain(by_code).min() else {
-            return Ok(Change::None);
+            return Ok(Influence::None);
         };
         if has_compiled {
-            return Ok(Change::Meaning);
+            return Ok(Influence::Meaning);
         }
         let size =
             |it: &Self| it.parts(tokens.text, Origin::Library).map(<[u8]>::len).sum::<usize>();
@@ -58,7 +58,7 @@ impl Regions {
         if 2 * size(self) < whole {
             Err(Skip::HeadersChanged(cause))
         } else {
-            Ok(if size(self) == whole { Change::None } else { Change::Verdict })
+            Ok(if size(self) == whole { Influence::None } else { Influence::Verdict })
         }
     }
 

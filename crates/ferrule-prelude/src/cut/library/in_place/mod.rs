@@ -8,6 +8,7 @@
 
 mod additions;
 pub mod common;
+mod compressed;
 mod earlier_code;
 mod files;
 pub mod listing;
@@ -19,7 +20,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bstr::{BString, ByteSlice};
-use ferrule_cache::{Digest, record};
+use ferrule_cache::{Digest, Key, record};
 use ferrule_cxx::directives::{Item, Items};
 use ferrule_cxx::lexer::{Kind, words};
 use ferrule_cxx::names::path;
@@ -29,10 +30,10 @@ use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::{Tokens, unpaired};
 use serde::{Deserialize, Serialize};
 
-use crate::cut::inline_bodies::{Bodies, digest_of_all};
+use crate::cut::inline_bodies::Bodies;
 use crate::cut::library::graph::Graph;
 use crate::cut::library::in_place::common::{Group, Names};
-use crate::cut::library::in_place::earlier_code::Change;
+use crate::cut::library::in_place::earlier_code::Influence;
 use crate::cut::library::in_place::files::{Needs, is_standard, remembering, without_host_bodies};
 use crate::cut::library::in_place::listing::{Head, Listing};
 use crate::cut::library::in_place::optional::OptionalBodies;
@@ -45,14 +46,15 @@ use crate::skip::Skip;
 /// A head in pieces, with the edits that go with each. A `u32` is a piece's number.
 #[derive(Serialize, Deserialize)]
 pub struct Prepared {
-    text: BString,
+    #[serde(with = "compressed")]
+    text: Vec<u8>,
     lasting_directives: Vec<Range<usize>>,
     pieces: Graph,
     /// The parts of the text whose names all count as used.
     always_used: BString,
     /// The library's outermost namespaces.
     namespaces: Vec<BString>,
-    change: Change,
+    influence: Influence,
     if_dropped: Vec<(u32, Range<usize>)>,
     if_kept: Vec<(u32, Vec<Edit>)>,
     optional: OptionalBodies,
@@ -99,9 +101,9 @@ impl Prepared {
     pub fn without(mut self, support: Option<&Bodies>, disables: bool) -> Self {
         let (if_kept, without_bodies) =
             std::mem::take(&mut self.optional).remove(support, disables, &mut self.pieces);
-        let parts =
-            [self.digest, support.map(Bodies::digest), disables.then(|| Digest::of(b"disables"))];
-        let digest = Some(digest_of_all(parts.iter().flatten()));
+        let key = Key::builder("head without bodies").digests("head", self.digest);
+        let key = key.digests("support", support.map(Bodies::digest));
+        let digest = Some(key.texts("disables", disables.then_some("")).finish().digest());
         Self { if_kept, without_bodies, digest, ..self }
     }
 
@@ -128,7 +130,7 @@ impl Prepared {
     ) -> Result<Self, Skip> {
         let tokens = &Tokens::of(text).ok_or(Skip::Digraph)?;
         let declarations = parser::declarations(tokens);
-        let change = regions.keep_changed_headers(tokens, &declarations, has_compiled)?;
+        let influence = regions.keep_changed_headers(tokens, &declarations, has_compiled)?;
         let file = |it: &Declaration| tokens.file(it.tokens.start);
         let is_library = |it: &Declaration| regions.origin(it, tokens) == Origin::Library;
         let theirs = || declarations.iter().filter(|it| is_library(it));
@@ -149,7 +151,7 @@ impl Prepared {
                 OptionalBodies::of((tokens, &declarations, reader), is_library, is_rare)
             }
         };
-        optional.files.take_if(|_| change != Change::None || regions.own_setting.is_some());
+        optional.files.take_if(|_| influence != Influence::None || regions.own_setting.is_some());
         let piece = |it: &Declaration| owners[it.tokens.start];
 
         let (mut edits, mut if_dropped) = (Edits::new(tokens), Vec::new());
@@ -164,15 +166,16 @@ impl Prepared {
             if_dropped.extend(edits.take().into_iter().map(|edit| (piece, edit.0)));
         }
         let headers = declarations.iter().filter(|it| regions.origin(it, tokens) != Origin::Source);
-        let runs_of_headers =
-            regions.runs_of_headers(tokens, &declarations).filter(|_| change != Change::Verdict);
+        let runs_of_headers = regions
+            .runs_of_headers(tokens, &declarations)
+            .filter(|_| influence != Influence::Verdict);
         Ok(Self {
             text: text.into(),
             lasting_directives: edits::lasting_directives(tokens),
             pieces: graph,
             always_used: [regions.text_of_source(text), calls_in_pragmas(text)].concat().into(),
             namespaces: additions::namespaces_of(headers, tokens),
-            change,
+            influence,
             if_dropped,
             if_kept: Vec::new(),
             optional,
@@ -195,7 +198,7 @@ impl Prepared {
     pub fn check(&self, listing: &Listing) -> Result<(), Skip> {
         let (outline, own) = (&listing.outline, listing.outline.own_text());
         (!unpaired::has_digraph(&own)).then_some(()).ok_or(Skip::Digraph)?;
-        if self.change == Change::Meaning {
+        if self.influence == Influence::Meaning {
             additions::check_instances(
                 [&outline.own_in_head, &outline.own_in_tail],
                 &self.namespaces,
