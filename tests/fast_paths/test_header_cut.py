@@ -23,7 +23,7 @@ inline int broken() { return absent; }
 namespace c10 {
 struct Device { int index = 1; };
 template <int N> int twice() { return 2 * N; }
-inline int never_reached() { return UNREACHED; }
+inline int never_reached() { return UNREACHED + sizeof "called again"; }
 }
 namespace at {
 using namespace c10;
@@ -191,6 +191,7 @@ def test_so_may_a_global_name_that_the_headers_find_only_in_their_namespaces(hea
         "#include <tuple>\ntemplate <class> struct Own;\n"
         "namespace std { template <class T> struct tuple_size<Own<T>> {}; }",
         'extern "C" {\n#include <stdlib.h>\n#include <emmintrin.h>\n}',
+        "#include <sys/time.h>\nvoid tick(struct timeval *); template <class Device> void f();",
     ],
 )
 def test_so_may_what_other_libraries_headers_have(header, first):
@@ -223,6 +224,11 @@ def test_so_may_what_other_libraries_headers_have(header, first):
         ("int one;", "using at::one;"),
         ("struct one;", "using namespace at; namespace at { inline int f() { return ::one; } }"),
         ("struct one;", "namespace at { inline void f(union one *) {} }"),
+        ("typedef struct Other *handle;", "namespace torch { inline void f(Other) {} }"),
+        ("struct Own { struct Other *a; };", "namespace torch { inline void f(Other) {} }"),
+        ("void sync(class Other &);", "namespace torch { inline void f(Other) {} }"),
+        ("int pair[2]; auto [two, one] = pair;", "namespace torch { int f(int = one); }"),
+        ("#define kHalf 0.5f", "#define TYPE(name) struct k##name {};\nTYPE(Half)"),
     ],
 )
 def test_but_not_one_that_they_could_find_in_its_place(header, first, addition):
@@ -378,6 +384,7 @@ def test_the_address_of_an_overloaded_function_is_refused(header):
     [
         ("missing", FIRST, "missing", "applied"),
         ("at::missing()", FIRST, "missing", "applied"),
+        ("again", FIRST, "again", "applied"),
         ("at::Tensor().missing", FIRST, "missing", "applied"),
         ("1", f"{FIRST}#error stop here", "stop here", "applied"),
         ("(1", FIRST, "is not closed", "applied"),

@@ -26,7 +26,7 @@ const INDEPENDENT_HEADERS: &str = "assert.h ctype.h errno.h fenv.h float.h intty
     arm_neon.h Python.h cuda.h cuda_runtime.h cuda_runtime_api.h cuda_fp16.h \
     cuda_bf16.h cuda_fp8.h cublas_v2.h cublasLt.h curand.h curand_kernel.h cusparse.h \
     cooperative_groups.h device_launch_parameters.h mma.h";
-const INDEPENDENT_FOLDERS: &[&str] = &["cub", "cuda", "thrust"];
+const INDEPENDENT_FOLDERS: &[&str] = &["cub", "cuda", "nvtx3", "thrust"];
 /// Macros that are not defined wherever a prelude is used, unless a flag defines them.
 const FOREIGN_MACROS: &str =
     "_WIN32 _WIN64 _MSC_VER __APPLE__ __HIPCC__ __HIP_PLATFORM_AMD__ __HIP_PLATFORM_HCC__ USE_ROCM";

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::cut::library::in_place::listing::COUNTER;
 use crate::cut::library::in_place::markers::SOURCE;
 use crate::cut::library::in_place::origins::ChangeKind;
+use crate::cut::macros::define::Define;
 
 /// The built-in macros that a copy of the rest would expand otherwise than the source does.
 const BUILT_INS: &[&str] =
@@ -85,9 +86,8 @@ impl MacroState {
         // The body of each macro that has been defined. It has none after an `#undef`, as which a listing shows a pop.
         let mut bodies = BTreeMap::new();
         for line in self.given.lines().chain(self.directives.lines()) {
-            if let Some(rest) = line.strip_prefix(b"#define ") {
-                let name = words::all(rest).next()?;
-                let body = rest.strip_prefix(name)?;
+            if line.starts_with(b"#define ") {
+                let Define { name, body, .. } = Define::of(line)?;
                 let is_differing = OF_THE_SOURCE
                     .iter()
                     .chain([&name_macro, &SOURCE])

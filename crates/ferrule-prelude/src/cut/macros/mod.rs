@@ -3,6 +3,7 @@
 //! A precompiled header that is made from preprocessed text lacks two things: the macros, and the
 //! record of which files had `#pragma once`. This gives it both.
 
+pub(crate) mod define;
 pub mod name_index;
 pub mod order;
 

@@ -22,6 +22,7 @@ use crate::cut::inline_bodies::{self, Bodies, Shared, SupportSource};
 use crate::cut::library::in_place::files::remembering;
 use crate::cut::library::pieces::{self, Division};
 use crate::cut::library::rules::Reader;
+use crate::cut::macros::define::Define;
 
 /// Headers with less preprocessed text than this get a whole prelude about as quickly, and that serves every source.
 pub const LARGE_HEADERS: usize = 6 << 20;
@@ -37,20 +38,13 @@ pub struct Names(Vec<(String, BString)>);
 impl Names {
     /// `directives` has the definitions of the macros.
     pub fn of<'a>(groups: &[Group], directives: impl Iterator<Item = &'a [u8]>) -> Self {
-        let definition = |line: &'a [u8]| {
-            let rest = line.strip_prefix(b"#define ")?;
-            let name = words::all(rest).next()?;
-            let rest = rest.strip_prefix(name)?;
-            let end = rest.starts_with(b"(").then(|| rest.find_byte(b')'));
-            Some((name, rest.split_at(end.flatten().unwrap_or_default())))
-        };
-        let macros = HashMap::from_iter(directives.filter_map(definition));
+        let macros = HashMap::from_iter(directives.filter_map(Define::of).map(|it| (it.name, it)));
         let expanded = |listed: &str| {
             let (mut found, mut unread) = (BTreeSet::new(), names_in(listed.as_bytes(), b""));
             while let Some(name) = unread.pop() {
                 let definition = macros.get(&name[..]);
-                if let Some((parameters, body)) = definition.filter(|_| !found.contains(&name)) {
-                    unread.extend(names_in(body, parameters));
+                if let Some(it) = definition.filter(|_| !found.contains(&name)) {
+                    unread.extend(names_in(it.body, it.parameters));
                 }
                 found.insert(name);
             }

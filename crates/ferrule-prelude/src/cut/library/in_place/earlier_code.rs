@@ -126,6 +126,7 @@ impl<'t, 'a> Lookup<'t, 'a> {
         match it.kind {
             _ if !self.their_scopes.contains(&scope) => false,
             _ if has_unlisted_names(it, tokens) => true,
+            _ if self.implied_classes(it).any(is_theirs) => true,
             Kind::UsingDirective => scope != GLOBAL || self.shows_sought_name(it),
             Kind::UsingDeclaration => names(it, tokens).any(is_theirs),
             Kind::NamespaceAlias => names(it, tokens).take(1).any(is_theirs),
@@ -140,6 +141,25 @@ impl<'t, 'a> Lookup<'t, 'a> {
                 None => names(it, tokens).any(is_theirs),
             },
         }
+    }
+
+    /// The classes that it may declare in passing, as `void f(struct A *);` does. It does not so declare one that the headers
+    /// have in the global namespace, such as `timeval`.
+    fn implied_classes(&self, it: &Declaration) -> impl Iterator<Item = &'a [u8]> {
+        let tokens = self.tokens;
+        let is_implied = move |&at: &usize| match [tokens.before(at), tokens.get(at + 1)] {
+            [_, b"::" | b"<" | b"{" | b":" | b";"] => false,
+            [b"class", next] => matches!(next, b"*" | b"&") || tokens.is_identifier(at + 1),
+            [key, _] => matches!(key, b"struct" | b"union"),
+        };
+        let is_global = |name: &[u8]| {
+            self.theirs.iter().any(|(it, scope)| {
+                *scope == GLOBAL && it.kind == Kind::Class && it.name(tokens) == name
+            })
+        };
+        let end = it.function_body().map_or(it.tokens.end, |it| it.start);
+        let all = (it.tokens.start..end).filter(is_implied).map(|at| tokens.get(at));
+        all.filter(move |name| self.their_names.contains(name) && !is_global(name))
     }
 
     /// Whether one argument of a partial specialisation is a class that the headers do not have.
@@ -225,10 +245,16 @@ fn names<'a>(it: &Declaration, tokens: &Tokens<'a>) -> impl Iterator<Item = &'a 
     it.names.iter().map(|name| tokens.get(name.last))
 }
 
-/// Whether it may declare more in its namespace than its names, as an anonymous union and `using enum` do.
+/// Whether it may declare more in its namespace than its names, as an anonymous union, `using enum` and a
+/// structured binding do.
 fn has_unlisted_names(it: &Declaration, tokens: &Tokens) -> bool {
     let has = |word| it.has(tokens, &[word]);
-    it.kind == Kind::Unknown || it.names.is_empty() && has("union") || has("using") && has("enum")
+    let binds =
+        |at| tokens.get(at) == b"[" && matches!(tokens.before(at), b"auto" | b"&" | b"const");
+    it.kind == Kind::Unknown
+        || it.names.is_empty() && has("union")
+        || has("using") && has("enum")
+        || has("auto") && !has("operator") && tokens.outermost(it.tokens.clone()).any(binds)
 }
 
 /// The bytes of the block that this declaration opens.

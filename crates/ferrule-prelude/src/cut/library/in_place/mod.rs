@@ -15,6 +15,7 @@ pub mod listing;
 pub mod markers;
 mod optional;
 pub mod origins;
+mod pasting;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -22,7 +23,7 @@ use std::ops::Range;
 use bstr::{BString, ByteSlice};
 use ferrule_cache::{Digest, Key, record};
 use ferrule_cxx::directives::{Item, Items};
-use ferrule_cxx::lexer::{Kind, words};
+use ferrule_cxx::lexer::{self, Kind, words};
 use ferrule_cxx::names::path;
 use ferrule_cxx::unit::edits::{self, Edit, Edits};
 use ferrule_cxx::unit::outline::{self, Declaration};
@@ -291,7 +292,10 @@ impl Prepared {
     /// Whether a declaration of this name may be missing from the `cut`.
     pub fn has_lost(&self, cut: &Cut, name: &str) -> bool {
         let count = |text| words::find(text, name.as_bytes()).count();
-        count(&self.text) != count(&cut.text[..cut.head])
+        // The name may be a word of a message.
+        let count_in_code = |text| lexer::tokens(text).filter(|it| it.is(name)).count();
+        let texts = [&self.text[..], &cut.text[..cut.head]];
+        count(texts[0]) != count(texts[1]) && count_in_code(texts[0]) != count_in_code(texts[1])
     }
 }
 

@@ -3,6 +3,7 @@
 //! The compiler never sees the part that is cut, so it must be known to compile. That holds for a
 //! well-known header, unless the user's earlier text changes it. From such a line on, nothing is cut.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -18,6 +19,7 @@ use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use crate::cut::library::in_place::markers::SOURCE;
+use crate::cut::library::in_place::pasting::Affixes;
 use crate::cut::macros::macro_name;
 use crate::skip::Skip;
 
@@ -111,6 +113,7 @@ impl Regions {
             (Vec::with_capacity(listing.len()), 0, None, None);
         let (mut starts, mut open) = (vec![(0, Origin::Source)], Vec::new());
         let (mut file, mut files, mut macros) = (&b""[..], HashSet::default(), HashMap::default());
+        let mut affixes = Affixes::default();
         for directive in Items::new(listing).directives() {
             text.extend_from_slice(&listing[copied..directive.start]);
             copied = directive.start;
@@ -135,6 +138,11 @@ impl Regions {
                     macros.entry(name).or_insert(text.len());
                 } else if is_users && !file.starts_with(b"<") {
                     safe_macros.entry(name).or_insert(text.len());
+                } else if !macros.is_empty()
+                    && directive.text.contains_str("##")
+                    && headers.is_librarys(&path(file))
+                {
+                    affixes.add(directive.text);
                 }
             } else if let Some(marker) = directive.line_marker() {
                 let is_repeated = last_marker.replace(marker) == Some(marker);
@@ -190,16 +198,29 @@ impl Regions {
         text.extend_from_slice(&listing[copied..]);
         starts.dedup_by_key(|it| it.1);
         let last = starts.iter().rfind(|it| it.1 == Origin::Library).map_or(0, |it| it.0);
-        let first_of = |mut macros: HashMap<&[u8], usize>| {
-            macros.retain(|_, offset| *offset <= last);
+        let first_of = |macros: &HashMap<&[u8], usize>, is_read: &dyn Fn(&Path) -> bool| {
+            let macros = macros.iter().filter(|it| *it.1 <= last).map(|(name, at)| (*name, *at));
+            let macros = HashMap::from_iter(macros);
             // With no macro to seek, no header need be read.
-            let files = files.iter().filter(|_| !macros.is_empty());
-            files.filter_map(|it| first_mentioned(&headers.text(&path(it)), &macros)).min()
+            let files = files.iter().filter(|_| !macros.is_empty()).map(|it| path(it));
+            let texts = files.filter(|it| is_read(it)).map(|it| headers.text(&it));
+            texts.filter_map(|it| first_mentioned(&it, &macros)).min()
         };
-        let settings =
-            [first_pragma.filter(|it| *it <= last), first_of(safe_macros).map(|it| it.0)];
+        let settings = [
+            first_pragma.filter(|it| *it <= last),
+            first_of(&safe_macros, &|_| true).map(|it| it.0),
+        ];
         let own_setting = settings.into_iter().flatten().min();
-        let changing_macro = first_of(macros);
+        let pasted = macros.iter().filter(|it| *it.1 <= last).flat_map(|(name, offset)| {
+            affixes.stems_of(name).map(move |stem| (*offset, *name, stem))
+        });
+        let pasted = BTreeSet::from_iter(pasted);
+        let stems = HashMap::from_iter(pasted.iter().rev().map(|it| (it.2, it.0)));
+        let by_pasting = first_of(&stems, &|it| headers.is_librarys(it)).and_then(|(at, stem)| {
+            let name = pasted.iter().find(|it| it.2 == stem.as_bytes())?.1;
+            Some((at, name.as_bstr().to_string()))
+        });
+        let changing_macro = first_of(&macros, &|_| true).into_iter().chain(by_pasting).min();
         Ok((text, Self { starts, changing_macro, own_setting, for_nvcc, last_heavy }, changes))
     }
 
