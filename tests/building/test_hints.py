@@ -101,6 +101,12 @@ TOOL_OUTPUT = {
     "Objective-C": "cc: fatal error: cannot execute 'cc1objplus': execvp: No such file",
     "fPIC": "ld: a.o: relocation R_X86_64_32 against `a' can not be used; recompile with -fPIC",
     "defined twice": "ld: b.o:(.bss+0x0): multiple definition of `a'; a.o: first defined here",
+    "second module": "a.c:1: error: redefinition of 'PyObject* PyInit_tiny()'",
+    "second module, linked": "ld: b.o: multiple definition of `PyInit_tiny'; a.o: first defined",
+    "a tensor's type": (
+        'a.cu(1): error: no suitable conversion function from "const at::DeprecatedTypeProperties"'
+        ' to "c10::ScalarType" exists'
+    ),
     "undefined": "a.c:(.text+0x5): undefined reference to `g'\ncollect2: error: ld returned 1",
     "flag, by gcc": "cc: error: unrecognized command-line option '-fnothing'",
     "flag, by clang": "clang: error: unknown argument: '-fnothing'",
@@ -142,6 +148,27 @@ def test_a_missing_cuda_header_names_its_package():
         ferrule.build("tiny", write(Path("a.cu"), "#include <nvjpeg.h>"), cuda_archs="9.0")
     extra, version = re.search(r"cuda-toolkit\[(\w+)\]==([\d.]+)\*", caught.value.hint).groups()
     assert extra in metadata.get_all("Provides-Extra") and metadata["Version"].startswith(version)
+
+
+@pytest.mark.parametrize("file", ["a.cpp", "a.cu"])
+@pytest.mark.parametrize(
+    "name", ["C10_CUDA_KERNEL_LAUNCH_CHECK", "cuda::CUDAGuard", "cuda::getCurrentCUDAStream"]
+)
+def test_a_name_of_torchs_gives_its_header(file, name):
+    source = write(Path(file), f"namespace cuda {{}}\nvoid f() {{ {name}(); }}")
+    with pytest.raises(ferrule.BuildError) as caught:
+        ferrule.build("tiny", source, cuda_archs="9.0")
+    header = re.fullmatch("add `#include <(.*)>`", caught.value.hint)[1]
+    folder = Path(need_package("torch").__file__).parent / "include"
+    text = (folder / header).read_text()
+    text += "".join((folder / it).read_text() for it in re.findall("#include <(c10/.*)>", text))
+    assert name.removeprefix("cuda::") in text
+
+
+def test_a_bound_function_is_not_declared(compiler):
+    options = {"cpp_source": "", "functions": ["absent"], "deps": "pybind11"}
+    with pytest.raises(ferrule.BuildError, match="hint: declare `absent` in `cpp_source`"):
+        ferrule.load_inline("tiny", **options)
 
 
 def test_pybind11_under_the_limited_api():

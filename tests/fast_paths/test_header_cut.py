@@ -387,6 +387,7 @@ def test_the_address_of_an_overloaded_function_is_refused(header):
         ("again", FIRST, "again", "applied"),
         ("at::Tensor().missing", FIRST, "missing", "applied"),
         ("1", f"{FIRST}#error stop here", "stop here", "applied"),
+        ("1", FIRST + 2 * "struct PyObject *PyInit_tiny() { return 0; }\n", "twice", "applied"),
         ("(1", FIRST, "is not closed", "applied"),
         ("never_reached()", FIRST, "never_reached", "fell_back"),
         ("at::threads(1)", FIRST, "too many arguments", "fell_back"),

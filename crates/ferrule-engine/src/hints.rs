@@ -49,6 +49,8 @@ const HINTS: &[Hint] = &[
         "install gcc's Objective-C compilers (`apt install gobjc++` on Debian or Ubuntu), or set CXX=clang++",
     ),
     (&["recompile with -fPIC"], "rebuild the object or archive that it names with -fPIC"),
+    (&["redefinition of", "PyInit_"], SECOND_MODULE),
+    (&["multiple definition", "PyInit_"], SECOND_MODULE),
     (&["multiple definition"], "define it in one source only, or mark it `inline`"),
     (&["undefined reference"], "add the source or library that defines it"),
     (&["unrecognized command"], FLAG),
@@ -58,6 +60,9 @@ const HINTS: &[Hint] = &[
         "check the flag; one that is meant for the host compiler goes after -Xcompiler",
     ),
 ];
+
+const SECOND_MODULE: &str = "the module is defined twice: keep one `PYBIND11_MODULE` or the like, and give no `functions` \
+    if a source has it";
 
 const DRIVER: &str = "install NVIDIA's driver, or to build without one its stub (`conda install -c conda-forge cuda-driver-dev`)";
 

@@ -45,6 +45,8 @@ const UNPLACED_MISTAKES: &[&str] = &[
 ];
 /// Text of lines that only repeat that an earlier error happened.
 const FOLLOW_UP_ERRORS: &[&str] = &["ld returned", "linker command failed"];
+/// What gcc says after a name that it cannot find.
+const UNKNOWN_NAME: &[&str] = &[" was not declared in this scope", " is not a member of"];
 /// Text of the lines after an error that say where a template or a macro was used.
 const USES: &[&str] = &["requested here", "in expansion of macro", " at line "];
 
@@ -132,6 +134,20 @@ impl Diagnostic {
     /// The file that the error is in.
     pub fn file(&self) -> Option<&Path> {
         split_place(self.headline()).map(|(file, ..)| file.as_ref())
+    }
+
+    /// The name that gcc, clang or nvcc could not find, if that is the error.
+    pub fn unknown_name(&self) -> Option<&str> {
+        let message = self.headline().split_once(": error: ")?.1;
+        let is_gccs = |rest: &str| UNKNOWN_NAME.iter().any(|it| rest.starts_with(it));
+        match Vec::from_iter(message.split(['‘', '’', '\'', '"']))[..] {
+            ["", name, rest, ..] if is_gccs(rest) => Some(name),
+            [_, _, " has no member named ", name, ..]
+            | ["use of undeclared identifier " | "no member named ", name, ..]
+            | ["identifier ", name, " is undefined"]
+            | [_, _, " has no member ", name, ""] => Some(name),
+            _ => None,
+        }
     }
 }
 

@@ -5,12 +5,13 @@ use ferrule_toolchain::cuda::Toolkit;
 use ferrule_toolchain::nvcc;
 
 use crate::error::Failure;
-use crate::framework::FRAMEWORK;
+use crate::framework::{FRAMEWORK, inline};
 use crate::hints;
 use crate::plan::gpu::cuda;
 use crate::plan::gpu::toolkit::Gpu;
 use crate::plan::steps::Plan;
 use crate::request::Request;
+use crate::request::spec::Spec;
 
 /// The starts of the names of CUDA's headers, each with the extra of `cuda-toolkit` that has them.
 const TOOLKIT_EXTRAS: &[(&str, &str)] = &[
@@ -37,6 +38,9 @@ pub(crate) fn for_request(failure: &Failure, request: Request, plan: &Plan) -> O
     let message = hints::message_in(failure.diagnostic.headline());
     if message.contains("not found") {
         return for_missing_header(&message, request, plan);
+    }
+    if let Some(name) = failure.diagnostic.unknown_name() {
+        return for_unknown_name(name, failure, request.spec);
     }
     let compile = failure.source.and_then(|it| plan.compiles.get(it));
     let is_in_pybind11 =
@@ -88,6 +92,19 @@ pub(crate) fn for_request(failure: &Failure, request: Request, plan: &Plan) -> O
         (None, None) => format!("this machine's GPUs, since {variable} is not set"),
     };
     Some(format!("that architecture comes from {origin}: {advice}"))
+}
+
+fn for_unknown_name(name: &str, failure: &Failure, spec: &Spec) -> Option<String> {
+    let mut headers = FRAMEWORK.forgotten_headers.iter();
+    if let Some((header, _)) = headers.find(|it| it.1.split(' ').any(|it| it == name)) {
+        return Some(format!("add `#include <{header}>`"));
+    }
+    inline::binds_in_cpp(spec.sources.get(failure.source?)?, name).then(|| {
+        let suffix = spec.conventions.source_argument;
+        format!(
+            "declare `{name}` in `cpp{suffix}`, since the bindings are compiled with that alone"
+        )
+    })
 }
 
 fn for_missing_header(

@@ -8,6 +8,8 @@ use crate::error::Error;
 use crate::request::dependency::Dependency;
 use crate::request::spec::{InlineString, Source, Spec};
 
+const CPP_FILE: &str = "main.cpp";
+
 #[derive(Clone, Debug, Default)]
 pub struct Inline {
     pub cpp: Vec<Vec<u8>>,
@@ -47,7 +49,7 @@ impl Inline {
             // The bindings are a part for each function, and one to open and to close them.
             generated[if is_in_cuda { 2 } else { 0 }] = functions.len() + 2;
         }
-        let files = [("main.cpp", self.cpp), ("main.c", self.c), ("cuda.cu", self.cuda)];
+        let files = [(CPP_FILE, self.cpp), ("main.c", self.c), ("cuda.cu", self.cuda)];
         for (index, language) in ["cpp", "c", "cuda"].into_iter().enumerate() {
             let (file, parts) = &files[index];
             let end = parts.len() - generated[index];
@@ -118,6 +120,12 @@ impl Inline {
         parts.push("}".into());
         Ok(())
     }
+}
+
+/// Whether this is the inline C++ source, and it binds a function under its own name.
+pub(crate) fn binds_in_cpp(source: &Source, function: &str) -> bool {
+    let binding = format!("m.def({},", names::string_literal(function));
+    matches!(source, Source::Text { name, text } if name == CPP_FILE && text.contains_str(binding))
 }
 
 /// Where the last `count` of `parts` are, once those have been joined.

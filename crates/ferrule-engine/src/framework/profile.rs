@@ -24,6 +24,8 @@ pub(crate) struct Profile {
     /// before the first of them, and Ferrule does so in its place.
     pub generated_code_header: &'static str,
 
+    /// The headers that sources often forget, each with the names that need it.
+    pub forgotten_headers: &'static [(&'static str, &'static str)],
     pub compile_hints: &'static [Hint],
     pub load_hints: &'static [Hint],
     /// Code for `ferrule doctor`. It defines `long answer()`, which calls the framework and returns

@@ -23,15 +23,14 @@ const HOST_MISTAKES: &[&str] = &[
     "invalid initialization of",
     "too few arguments",
     "too many arguments",
-    "expected ';'",
-    "expected ',' or ';'",
     "redeclaration of",
     "conflicting declaration",
     "assignment of read-only",
     "which is of non-class type",
 ];
-/// What gcc says after a name that it cannot find.
-const UNKNOWN_NAME: &[&str] = &[" was not declared in this scope", " is not a member of"];
+/// The starts of gcc's messages about a missing `;`, and about a second definition of the module.
+const SURE_HOST_ERRORS: &[&str] =
+    &["expected ';'", "expected ',' or ';'", "redefinition of 'PyObject* PyInit_"];
 /// The starts of nvcc's messages about syntax, and about the types of `threadIdx` and the like, which are never cut.
 const SURE_ERRORS: &[&str] = &[
     "expected a",
@@ -43,29 +42,20 @@ const SURE_ERRORS: &[&str] = &[
 
 /// Whether gcc's first error is a sure mistake in one of the user's files.
 pub(crate) fn is_host_mistake(output: &[u8], installed: &[impl AsRef<Path>]) -> bool {
-    first_message(output, ":", installed).is_some_and(|message| {
-        let message = message.replace(['‘', '’'], "'");
-        HOST_MISTAKES.iter().any(|it| message.contains(it))
+    first_error(output, ":", installed).is_some_and(|(_, message)| {
+        HOST_MISTAKES.iter().chain(SURE_HOST_ERRORS).any(|it| message.contains(it))
     })
 }
 
 /// Whether gcc's first error is in one of the user's files, and no declaration that was cut could have
-/// prevented it: a `;` is missing, or a name for which `is_cut` does not hold is unknown.
+/// prevented it: it is a sure error, or a name for which `is_cut` does not hold is unknown.
 pub(crate) fn is_gccs_verdict(
     output: &[u8],
     installed: &[impl AsRef<Path>],
     is_cut: impl Fn(&str) -> bool,
 ) -> bool {
-    first_message(output, ":", installed).is_some_and(|message| {
-        let message = message.replace(['‘', '’'], "'");
-        let unknown = match Vec::from_iter(message.split('\''))[..] {
-            ["expected ", ";", ..] | ["expected ", ",", " or ", ";", ..] => return true,
-            [_, _, " has no member named ", name, ..] => name,
-            ["", name, rest, ..] if UNKNOWN_NAME.iter().any(|it| rest.starts_with(it)) => name,
-            _ => return false,
-        };
-        ferrule_cxx::is_identifier(unknown) && !is_cut(unknown)
-    })
+    first_error(output, ":", installed)
+        .is_some_and(|error| no_cut_explains(&error, SURE_HOST_ERRORS, is_cut))
 }
 
 /// Whether nvcc's first error is in one of the user's files, and no text that was cut could have
@@ -81,24 +71,26 @@ pub(crate) fn is_nvccs_verdict(
         line.starts_with(b"ptxas error") && line.contains_str("uses too much shared data")
     };
     output.lines().any(has_too_much)
-        || first_message(output, "(", installed).is_some_and(|message| {
-            let unknown = message
-                .strip_prefix("identifier \"")
-                .and_then(|it| it.strip_suffix("\" is undefined"));
-            let member = || message.split_once(" has no member \"")?.1.strip_suffix('"');
-            let is_unknown = |name| ferrule_cxx::is_identifier(name) && !is_in_headers(name);
-            SURE_ERRORS.iter().any(|it| message.starts_with(it))
-                || unknown.or_else(member).is_some_and(is_unknown)
-        })
+        || first_error(output, "(", installed)
+            .is_some_and(|error| no_cut_explains(&error, SURE_ERRORS, is_in_headers))
 }
 
-/// The first error's message, if it is in a file outside `installed`. `before_line` follows the
+fn no_cut_explains(
+    (diagnostic, message): &(Diagnostic, String),
+    sure_starts: &[&str],
+    is_cut: impl Fn(&str) -> bool,
+) -> bool {
+    sure_starts.iter().any(|it| message.starts_with(it))
+        || diagnostic.unknown_name().is_some_and(|it| ferrule_cxx::is_identifier(it) && !is_cut(it))
+}
+
+/// The first error and its message with plain quotes, if it is in a file outside `installed`. `before_line` follows the
 /// file's path.
-fn first_message(
+fn first_error(
     output: &[u8],
     before_line: &str,
     installed: &[impl AsRef<Path>],
-) -> Option<String> {
+) -> Option<(Diagnostic, String)> {
     let diagnostic = Diagnostic::first_in(output)?;
     let (place, message) = diagnostic.headline().split_once(": error: ")?;
     let file =
@@ -106,7 +98,8 @@ fn first_message(
     let is_users = place.as_bytes().contains_str(before_line)
         && !place.starts_with('<')
         && !installed.iter().any(|folder| file.starts_with(folder));
-    is_users.then(|| message.into())
+    let message = message.replace(['‘', '’'], "'");
+    is_users.then_some((diagnostic, message))
 }
 
 #[cfg(test)]

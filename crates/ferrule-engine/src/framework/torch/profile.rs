@@ -121,10 +121,24 @@ pub(crate) const FRAMEWORK: Profile = Profile {
     headers: HEADERS,
     generated_code_header: "torch/csrc/inductor/cpp_prefix.h",
 
-    compile_hints: &[(
-        &["C++", "or later compatible compiler is required"],
-        "this torch needs a newer C++ standard than the flags ask for: remove their `-std=`, or use an older torch",
-    )],
+    forgotten_headers: &[
+        ("c10/cuda/CUDAException.h", "C10_CUDA_CHECK C10_CUDA_KERNEL_LAUNCH_CHECK"),
+        ("c10/cuda/CUDAGuard.h", "CUDAGuard OptionalCUDAGuard CUDAStreamGuard"),
+        (
+            "ATen/cuda/CUDAContext.h",
+            "AT_CUDA_CHECK getCurrentCUDAStream getDefaultCUDAStream getCurrentCUDABlasHandle getCurrentDeviceProperties",
+        ),
+    ],
+    compile_hints: &[
+        (
+            &["C++", "or later compatible compiler is required"],
+            "this torch needs a newer C++ standard than the flags ask for: remove their `-std=`, or use an older torch",
+        ),
+        (
+            &["conver", "DeprecatedTypeProperties", "ScalarType"],
+            "write the tensor's `.scalar_type()` in place of its `.type()`",
+        ),
+    ],
     load_hints: &[(
         &["operators are already registered"],
         "torch cannot take operators back: restart Python, or give this version another namespace. \

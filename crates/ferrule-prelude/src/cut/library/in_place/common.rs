@@ -9,7 +9,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use bstr::{BString, ByteSlice};
+use bstr::BString;
 use ferrule_cxx::lexer::{self, words};
 use ferrule_cxx::unit::edits::Edits;
 use ferrule_cxx::unit::outline::Declaration;
@@ -112,6 +112,8 @@ pub fn for_support(
 
 #[cfg(test)]
 mod tests {
+    use bstr::ByteSlice;
+
     use super::*;
 
     #[test]
