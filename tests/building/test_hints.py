@@ -158,7 +158,7 @@ def test_a_name_of_torchs_gives_its_header(file, name):
     source = write(Path(file), f"namespace cuda {{}}\nvoid f() {{ {name}(); }}")
     with pytest.raises(ferrule.BuildError) as caught:
         ferrule.build("tiny", source, cuda_archs="9.0")
-    header = re.fullmatch("add `#include <(.*)>`", caught.value.hint)[1]
+    header = re.fullmatch(f"include `<(.*)>`, and use its `.*{name}`", caught.value.hint)[1]
     folder = Path(need_package("torch").__file__).parent / "include"
     text = (folder / header).read_text()
     text += "".join((folder / it).read_text() for it in re.findall("#include <(c10/.*)>", text))

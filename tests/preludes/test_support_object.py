@@ -27,7 +27,9 @@ HEADER = """#pragma once
 namespace torch {
 inline int count() { static int calls; return ++calls; }
 inline int ask() { return c10::which(); }
-inline bool is_fused(double a, double b) { return a * b - 1 != 0; }
+using real = double;
+inline bool is_fused(real a, real b) { return a * b - 1 != 0; }
+inline double product(double a, double b) { return a * b; }
 namespace nn { inline int inner() { return 9; } }
 inline int outer() { return nn::inner(); }
 }
@@ -111,13 +113,18 @@ def test_nor_if_the_source_changes_the_headers_settings(include, line):
     assert build(f"{line}\n{LATER}", "torch::count()") == (1, {"header_cut"}, False)
 
 
-def test_unoptimised_code_keeps_its_rounding(include):
+def test_each_level_keeps_its_rounding(include):
     if " fma " not in Path("/proc/cpuinfo").read_text():
         pytest.skip("the processor has no fused instructions; run it on x86-64 from 2013 or later")
     warm("--cflags=-O2 -mfma")
     value = "torch::is_fused(3, 1.0 / 3)"
     assert build(FIRST, value, "--cflags=-O2 -mfma")[0] == 1
     assert build(LATER, value, "--cflags=-mfma")[0] == 0
+    volatile = "volatile double three = 3, third = 1.0 / 3;"
+    value = "torch::is_fused(three, third)"
+    assert build(f"{LATER}{volatile}", value, "--cflags=-O1 -mfma")[0] == 0
+    value = "torch::count() + (torch::product(three, third) - 1 != 0)"
+    assert build(f"{LATER}{volatile}", value, "--cflags=-O2 -mfma") == (2, {"header_cut"}, True)
 
 
 def test_a_body_that_calls_one_which_was_left_out_is_not_taken(include, monkeypatch):

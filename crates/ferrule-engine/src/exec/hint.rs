@@ -95,14 +95,15 @@ pub(crate) fn for_request(failure: &Failure, request: Request, plan: &Plan) -> O
 }
 
 fn for_unknown_name(name: &str, failure: &Failure, spec: &Spec) -> Option<String> {
-    let mut headers = FRAMEWORK.forgotten_headers.iter();
-    if let Some((header, _)) = headers.find(|it| it.1.split(' ').any(|it| it == name)) {
-        return Some(format!("add `#include <{header}>`"));
+    for (header, names) in FRAMEWORK.forgotten_headers {
+        if let Some(full) = names.split(' ').find(|it| it.rsplit("::").next() == Some(name)) {
+            return Some(format!("include `<{header}>`, and use its `{full}`"));
+        }
     }
     inline::binds_in_cpp(spec.sources.get(failure.source?)?, name).then(|| {
         let suffix = spec.conventions.source_argument;
         format!(
-            "declare `{name}` in `cpp{suffix}`, since the bindings are compiled with that alone"
+            "declare `{name}` in `cpp{suffix}`, outside any namespace, since the bindings are compiled with that alone"
         )
     })
 }

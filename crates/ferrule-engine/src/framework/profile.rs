@@ -24,7 +24,7 @@ pub(crate) struct Profile {
     /// before the first of them, and Ferrule does so in its place.
     pub generated_code_header: &'static str,
 
-    /// The headers that sources often forget, each with the names that need it.
+    /// The headers that sources often forget, each with the full names that need it.
     pub forgotten_headers: &'static [(&'static str, &'static str)],
     pub compile_hints: &'static [Hint],
     pub load_hints: &'static [Hint],

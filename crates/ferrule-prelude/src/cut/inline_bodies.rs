@@ -62,15 +62,20 @@ pub(crate) struct Shared<'d, 'a> {
 }
 
 /// The bodies in the files for which `is_cut` holds. They serve only a text that has the same declarations in the files
-/// for which `is_fixed` holds. `None` if the text is not valid C++.
+/// for which `is_fixed` holds. With `keeps_floats`, it leaves out those that name a floating-point type. `None` if the text is not valid C++.
 pub fn list(
     text: &[u8],
     is_cut: impl Fn(&Path) -> bool,
     is_fixed: impl Fn(&Path) -> bool,
+    keeps_floats: bool,
 ) -> Option<Bodies> {
     let tokens = &Tokens::of(text)?;
     let declarations = parser::declarations(tokens);
-    let is_cut = |it: &Body| is_cut(&path(tokens.file(it.tokens().start)));
+    let is_float = |at| matches!(tokens.get(at), b"float" | b"double");
+    let is_cut = |it: &Body| {
+        is_cut(&path(tokens.file(it.tokens().start)))
+            && !(keeps_floats && it.function.tokens.clone().any(is_float))
+    };
     let bodies = Shared::of(tokens, &declarations).bodies;
     let files = files_of(tokens, &declarations, |file| is_fixed(&path(file)));
     Some(Bodies { digests: bodies.into_iter().filter(is_cut).map(|it| it.digest).collect(), files })
@@ -349,7 +354,7 @@ mod tests {
     use super::*;
 
     fn bodies_in(text: &str) -> Bodies {
-        list(text.as_bytes(), |file| file.starts_with("/lib"), |_| true).unwrap()
+        list(text.as_bytes(), |file| file.starts_with("/lib"), |_| true, false).unwrap()
     }
 
     #[test]

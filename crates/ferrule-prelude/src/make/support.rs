@@ -125,6 +125,7 @@ impl Recipe {
             inlined: in_folder(
                 library.filter(|_| pass.is_optimised()).map_or(&[], |it| it.inlined_headers),
             ),
+            keeps_floats: pass.is_optimised() && !pass.rounds_alike(),
             varying: in_folder(library.map_or(&[], |it| it.varying_headers)),
             ..Contents::of(Part::Bodies)
         };

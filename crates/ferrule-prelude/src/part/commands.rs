@@ -159,7 +159,8 @@ impl Maker<'_> {
         if contents.part == Part::Bodies {
             let is_cut = |it: &Path| is_in(&contents.cut, it) && !is_in(&contents.inlined, it);
             let is_fixed = |it: &Path| is_in(&contents.cut, it) && !is_in(&contents.varying, it);
-            let bodies = inline_bodies::list(&text, is_cut, is_fixed).ok_or_else(unpaired)?;
+            let bodies = inline_bodies::list(&text, is_cut, is_fixed, contents.keeps_floats)
+                .ok_or_else(unpaired)?;
             let is_large = text.len() >= common::LARGE_HEADERS;
             return self.write(record::encode(&BodyList { text: digest, bodies, is_large })?.1);
         }

@@ -99,6 +99,8 @@ pub(crate) struct Contents {
     pub cut: Vec<PathBuf>,
     /// The folders and files in them that keep their bodies, so that those can be inlined.
     pub inlined: Vec<PathBuf>,
+    /// Whether floating-point functions keep their bodies too, since the compiler may fuse their operations with a caller's.
+    pub keeps_floats: bool,
     /// The folders and files in them that may differ from those of a support object.
     pub varying: Vec<PathBuf>,
     /// The bodies that the support object has.
@@ -127,6 +129,7 @@ impl Contents {
             libraries,
             cut,
             inlined,
+            keeps_floats: false,
             varying,
             extent,
             library,

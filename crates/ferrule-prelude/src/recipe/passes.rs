@@ -129,7 +129,7 @@ impl Pass {
             ..self.clone()
         };
         match this.level() {
-            Some(level) if level == "-Ofast" => this,
+            Some(level) if level == "-Ofast" || !this.rounds_alike() => this.with_level(level),
             _ => this.with_level(if this.is_optimised() { OPTIMISED } else { "-O0" }),
         }
     }
@@ -163,7 +163,7 @@ impl Pass {
         settings(&self.flags).filter(|it| it.0 == Setting::Optimisation).last().map(|it| &it.1[0])
     }
 
-    fn with_level(&self, level: &str) -> Self {
+    fn with_level(&self, level: impl Into<OsString>) -> Self {
         let others =
             settings(&self.flags).filter(|it| it.0 != Setting::Optimisation).flat_map(|it| it.1);
         self.with_flags(&Vec::from_iter(others.cloned().chain([level.into()])))

@@ -123,10 +123,14 @@ pub(crate) const FRAMEWORK: Profile = Profile {
 
     forgotten_headers: &[
         ("c10/cuda/CUDAException.h", "C10_CUDA_CHECK C10_CUDA_KERNEL_LAUNCH_CHECK"),
-        ("c10/cuda/CUDAGuard.h", "CUDAGuard OptionalCUDAGuard CUDAStreamGuard"),
+        (
+            "c10/cuda/CUDAGuard.h",
+            "c10::cuda::CUDAGuard c10::cuda::OptionalCUDAGuard c10::cuda::CUDAStreamGuard",
+        ),
         (
             "ATen/cuda/CUDAContext.h",
-            "AT_CUDA_CHECK getCurrentCUDAStream getDefaultCUDAStream getCurrentCUDABlasHandle getCurrentDeviceProperties",
+            "AT_CUDA_CHECK at::cuda::getCurrentCUDAStream at::cuda::getDefaultCUDAStream \
+             at::cuda::getCurrentCUDABlasHandle at::cuda::getCurrentDeviceProperties",
         ),
     ],
     compile_hints: &[

@@ -331,7 +331,7 @@ proptest::proptest! {
     ) {
         let _ = library(&text).map(|it| it.cut_for(text.as_bytes()));
         let _ = host_headers::of(text.as_bytes(), host_headers::Stubs::Private);
-        let rewritten = [inline_bodies::list(text.as_bytes(), |_| true, |_| true).and_then(|it| inline_bodies::remove(text.as_bytes(), &it)), generated::with_guards(text.as_bytes())];
+        let rewritten = [inline_bodies::list(text.as_bytes(), |_| true, |_| true, false).and_then(|it| inline_bodies::remove(text.as_bytes(), &it)), generated::with_guards(text.as_bytes())];
         for result in rewritten.iter().flatten() {
             assert_eq!(result.find_iter("\n").count(), text.matches('\n').count());
         }

@@ -128,7 +128,7 @@ mod tests {
     fn the_support_object_gets_the_bodies_that_the_names_reach() {
         let text = b"# 1 \"/lib/a.h\"\nnamespace a { inline int inner() { return 1; }
             inline int f() { return inner(); } inline int other() { return 2; } }";
-        let all = inline_bodies::list(text, |_| true, |_| true).unwrap();
+        let all = inline_bodies::list(text, |_| true, |_| true, false).unwrap();
         let (source, digests) = for_support(text, &all, b"a:: f", |_| false).unwrap();
         assert_eq!((source.find_iter("((used))").count(), digests.len()), (2, 2));
         assert!(!source.contains_str("other"));

@@ -146,10 +146,20 @@ impl<'t, 'a> Lookup<'t, 'a> {
     /// The classes that it may declare in passing, as `void f(struct A *);` does. It does not so declare one that the headers
     /// have in the global namespace, such as `timeval`.
     fn implied_classes(&self, it: &Declaration) -> impl Iterator<Item = &'a [u8]> {
-        let tokens = self.tokens;
+        let (tokens, start) = (self.tokens, it.tokens.start);
+        let is_parameter = move |at: usize| {
+            let is_list = |open: &usize| {
+                [tokens.before(*open), tokens.get(*open)] == [&b"template"[..], b"<"]
+            };
+            let mut lists = (start..at).filter(is_list);
+            tokens.before(at - 1) != b"=" && lists.any(|open| tokens.after_angles(open) > Some(at))
+        };
         let is_implied = move |&at: &usize| match [tokens.before(at), tokens.get(at + 1)] {
-            [_, b"::" | b"<" | b"{" | b":" | b";"] => false,
-            [b"class", next] => matches!(next, b"*" | b"&") || tokens.is_identifier(at + 1),
+            [_, b"::" | b"<" | b"{" | b":"] => false,
+            [b"class" | b"struct" | b"union", b";"] => {
+                matches!(tokens.before(at - 1), b"=" | b"const" | b"volatile")
+            }
+            [b"class", _] => !is_parameter(at),
             [key, _] => matches!(key, b"struct" | b"union"),
         };
         let is_global = |name: &[u8]| {

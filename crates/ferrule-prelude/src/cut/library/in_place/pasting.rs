@@ -32,8 +32,11 @@ impl<'a> Affixes<'a> {
     /// The arguments that would give this `name`.
     pub fn stems_of<'n>(&self, name: &'n [u8]) -> impl Iterator<Item = &'n [u8]> {
         let after_prefix = self.prefixes.iter().filter_map(|it| name.strip_prefix(*it));
-        let before_suffix = self.suffixes.iter().filter_map(|it| name.strip_suffix(*it));
-        after_prefix.chain(before_suffix).filter(|it| !it.is_empty())
+        let starts = after_prefix.chain([name]);
+        let stems = starts.flat_map(|start| {
+            self.suffixes.iter().filter_map(|it| start.strip_suffix(*it)).chain([start])
+        });
+        stems.filter(|it| !it.is_empty() && it.len() < name.len())
     }
 }
 
@@ -47,7 +50,7 @@ mod tests {
         affixes
             .add(b"#define A(name, b) k ##name, name## _out, name##b, _##b, f(b, ##__VA_ARGS__)");
         let stems = |name: &str| bstr::join(" ", affixes.stems_of(name.as_bytes()));
-        assert_eq!(stems("kept_out").as_bstr(), "ept_out kept");
+        assert_eq!(stems("kept_out").as_bstr(), "ept ept_out kept");
         assert!(["name_1", "ab", "_a", "k"].iter().all(|it| stems(it).is_empty()));
     }
 }
