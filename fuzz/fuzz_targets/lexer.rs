@@ -42,7 +42,7 @@ fn scan_preprocessed(text: &[u8]) {
     let (own, header) = (in_file("a.cpp"), in_file("/lib/a.h"));
 
     let lines = |text: &[u8]| text.iter().filter(|&&byte| byte == b'\n').count();
-    let bodies = inline_bodies::list(&header, |_| true, |_| true).unwrap_or_default();
+    let bodies = inline_bodies::list(&header, |_| true, |_| true, true).unwrap_or_default();
     let rewritten = [inline_bodies::remove(&header, &bodies), generated::with_guards(&own)];
     assert!(
         unpaired::error_in(&own).is_none()
