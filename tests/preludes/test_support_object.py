@@ -74,6 +74,14 @@ def test_one_serves_every_level_both_languages_and_macros_that_it_does_not_use(i
     assert warm("--cflags=-O2 -fwrapv")[1]
 
 
+def test_it_is_made_from_the_text_that_its_bodies_were_listed_in(include):
+    commands = run_ferrule("warm", "--cflags=", "--verbose").stderr.splitlines()
+    (compile_support,) = [it for it in commands if it.endswith("/support.o")]
+    folder = str(Path(compile_support.split()[-1]).parent)
+    assert not [it for it in commands if folder in it and " -E " in it]
+    assert build(FIRST, "torch::ask()") == (1, {"prelude"}, True)
+
+
 def test_plain_warm_covers_the_usual_flags_of_loads_and_of_wheels(include):
     assert run_ferrule("warm", "--dep", "cuda").returncode == 0
     for flags in [], ["--cflags=-O3", "--cuda-flags=-O3"]:

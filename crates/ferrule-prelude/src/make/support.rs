@@ -19,7 +19,7 @@ use crate::header_library::HeaderLibrary;
 use crate::merge::Supply;
 use crate::part::extent::{self, Extent};
 use crate::part::job::PartJob;
-use crate::part::{BodyList, Contents, Part};
+use crate::part::{BodyList, Contents, KeptListing, Part};
 use crate::recipe::Recipe;
 use crate::recipe::passes::Pass;
 use crate::skip::Skip;
@@ -61,6 +61,7 @@ pub(crate) struct Listed {
     all_bodies: Arc<Bodies>,
     pub is_large: bool,
     text: Digest,
+    listing: KeptListing,
 }
 
 impl Recipe {
@@ -133,7 +134,8 @@ impl Recipe {
         let Some(list) = finder.quick_part(&job, may_run)? else { return Ok(None) };
         let BodyList { text, bodies, is_large } = BodyList::read(&list)?;
         let (bodies, all_bodies) = (bodies.digest(), bodies.into());
-        Ok(Some(Listed { pass, list, bodies, all_bodies, is_large, text }))
+        let listing = job.contents.listing;
+        Ok(Some(Listed { pass, list, bodies, all_bodies, is_large, text, listing }))
     }
 
     pub(crate) fn find_support(
@@ -181,6 +183,7 @@ impl Recipe {
             extent,
             library,
             bodies: listed.list.clone(),
+            listing: listed.listing.clone(),
             ..Contents::of(Part::Support)
         };
         Ok(PartJob::new(&self.header, (compilation, key), contents))

@@ -57,6 +57,9 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
     if contents.part == Part::CutHeader {
         return Ok(Compiled::new(maker.cut_header()?, Some(vec![compiler.source()])));
     }
+    if let Some(listing) = contents.listing.get().filter(|_| contents.part == Part::Support) {
+        return Ok(Compiled::new(maker.bodies(listing)?, Some(vec![compiler.source()])));
+    }
     let mut more = depfile::flags(&list);
     more.extend(argv::list(match contents.part {
         Part::Names => &["-dD", "-dI"],
@@ -83,7 +86,8 @@ pub(crate) fn make(compiler: &CompilerRun, contents: &Contents) -> Result<Compil
         Part::Names => maker.names(&listing, read.as_deref().unwrap_or_default()),
         Part::Order => maker.order(&listing),
         Part::Text => maker.write(rewritten(&listing, contents)?),
-        Part::Bodies | Part::Support => maker.bodies(&listing),
+        Part::Bodies => maker.bodies(&listing).inspect(|_| drop(contents.listing.set(listing))),
+        Part::Support => maker.bodies(&listing),
         _ => maker.header(listing, &temporary("reader")),
     };
     Ok(Compiled::new(outcome?, read))

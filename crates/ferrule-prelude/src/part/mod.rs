@@ -7,6 +7,7 @@ pub mod source;
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use ferrule_cache::{Digest, record};
 use ferrule_sys::streaming_io;
@@ -87,6 +88,9 @@ impl BodyList {
     }
 }
 
+/// The preprocessed headers, if this process has made their [`Part::Bodies`]. [`Part::Support`] needs the same text.
+pub(crate) type KeptListing = Arc<OnceLock<Vec<u8>>>;
+
 /// What goes into one part.
 pub(crate) struct Contents {
     pub part: Part,
@@ -109,6 +113,7 @@ pub(crate) struct Contents {
     pub library: Option<(&'static HeaderLibrary, PathBuf)>,
     /// For [`Part::Header`] and [`Part::Support`], the file with the [`BodyList`].
     pub bodies: PathBuf,
+    pub listing: KeptListing,
     /// For [`Part::CutHeader`], its text.
     pub cut_text: Vec<u8>,
 }
@@ -134,6 +139,7 @@ impl Contents {
             extent,
             library,
             bodies,
+            listing: KeptListing::default(),
             cut_text,
         }
     }

@@ -59,9 +59,10 @@ impl Order {
             .texts("header", self.recipe.has_header().then_some(""))
             .finish();
         let first = wait(turn, Duration::ZERO)?;
-        // Builds find another maker's support object through this list, which they would have to wait for.
-        let list = || self.recipe.list_bodies(self.wanted.optimises, context);
-        schedule::yielding_if(first.is_none(), list);
+        if first.is_none() {
+            // Builds find another maker's support object through this list, which they would have to wait for.
+            schedule::yielding_if(true, || self.recipe.list_bodies(self.wanted.optimises, context));
+        }
         let _turn = first.map_or_else(|| context.lock(turn), Ok)?;
         let _lock = context.lock(self.recipe.key)?;
         // An optimised support object takes twice as long, and so would slow more builds down.
