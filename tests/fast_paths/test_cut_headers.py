@@ -219,6 +219,15 @@ def test_so_does_one_from_the_common_support_object(include, gcc):
     assert "support.o" in build("at::ones() + 1")[2] + build("at::ones() + 2")[2]
 
 
+def test_a_second_try_does_not_preprocess_again(include, compiler):
+    assert build("1")[0] == 1
+    commands = attempt("at::ones()").stderr.splitlines()
+    assert len([it for it in commands if "/cut.ii" in it]) > 1
+    if compiler == "clang":  # gcc preprocesses only what follows its cached start.
+        assert len([it for it in commands if "/whole.ii" in it]) == 1
+    assert build("at::ones()")[0] == 3
+
+
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
 def test_a_supported_caller_of_a_disabled_body_is_not_given_the_real_one(include, gcc, level):
     rare = "[[gnu::noinline]] inline int unbox(int a) { if (a < 0) throw a; return a; }"

@@ -54,7 +54,8 @@ pub fn compile(
         let (compiled, ending) = match headers {
             Headers::Whole => Halt::run_steps(run.pipeline()?, |it| Ok(it.run()?))?,
             Headers::Cut(with) => {
-                let (compiled, ending, learnt) = header_cut::run((run, compilation), with, build)?;
+                let (compiled, ending, learnt) =
+                    header_cut::run((run, compilation), with, build, OnceLock::new())?;
                 ferrule_sys::memory::release_freed();
                 _ = of_cut.set(learnt);
                 (compiled, ending)

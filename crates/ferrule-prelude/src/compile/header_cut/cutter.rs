@@ -32,7 +32,7 @@ use crate::skip::Skip;
 const FOR_COMPILER: &str = "head for a compiler";
 
 /// The output of `-E -dD`, and its run.
-type Preprocessed = (Vec<u8>, Preprocessing);
+pub(super) type Preprocessed = (Vec<u8>, Preprocessing);
 
 pub(super) struct Cutter<'a> {
     pub build: &'a dyn Build,

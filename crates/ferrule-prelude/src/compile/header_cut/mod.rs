@@ -32,7 +32,7 @@ use ferrule_toolchain::{
 };
 
 use crate::build::Build;
-use crate::compile::header_cut::cutter::{Cutter, Uncut};
+use crate::compile::header_cut::cutter::{Cutter, Preprocessed, Uncut};
 use crate::compile::header_cut::given::CutWith;
 use crate::compile::header_cut::headers::KnownHeaders;
 use crate::compile::header_cut::precompiled::ForCompiler;
@@ -73,6 +73,8 @@ struct HeaderCut<'a> {
     /// What gcc was last given.
     for_compiler: Mutex<Option<ForCompiler>>,
     draft: OnceLock<Draft>,
+    /// C++ as preprocessed with no shortcut. It serves again if the compile starts over with other bodies.
+    preprocessed: OnceLock<Preprocessed>,
     /// The support object for which the compiler was interrupted.
     new_support: OnceLock<Support>,
 }
@@ -107,6 +109,7 @@ pub(super) fn run(
     (run, compilation): (&CompilerRun, &Compilation),
     with: CutWith,
     build: &dyn Build,
+    preprocessed: OnceLock<Preprocessed>,
 ) -> Result<(Compiled, Ending, Learnt), Error> {
     let (is_cuda, libraries) = (compilation.language() == Language::Cuda, build.libraries());
     let (search_path, workdir, installed) =
@@ -116,7 +119,7 @@ pub(super) fn run(
     let plan = pipeline.iter().flatten().next().map(|it| &it.plan);
     let cutter = Cutter::new((run, compilation, plan), headers, with, build)?;
     let (for_compiler, draft, new_support) = Default::default();
-    let this = HeaderCut { cutter, run, for_compiler, draft, new_support };
+    let this = HeaderCut { cutter, run, for_compiler, draft, preprocessed, new_support };
     let result = match pipeline {
         Some(pipeline) => Halt::run_steps(pipeline, |it| this.run_nvcc(it)),
         None => this.run_cpp().or_else(Halt::end),
@@ -125,7 +128,7 @@ pub(super) fn run(
     if let (Err(Error::Interrupted), Some(support)) = (&result, this.new_support.get()) {
         let disables_rare_bodies = with.disables_rare_bodies && support.extent == Extent::Common;
         let with = CutWith { support: Some(support), disables_rare_bodies, ..with };
-        return self::run((run, compilation), with, build);
+        return self::run((run, compilation), with, build, this.preprocessed);
     }
     let (compiled, ending) = result?;
     let is_made = compiled.outcome.status.success() && run.product().is_file();
@@ -151,7 +154,8 @@ pub(super) fn run(
             Learnt { start: this.draft.into_inner(), cut, doubted_heads: Vec::new() },
         ));
     };
-    let (compiled, ending, mut learnt) = self::run((run, compilation), with, build)?;
+    let (compiled, ending, mut learnt) =
+        self::run((run, compilation), with, build, this.preprocessed)?;
     learnt.cut.slow_steps += slow_steps;
     learnt.cut.needs_rare_bodies |= needs_rare_bodies;
     Ok((compiled, ending, learnt))
@@ -185,13 +189,20 @@ impl HeaderCut<'_> {
         let (cutter, source, yields) =
             (&self.cutter, run.source_as_named(), self.cutter.with.yields);
         let preprocess = |first: &[OsString], rest: Option<&Path>| {
+            let kept = (first.is_empty() && rest.is_none()).then_some(&self.preprocessed);
+            if let Some(earlier) = kept.and_then(OnceLock::get) {
+                return Ok(earlier.clone());
+            }
             let listing = ending(&["-E", LIST_MACROS], rest.unwrap_or(&source), &whole);
             let outcome = run.between(first, &[depfile::flags(&list), listing].concat())?;
             if !outcome.status.success() {
                 return Err(blame_preprocessor(outcome));
             }
             let read = depfile::parse(&fs_err::read(&list)?).ok_or(Stop::NotUnderstood)?;
-            Ok((streaming_io::read(&whole)?, Preprocessing { printed: outcome.output, read }))
+            let result =
+                (streaming_io::read(&whole)?, Preprocessing { printed: outcome.output, read });
+            kept.into_iter().for_each(|it| _ = it.set(result.clone()));
+            Ok(result)
         };
         let (pass, Preprocessing { printed, read }) = schedule::yielding_if(yields, || {
             cutter.pass(0, preprocess, |it| cutter.for_compiler(it))

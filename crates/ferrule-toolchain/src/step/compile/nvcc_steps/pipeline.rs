@@ -40,6 +40,7 @@ pub struct Pipeline<'a> {
 }
 
 /// What a preprocessor printed, and the files that it read.
+#[derive(Clone)]
 pub struct Preprocessing {
     pub printed: Vec<u8>,
     pub read: Vec<PathBuf>,
