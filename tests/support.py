@@ -285,7 +285,7 @@ class Spy:
         self.path = script(
             folder / "spy",
             f"""
-            case "$*" in *" -MD "*|"-MD "*) ;; *) exec {real} "$@";; esac
+            case "$*" in *" -MD "*|"-MD "*|*/support.o) ;; *) exec {real} "$@";; esac
             # A hold ends by itself, so that a test that fails before it lets go cannot hang.
             hold() {{
                 turns=0

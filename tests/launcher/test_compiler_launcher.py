@@ -14,6 +14,7 @@ import pytest
 
 from reports import applied, last_report
 from support import (
+    Spy,
     ask_ferrule,
     counts,
     device_code,
@@ -291,9 +292,12 @@ LIBRARY = "#pragma once\nnamespace lib { inline int get() { return 4; } }\n"
 
 @pytest.mark.parametrize(("make_jobs", "most"), [(2, 1), (4, 2)])
 def test_a_prelude_is_made_within_makes_job_limit_and_its_objects_link_alone(
-    make_jobs, most, spy, cache, monkeypatch
+    make_jobs, most, tmp_path, cache, monkeypatch
 ):
     """Another job holds one of make's slots throughout."""
+    # Each part's preprocessor is slow, so that parts which may overlap do.
+    slow = 'case "$*" in */ferrule-precompiled.d*) sleep 0.5;; esac; exec cc "$@"'
+    spy = Spy(tmp_path / "spy", script(tmp_path / "slow-cc", slow))
     write(Path("site-packages/pybind11/pybind11.h"), LIBRARY)
     source = '#include <pybind11/pybind11.h>\nextern "C" int value() { return lib::get() + N; }'
     write(Path("a.cpp"), source)
