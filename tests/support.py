@@ -1,5 +1,6 @@
 """Tiny extensions, and tools for watching how they get built."""
 
+import contextlib
 import importlib.util
 import itertools
 import json
@@ -173,8 +174,12 @@ def on_a_terminal(*command, then=lambda process, terminal: None):
     with subprocess.Popen(command, **streams) as process:
         os.close(other_end)
         then(process, terminal)
-    with open(terminal, "rb", buffering=0) as stream:
-        return process.returncode, stream.read(4096).decode().strip()
+    printed = b""
+    # One read may miss the last write. A terminal tells its end with an error.
+    with open(terminal, "rb", buffering=0) as stream, contextlib.suppress(OSError):
+        while chunk := stream.read(4096):
+            printed += chunk
+    return process.returncode, printed.decode().strip()
 
 
 def ask_ferrule(*arguments, status=0, **variables):
