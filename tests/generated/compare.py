@@ -21,7 +21,7 @@ from unittest import mock
 
 import ferrule
 from generated import programs
-from stand_in import make_library
+from stand_in import make_library, padding, wait_for_makers
 from support import run, run_ferrule, wheel_toolkit, write
 
 HERE = Path(__file__).parent
@@ -31,19 +31,28 @@ SHARED_STUBS = "-static-global-template-stub=false"
 # No prelude can stand before a forced header, so the source gets the header cut.
 NO_PRELUDE = "--pre-include=cstddef"
 MORE_FLAGS = [[], [], [SHARED_STUBS], ["--use_fast_math"]]
-# The library's constant is left out of a source that does not name it.
-UNUSED = re.compile(r"registers .*3c105tableE ")
+# Each needs another prelude, so only the header cut gets these.
+LEVELS = [[], ["-O3"], ["-O1", "-g"]]
+# A source has a cut header by this build, even if it first needs a fuller support object.
+MOST_BUILDS = 4
+# A library's constant is left out of a source that does not reach it. CUDA's own are empty tags.
+UNUSED = re.compile(r"registers (.*3c105tableE |\d _ZN<id>(4cuda|6thrust).*E 1$)")
 
 
 class Outcome(NamedTuple):
-    # "split", "refused", or "declined: " and the reason
+    # "split", "cut header", "refused", or "declined: " and the reason
     way: str
     difference: str = ""
 
 
-def set_up(folder, cuda="13.2"):
-    """Makes the stand-in for torch and its prelude. Gives the variables that select them."""
-    site = make_library(folder / "site", (HERE / "library.h").read_text(), cuda)
+def set_up(folder, cuda="13.2", is_large=False):
+    """Makes the stand-in for torch and its prelude. Gives the variables that select them.
+
+    One that `is_large` gets no prelude, and has enough text for a cut header.
+    """
+    header = (HERE / "library.h").read_text() + padding(is_large * (7 << 20))
+    site = make_library(folder / "site", header, cuda)
+    write(site / "torch/include/ATen/core/ivalue.h", (HERE / "rare.h").read_text())
     paths = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))
     variables = {
         "PYTHONPATH": paths,
@@ -52,6 +61,8 @@ def set_up(folder, cuda="13.2"):
     }
     runtime = f"-Wl,--disable-new-dtags,-rpath,{os.environ.get('CUDA_HOME', wheel_toolkit())}/lib"
     run("cc", "-rdynamic", HERE / "runner.c", "-o", folder / "runner", "-ldl", runtime)
+    if is_large:
+        return variables
     for flags in FLAGS, [*FLAGS, SHARED_STUBS] if cuda >= "12.8" else FLAGS:
         done = run_ferrule("warm", "--dep", "cuda", f"--cuda-flags={' '.join(flags)}", **variables)
         assert done.returncode == 0, done.stderr
@@ -94,27 +105,63 @@ def behaviour(folder, sources, flags, runner, **variables):
     return [*registered, *others, *"\n".join(device_code(built.path)).splitlines()], built.report
 
 
-def compare(parts, flags, root):
-    with tempfile.TemporaryDirectory(dir=root) as scratch:
-        paths = [write(Path(scratch, name), text) for name, text in programs.files(parts).items()]
-        arguments = scratch, [it for it in paths if it.suffix == ".cu"], flags, root / "runner"
-        ours, report = behaviour(*arguments)
-        plain, _ = behaviour(*arguments, FERRULE_NO_FAST_PATHS="1")
-    name = "header_cut" if NO_PRELUDE in flags else "cuda_split"
-    paths = [it["fast_paths"].get(name, {}) for it in report["sources"]]
-    reasons = [re.sub(r"\S*/", "", it["reason"]) for it in paths if it.get("reason")]
-    way = (
-        "refused" if plain == ["is refused"] else f"declined: {reasons[0]}" if reasons else "split"
-    )
+def write_program(parts, folder):
+    """Gives its sources."""
+    paths = [write(Path(folder, name), text) for name, text in programs.files(parts).items()]
+    return [it for it in paths if it.suffix == ".cu"]
+
+
+def outcome_of(plain, ours, report, fast_path):
+    paths = [it["fast_paths"] for it in report["sources"]]
+    reasons = [it[fast_path]["reason"] for it in paths if it.get(fast_path, {}).get("reason")]
+    if plain == ["is refused"]:
+        way = "refused"
+    elif reasons:
+        way = "declined: " + re.sub(r"\S*/", "", reasons[0])
+    elif any(it.get("cut_header", {}).get("status") == "applied" for it in paths):
+        way = "cut header"
+    else:
+        way = "split"
     return Outcome(
         way, "\n".join(difflib.unified_diff(plain, ours, "plain", "split", lineterm="", n=1))
     )
 
 
-def judge(seed, root, more_flags=MORE_FLAGS, shrinks=True):
+def compare(parts, flags, root):
+    with tempfile.TemporaryDirectory(dir=root) as scratch:
+        arguments = scratch, write_program(parts, scratch), flags, root / "runner"
+        ours = behaviour(*arguments)
+        plain, _ = behaviour(*arguments, FERRULE_NO_FAST_PATHS="1")
+    return outcome_of(plain, *ours, "header_cut" if NO_PRELUDE in flags else "cuda_split")
+
+
+def compare_edits(parts, flags, root):
+    """Compares each build of an edit loop in a new cache, up to one that has a cut header."""
+    with (
+        tempfile.TemporaryDirectory(dir=root) as scratch,
+        mock.patch.dict(os.environ, FERRULE_CACHE_DIR=f"{scratch}/cache"),
+    ):
+        # A first build makes the support object, so that a program with a mistake has one too.
+        first = f"{programs.LIBRARY_HEADER}\n__global__ void first() {{}}\n"
+        behaviour(scratch, [write(Path(scratch, "source0.cu"), first)], flags, root / "runner")
+        wait_for_makers()
+        sources = write_program(parts, scratch)
+        arguments = scratch, sources, flags, root / "runner"
+        plain, _ = behaviour(*arguments, FERRULE_NO_FAST_PATHS="1")
+        for edit in range(2 if plain == ["is refused"] else MOST_BUILDS):
+            for source in sources:
+                write(source, f"{source.read_text()}struct Edit{edit};\n")
+            outcome = outcome_of(plain, *behaviour(*arguments), "header_cut")
+            wait_for_makers()
+            if outcome.difference or outcome.way == "cut header":
+                break
+    return outcome
+
+
+def judge(seed, root, more_flags=MORE_FLAGS, shrinks=True, compare=compare, has_cub=False):
     """A difference comes with the smallest program that has one."""
-    parts, flags = programs.program(seed), more_flags[seed % len(more_flags)]
-    if NO_PRELUDE in flags and seed % 3:
+    parts, flags = programs.program(seed, has_cub), more_flags[seed % len(more_flags)]
+    if (NO_PRELUDE in flags and seed % 5 > 1) or (compare is compare_edits and seed % 5 == 0):
         parts.append(programs.earlier_code(seed))
     outcome = compare(parts, flags, root)
     if not outcome.difference:
@@ -138,16 +185,27 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--cuda", default="13.2", help="the version of the toolkit in CUDA_HOME")
     parser.add_argument("--no-shrink", action="store_true")
-    parser.add_argument("--no-prelude", action="store_true", help="judge the header cut")
+    parser.add_argument("--cub", action="store_true", help="use CUB in each program")
+    modes = parser.add_mutually_exclusive_group()
+    modes.add_argument("--no-prelude", action="store_true", help="judge the header cut")
+    modes.add_argument("--edits", action="store_true", help="judge what later header cuts reuse")
     options = parser.parse_args()
     seeds, ways = range(options.seed, options.seed + options.programs), Counter()
     flags = [it for it in MORE_FLAGS if options.cuda >= "12.8" or SHARED_STUBS not in it]
-    flags = [[*it, NO_PRELUDE] if options.no_prelude else it for it in flags]
+    if options.no_prelude or options.edits:
+        flags = [it + level + [NO_PRELUDE] * options.no_prelude for level in LEVELS for it in flags]
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        os.environ.update(set_up(root, cuda=options.cuda))
+        os.environ.update(set_up(root, options.cuda, is_large=options.edits))
         sys.path.insert(0, str(root / "site"))
-        work = functools.partial(judge, root=root, more_flags=flags, shrinks=not options.no_shrink)
+        work = functools.partial(
+            judge,
+            root=root,
+            more_flags=flags,
+            shrinks=not options.no_shrink,
+            compare=compare_edits if options.edits else compare,
+            has_cub=options.cub,
+        )
         with ProcessPoolExecutor(options.jobs) as pool:
             for count, outcome in enumerate(pool.map(work, seeds), 1):
                 ways.update([outcome.way] + ["different"] * bool(outcome.difference))

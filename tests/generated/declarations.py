@@ -187,6 +187,76 @@ CORRECT = [
         "struct H@ : torch::Hook { int «run|other»() «override |»{ return $; } };",
         host="r += torch::run_hook(H@());",
     ),
+    Kind(
+        "common function",
+        host="«r += torch::empty(); torch::calls++; r += torch::empty();"
+        "|r += torch::full() + torch::full(torch::empty) + torch::full(torch::count);"
+        "|try { r += torch::zeros(1); torch::zeros(-2); } catch (torch::Scalar &e) { r += e.a; }"
+        "|r += torch::view().run() + (typeid(torch::view()) == typeid(torch::Hook));»",
+    ),
+    Kind(
+        "rare body that is not called",
+        "«inline|template <class = int>» int never@() { return c10::Value(1).later(); }",
+        host="r += «sizeof(c10::Leaf)|sizeof(c10::unbox())|noexcept(c10::unbox_into(r))"
+        "|noexcept(c10::unbox())|std::is_nothrow_copy_constructible_v<c10::Value>"
+        "|std::is_trivially_destructible_v<c10::Holds>|(false ? c10::unbox() : 1)»;",
+    ),
+]
+
+# Each of these calls a body that the header cut disables at first.
+RARE_CALLS = [
+    Kind(
+        "rare function",
+        host="«r += c10::unbox()|r += c10::unbox_counted()|c10::unbox_into(r)|r += torch::ones()"
+        "|r += c10::by_default()|r += c10::unbox_as<long>()"
+        "|try { c10::refuse(r); } catch (int a) { r += a; }»;",
+    ),
+    Kind(
+        "rare member",
+        host="using c10::Value; «r += Value(1)|r += Value(1, 2).held|r += Value().later()"
+        "|r += Value::count()|r += opened(Value())|r += Value(1) < Value(2)|delete new Value"
+        "|Value a, b = a; r += b.held|c10::Guard{r}|c10::Holds{{r}}»;",
+    ),
+    Kind(
+        "rare virtual function",
+        "struct N@ : c10::«Node|Left|Leaf» { «|int rank() const override { return $; }» };",
+        host="«N@|N@|c10::Leaf|c10::Left|c10::Typed<int>» a; const c10::Node *volatile p = &a;"
+        " r += «p->rank()|torch::cat(*p)|c10::Typed<char>().rank()»;",
+    ),
+    Kind(
+        "rare body at load",
+        "«static|inline|thread_local» int v@ = «c10::unbox_counted()|c10::Value($)»;",
+        host="r += v@;",
+    ),
+    Kind(
+        "rare body's address",
+        "«static|constexpr» int (*p@)() = «c10::unbox|c10::Value::count|torch::ones»;",
+        host="r += «p@()|(p@ == c10::unbox)|(p@ != nullptr)»;",
+    ),
+]
+
+# Each of these needs <cub/cub.cuh>.
+WITH_CUB = [
+    Kind(
+        "CUB's block",
+        device="using B = cub::«BlockReduce<int, 64>|WarpReduce<int>»; "
+        "__shared__ typename B::TempStorage s; "
+        "r += B(s).«Sum(r)|Reduce(r, [](int a, int b) { return a ^ b ^ $; })»;",
+    ),
+    Kind(
+        "CUB's scan of an own class",
+        "struct S@ { int a; };\nBOTH inline S@ operator+(S@ x, S@ y) { return {x.a + y.a + $}; }",
+        "using B = cub::BlockScan<S@, 32>; __shared__ typename B::TempStorage s; S@ a{r}; "
+        "B(s).InclusiveSum(a, a); r += a.a;",
+    ),
+    Kind(
+        "CUB's launch",
+        "struct F@ { «__device__|BOTH» int operator()(int a, int b) const { return a * b + $; } };",
+        host="size_t n = 0; cub::«DeviceReduce::Sum(0, n, &r, &r, 1)"
+        "|DeviceReduce::Reduce(0, n, &r, &r, 1, F@(), 0)"
+        "|DeviceScan::InclusiveSum(0, n, &r, &r, 1)»;",
+    ),
+    both("CUB's constant", "", "r += cub::«Log2<64>::VALUE|PowerOfTwo<48>::VALUE»;"),
 ]
 
 # Each of these has the same name in every file.

@@ -3,7 +3,9 @@
 #pragma once
 #include <initializer_list>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
+#include <ATen/core/ivalue.h>
 #ifdef __CUDACC__
 #define BOTH __host__ __device__
 #else
@@ -147,4 +149,12 @@ template <class F> int call(F f) { return f(1); }
 struct Hook { virtual ~Hook() = default; virtual int run() { return 52; } virtual int other() { return 53; } };
 struct Abstract { virtual ~Abstract(); virtual int pure() = 0; };
 inline int run_hook(Hook &&hook) { return hook.run() + hook.other(); }
+
+// These have common names, so the smallest support object has their bodies.
+inline int empty() { static int made = 76; return ++made + calls; }
+inline int zeros(int a) { if (a < 0) throw Scalar(a); return a + 77; }
+inline int ones() { return unbox() + 78; }
+inline int full(int (*f)() = empty) { return f() + (f == empty); }
+inline Hook &view() { static thread_local Hook hook; return hook; }
+inline int cat(const Node &node) { return node.rank() + !!dynamic_cast<const Tagged *>(&node); }
 }

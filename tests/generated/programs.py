@@ -4,9 +4,10 @@ import random
 import re
 from typing import NamedTuple
 
-from generated.declarations import CORRECT, EARLIER, MISTAKEN, SHARED_NAMES
+from generated.declarations import CORRECT, EARLIER, MISTAKEN, RARE_CALLS, SHARED_NAMES, WITH_CUB
 
 EARLIER_KIND = "earlier code"
+LIBRARY_HEADER = "#include <torch/extension.h>"
 SCOPES = [
     "%s",
     "%s",
@@ -60,7 +61,7 @@ def part(chance, kind, number, source):
     return Part(kind.name, number, source, chance.choice(["", "", "", "own", "system"]), text)
 
 
-def program(seed):
+def program(seed, has_cub=False):
     chance = random.Random(seed)
     sources = chance.choice([1, 1, 1, 1, 2])
     kinds = [(it, chance.randrange(sources)) for it in chance.sample(CORRECT, chance.randint(3, 7))]
@@ -68,6 +69,9 @@ def program(seed):
         kinds += [(kind, source) for source in range(sources)]
     if chance.random() < 0.2:
         kinds.append((chance.choice(MISTAKEN), chance.randrange(sources)))
+    if chance.random() < 0.3:
+        kinds.append((chance.choice(RARE_CALLS), chance.randrange(sources)))
+    kinds += [(it, chance.randrange(sources)) for it in chance.sample(WITH_CUB, 2 * has_cub)]
     chance.shuffle(kinds)
     return [part(chance, kind, number, source) for number, (kind, source) in enumerate(kinds, 1)]
 
@@ -78,7 +82,11 @@ def files(parts):
     for source in sorted({it.source for it in parts}):
         own = [it for it in parts if it.source == source and it.kind != EARLIER_KIND]
         lines = [it.text for it in parts if it.source == source and it.kind == EARLIER_KIND]
-        lines.append("#include <torch/extension.h>")
+        lines.append(LIBRARY_HEADER)
+        with_cub = [it.number for it in own if "cub::" in it.text]
+        if with_cub:
+            # It comes before or after the library's header.
+            lines.insert(len(lines) - with_cub[0] % 2, "#include <cub/cub.cuh>")
         for it in own:
             lines.append(f"#include <part{it.number}.cuh>" if it.folder else it.text)
             found.update({f"{it.folder}/part{it.number}.cuh": it.text + "\n"} if it.folder else {})

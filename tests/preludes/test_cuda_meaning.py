@@ -9,7 +9,7 @@ import pytest
 
 from generated import programs
 from generated.compare import NO_PRELUDE
-from generated.declarations import CORRECT, MISTAKEN, SHARED_NAMES
+from generated.declarations import CORRECT, MISTAKEN, RARE_CALLS, SHARED_NAMES, WITH_CUB
 from support import REPOSITORY, need_tool, run_python, wheel_toolkit
 
 pytestmark = pytest.mark.slow
@@ -31,16 +31,17 @@ from generated.programs import Part
 class Judge:
     """Compares programs in other processes, since this one may have the real torch."""
 
-    def __init__(self, root, cuda, **variables):
+    def __init__(self, root, cuda, edits=False, **variables):
         self.root, self.variables = f"pathlib.Path({str(root)!r})", variables
-        self.variables |= self.ask(f"set_up({self.root}, {cuda!r})")
+        self.compare = "compare_edits" if edits else "compare"
+        self.variables |= self.ask(f"set_up({self.root}, {cuda!r}, is_large={edits})")
 
     def ask(self, expression):
         with mock.patch.dict(os.environ, self.variables):
             return eval(run_python(f"{START}print(repr({expression}))"))
 
     def way_of(self, parts, flags=()):
-        way, difference = self.ask(f"tuple(compare({parts!r}, {flags!r}, {self.root}))")
+        way, difference = self.ask(f"tuple({self.compare}({parts!r}, {flags!r}, {self.root}))")
         assert not difference, f"{difference}\n{programs.files(parts)}"
         return way
 
@@ -127,6 +128,28 @@ def test_each_kind_means_the_same_with_no_prelude(judge):
         assert judge.way_of(parts, [NO_PRELUDE]) == "split"
     ways = [judge.way_of(forms(kind, 2), [NO_PRELUDE]) for kind in MISTAKEN]
     assert ways.count("refused") > len(ways) / 2
+
+
+@pytest.mark.parametrize("kind", RARE_CALLS, ids=lambda it: it.name)
+def test_a_call_of_a_rare_body_means_the_same(judge, kind):
+    assert judge.way_of(forms(kind, 12)) == "split"
+    # One call that is noticed brings all the bodies back, and would hide one that is not.
+    assert judge.way_of(forms(kind, 1), [NO_PRELUDE, "-O3"]) == "split"
+
+
+def test_each_kind_means_the_same_in_an_edit_loop(tmp_path):
+    wheel_toolkit()
+    judge = Judge(tmp_path, "13.2", edits=True)
+    kinds = [it for it in CORRECT if it.name not in MAY_BE_DECLINED]
+    parts = [programs.part(random.Random(1), it, at, 0) for at, it in enumerate(kinds, 1)]
+    assert judge.way_of(parts, ["-O3"]) == "cut header"
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("flags", [[], [NO_PRELUDE]], ids=["prelude", "no prelude"])
+def test_cub_means_the_same(judge, flags):
+    parts = [programs.part(random.Random(1), it, at, 0) for at, it in enumerate(WITH_CUB, 2)]
+    assert judge.way_of(parts, flags) == "split"
 
 
 def test_a_fault_is_shrunk_to_the_parts_that_cause_it():
