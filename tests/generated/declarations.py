@@ -188,6 +188,12 @@ CORRECT = [
         host="r += torch::run_hook(H@());",
     ),
     Kind(
+        "function that the library passes on",
+        "template <class T> __global__ void e@(T) {}\n"
+        "template <class T> struct F@ { int operator()(T a) { e@<<<1, 9>>>(a); return a; } };",
+        host="r += torch::bind(F@<int>());",
+    ),
+    Kind(
         "common function",
         host="«r += torch::empty(); torch::calls++; r += torch::empty();"
         "|r += torch::full() + torch::full(torch::empty) + torch::full(torch::count);"

@@ -149,6 +149,10 @@ template <class F> int call(F f) { return f(1); }
 struct Hook { virtual ~Hook() = default; virtual int run() { return 52; } virtual int other() { return 53; } };
 struct Abstract { virtual ~Abstract(); virtual int pure() = 0; };
 inline int run_hook(Hook &&hook) { return hook.run() + hook.other(); }
+struct Capsule { int a = 79; };
+inline int conduit(Capsule by) { return by.a; }
+template <class A> int define(int (*f)(A)) { return f({}); }
+template <class F> int bind(F f) { return f(1) + define(conduit); }
 
 // These have common names, so the smallest support object has their bodies.
 inline int empty() { static int made = 76; return ++made + calls; }

@@ -81,6 +81,22 @@ for arguments in (1, torch.ones(1), torch.ones(2)), ("a", 1, 2), (1, *torch.ones
     assert "prelude" in paths["main.cpp"] and "cuda_split" in paths["cuda.cu"]
 
 
+def test_a_class_template_that_launches_is_split_beside_its_bindings():
+    source = """#include <torch/extension.h>
+    template <class T> __global__ void fill(T value) {}
+    template <class T> struct Filler { T run(T value) { fill<<<1, 1>>>(value); return value; } };
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
+      py::class_<Filler<int>>(m, "Filler").def(py::init<>()).def("run", &Filler<int>::run);
+    }"""
+    printed = run_python(f"""{START}
+pathlib.Path("filler.cu").write_text({source!r})
+load("filler", ["filler.cu"]).Filler
+print(*runtime.names.values())
+""")
+    assert "_Z4fillIiEvT_" in printed
+    assert "cuda_split" in applied(last_report("filler"))["filler.cu"]
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "named"),
     [

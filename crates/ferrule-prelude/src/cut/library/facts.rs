@@ -16,7 +16,7 @@ pub(super) enum Fact<'a> {
     Word(&'a [u8], Use),
     /// Lookup seeks the name in this namespace.
     Sought(&'a [u8], Scope),
-    /// The same, for a name that is called or has a qualifier.
+    /// The same, for a name that is called, is passed on, or has a qualifier.
     Invoked(&'a [u8], Scope),
     /// A call seeks functions of that name in this namespace, through its arguments.
     Called(&'a [u8], Scope),
@@ -83,7 +83,7 @@ pub(super) enum Use {
     InSource,
     /// The same, where a qualifier may say which namespace that is.
     QualifiedInSource,
-    /// The source calls it, or has it after a qualifier.
+    /// The source calls it, passes it on, or has it after a qualifier.
     InvokedInSource,
     /// The source has it with no arguments after it.
     BareInSource,

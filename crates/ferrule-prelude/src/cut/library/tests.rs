@@ -233,6 +233,8 @@ fn a_host_function_that_is_not_named_goes_with_its_class() {
         (&format!("{start} int index(S GONE);"), "int index;"),
         (&format!("{start} OTHER int size(S KEPT);"), "int size;"),
         (&format!("{start} int index(S KEPT);"), "p = &index"),
+        (&format!("{start} int index(S KEPT);"), "def(1, index)"),
+        (&format!("{start} int index(S KEPT); constexpr auto f() {{ return index; }}"), "f()"),
     ]);
 }
 

@@ -82,7 +82,7 @@ fn in_source<'a>(tokens: &Tokens<'a>, mut add: impl FnMut(&'a [u8], Use)) {
             if !matches!(tokens.get(at + 1), b"(" | b"<") {
                 add(word, Use::BareInSource);
             }
-            if is_invoked(tokens, at) {
+            if may_be_function(tokens, at) {
                 add(word, Use::InvokedInSource);
             }
             if is_plain_call(tokens, at) {
@@ -140,7 +140,7 @@ impl<'a> Context<'_, '_, 'a> {
             add(Fact::Word(word, Use::Call));
         }
         let mut seek = |at, scopes: &[Scope]| {
-            let (word, is_invoked) = (tokens.get(at), is_invoked(tokens, at));
+            let (word, is_invoked) = (tokens.get(at), may_be_function(tokens, at));
             for scope in scopes {
                 add(Fact::Sought(word, *scope));
                 if is_invoked {
@@ -229,6 +229,13 @@ fn is_invoked(tokens: &Tokens, at: usize) -> bool {
         || in_call(tokens, at).any(|it| it == Use::WithArgument)
         || tokens.before(at) == b"::"
         || tokens.before(at) == b"&" && matches!(tokens.get(at.wrapping_sub(2)), b"(" | b"," | b"=")
+}
+
+/// Whether the name at `at` is invoked, or is a whole argument or initialiser. A function may be passed so, as in `def("f", f)`.
+fn may_be_function(tokens: &Tokens, at: usize) -> bool {
+    is_invoked(tokens, at)
+        || matches!(tokens.before(at), b"(" | b"," | b"{" | b"=" | b"return")
+            && matches!(tokens.get(at + 1), b")" | b"," | b"}" | b";")
 }
 
 /// Whether the name at `at` may be called with no qualifier. Only such a call seeks it in its arguments' namespaces.
