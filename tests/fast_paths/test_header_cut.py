@@ -499,6 +499,14 @@ def test_cub_may_come_first(header, monkeypatch, code):
     assert build("1", cub + FIRST + code, **CUDA) == (1, "applied")
 
 
+def test_thrust_may_run_an_algorithm_whose_constant_only_the_device_reaches(header, monkeypatch):
+    wheel_toolkit()
+    monkeypatch.setenv("FERRULE_VERIFY", "1")
+    thrust = "#include <thrust/execution_policy.h>\n#include <thrust/reduce.h>\n"
+    code = "int sum(int *p) { return thrust::reduce(thrust::device, p, p + 9); }"
+    assert build("1", FIRST + thrust + code, **CUDA) == (1, "applied")
+
+
 def test_a_kernel_is_cut_behind_code_that_has_compiled_whole(header, monkeypatch):
     wheel_toolkit()
     monkeypatch.setenv("FERRULE_VERIFY", "1")

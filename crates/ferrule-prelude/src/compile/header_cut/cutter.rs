@@ -240,7 +240,17 @@ impl<'a> Cutter<'a> {
 
     /// The cut for the pass's own tail.
     pub fn cut(&self, pass: &Uncut) -> Result<Arc<Cut>, Skip> {
-        let facts = pass.prepared.facts_in(&pass.listing.outline.tail, false)?;
+        self.cut_with(pass, None)
+    }
+
+    /// The same for a host's pass whose whole output gcc gets, with the stub after it.
+    pub fn cut_for_stub(&self, pass: &Uncut) -> Result<Arc<Cut>, Skip> {
+        self.cut_with(pass, pass.prepared.fact_of_stub())
+    }
+
+    fn cut_with(&self, pass: &Uncut, fact: Option<u32>) -> Result<Arc<Cut>, Skip> {
+        let mut facts = pass.prepared.facts_in(&pass.listing.outline.tail, false)?;
+        facts.extend(fact);
         Ok(self.cut_to(pass, &pass.prepared.kept_by(&facts), true))
     }
 

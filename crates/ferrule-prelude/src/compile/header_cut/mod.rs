@@ -333,7 +333,7 @@ impl HeaderCut<'_> {
 
     /// The text for a `cudafe++` whose whole output gcc gets.
     fn whole_cut(&self, pass: &Uncut) -> Result<Vec<u8>, Skip> {
-        let cut = self.cutter.cut(pass)?;
+        let cut = self.cutter.cut_for_stub(pass)?;
         *lock(&self.for_compiler) = Some(ForCompiler::without_header(cut.clone()));
         Ok(cut.text.clone())
     }

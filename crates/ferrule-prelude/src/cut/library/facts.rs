@@ -77,6 +77,8 @@ pub(super) enum Use {
     Probed,
     /// For the word `operator`: the text may have a conversion to a type that it does not name.
     ConvertsToAny,
+    /// For the word `operator`: nvcc's stub will follow the text, and may register any device variable in it.
+    Registered,
     /// It is the suffix of a literal.
     Suffix,
     /// The source has it where it may name something in a namespace.

@@ -108,13 +108,15 @@ impl Graph {
             }
             used.extend(ORDINARY_USES.map(|how| (qualifier.unwrap_or(name), how)));
         }
-        let number = |wanted| {
-            let found = self.uses.binary_search_by_key(&wanted, |&([start, end], how, _)| {
-                (&self.words[start as usize..end as usize], how)
-            });
-            found.ok().map(|index| self.uses[index].2)
-        };
-        Ok(used.into_iter().filter_map(number).collect())
+        Ok(used.into_iter().filter_map(|it| self.fact_of(it)).collect())
+    }
+
+    /// `None` if no piece needs this use of a word.
+    pub fn fact_of(&self, used: (&[u8], Use)) -> Option<u32> {
+        let found = self.uses.binary_search_by_key(&used, |&([start, end], how, _)| {
+            (&self.words[start as usize..end as usize], how)
+        });
+        found.ok().map(|index| self.uses[index].2)
     }
 
     /// Whether each piece is kept if these `facts` hold.

@@ -32,6 +32,7 @@ use ferrule_cxx::unit::tokens::{Tokens, unpaired};
 use serde::{Deserialize, Serialize};
 
 use crate::cut::inline_bodies::Bodies;
+use crate::cut::library::facts::{OPERATOR, Use};
 use crate::cut::library::graph::Graph;
 use crate::cut::library::in_place::common::{Group, Names};
 use crate::cut::library::in_place::earlier_code::Influence;
@@ -214,6 +215,11 @@ impl Prepared {
         let source = [&self.always_used[..], code, &calls_in_pragmas(code)].concat();
         let more_names = if adds_common { self.common_names.for_code(&source) } else { Vec::new() };
         self.pieces.facts_in(&source, &more_names)
+    }
+
+    /// The fact that keeps what nvcc's stub may name, for a cut that is made before the stub is.
+    pub fn fact_of_stub(&self) -> Option<u32> {
+        self.pieces.fact_of((OPERATOR, Use::Registered))
     }
 
     /// Those of the pieces that are `is_kept` which have text in the leading runs.

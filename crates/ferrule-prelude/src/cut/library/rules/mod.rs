@@ -8,6 +8,7 @@ mod members;
 
 use std::collections::BTreeSet;
 
+use bstr::ByteSlice;
 use ferrule_cxx::unit::outline::{Declaration, Kind, Name};
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::{HashMap, HashSet};
@@ -176,7 +177,9 @@ impl<'t, 'a> Rules<'t, 'a> {
         };
         let names = it.names.iter().map(|name| tokens.get(name.last));
         let called = names.clone().filter(may_be_called).map(|name| Fact::Called(name, scope));
-        names.map(|name| Fact::Sought(name, scope)).chain(called).collect()
+        let registered =
+            may_be_registered(it, tokens).then_some(Fact::Word(OPERATOR, Use::Registered));
+        names.map(|name| Fact::Sought(name, scope)).chain(called).chain(registered).collect()
     }
 
     /// Rule: a definition outside its class or namespace goes with what it defines.
@@ -270,6 +273,16 @@ impl<'t, 'a> Rules<'t, 'a> {
 /// Whether it is a function, and not a deduction guide, which only its class's name finds.
 fn is_function(it: &Declaration, tokens: &Tokens) -> bool {
     it.kind == Kind::Function && (it.has(tokens, &["auto", "operator"]) || !it.has(tokens, &["->"]))
+}
+
+/// Whether nvcc's stub may name it. The stub registers each constant that a device's pass reaches, such as `thrust::seq`,
+/// even if the host's does not. Those of CUDA's C++ libraries are marked `__device__` only in a device's pass.
+fn may_be_registered(it: &Declaration, tokens: &Tokens) -> bool {
+    let is_in = |folder: &&str| tokens.file(it.tokens.start).contains_str(folder);
+    it.is_device_variable(tokens)
+        || it.is_variable(tokens)
+            && !it.is_template
+            && ["/thrust/", "/cub/", "/cuda/std/", "/cuda/__"].iter().any(is_in)
 }
 
 /// Whether it is a kernel template with parameters. Every source has an instance of CUB's that has none, and never
