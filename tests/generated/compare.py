@@ -158,17 +158,19 @@ def compare_edits(parts, flags, root):
     return outcome
 
 
-def judge(seed, root, more_flags=MORE_FLAGS, shrinks=True, compare=compare, has_cub=False):
+def judge(seed, root, more_flags=MORE_FLAGS, shrinks=True, edits=False, has_cub=False):
     """A difference comes with the smallest program that has one."""
     parts, flags = programs.program(seed, has_cub), more_flags[seed % len(more_flags)]
-    if (NO_PRELUDE in flags and seed % 5 > 1) or (compare is compare_edits and seed % 5 == 0):
+    # Earlier code rules out a cut header, so fewer of the edited programs have it.
+    if (NO_PRELUDE in flags and seed % 5 > 1) or (edits and seed % 5 == 0):
         parts.append(programs.earlier_code(seed))
-    outcome = compare(parts, flags, root)
+    comparison = compare_edits if edits else compare
+    outcome = comparison(parts, flags, root)
     if not outcome.difference:
         return outcome
     if shrinks:
-        parts = programs.shrink(parts, lambda it: compare(it, flags, root).difference)
-        outcome = outcome._replace(difference=compare(parts, flags, root).difference)
+        parts = programs.shrink(parts, lambda it: comparison(it, flags, root).difference)
+        outcome = outcome._replace(difference=comparison(parts, flags, root).difference)
     texts = "".join(f"// {name}\n{text}" for name, text in programs.files(parts).items() if shrinks)
     kinds = ", ".join(sorted({it.kind for it in parts}))
     return outcome._replace(
@@ -203,7 +205,7 @@ def main():
             root=root,
             more_flags=flags,
             shrinks=not options.no_shrink,
-            compare=compare_edits if options.edits else compare,
+            edits=options.edits,
             has_cub=options.cub,
         )
         with ProcessPoolExecutor(options.jobs) as pool:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from gpu import jobs, machine, times
-from gpu.sources import FOLDERS
+from gpu.sources import FOLDERS, WITHOUT_CUT_HEADER
 
 SUMMARY = pytest.StashKey[list]()
 
@@ -33,16 +33,22 @@ def kernels(config):
 
 def builds(config):
     names = kernels(config)
-    counts = {"split": None, "plain": config.option.plain, "torch": config.option.torch}
-    return [(name, way) for way, count in counts.items() for name in names[:count]]
+    chosen = {
+        "first": names,
+        "edit": [name for name in names if name not in WITHOUT_CUT_HEADER],
+        "prelude": names,
+        "plain": names[: config.option.plain],
+        "torch": names[: config.option.torch],
+    }
+    return [(name, way) for way, names in chosen.items() for name in names]
 
 
 def pytest_generate_tests(metafunc):
-    """A test takes `name` for each kernel, `build` for each build, or `rival` for the unsplit."""
+    """A test takes `build`, `fast` for one with fast paths, or `rival` for all but the first."""
     every = builds(metafunc.config)
-    if "name" in metafunc.fixturenames:
-        metafunc.parametrize("name", kernels(metafunc.config))
-    for key, values in ("build", every), ("rival", [it for it in every if it[1] != "split"]):
+    fast = [it for it in every if it[1] in jobs.FAST_WAYS]
+    rivals = [it for it in every if it[1] != "first"]
+    for key, values in ("build", every), ("fast", fast), ("rival", rivals):
         if key in metafunc.fixturenames:
             metafunc.parametrize(key, values, ids="-".join)
 
@@ -59,7 +65,9 @@ def outcomes(pytestconfig):
     at_once = options.jobs or machine.default_jobs()
     limit = options.time_limit or 510 * max(1, 16 / at_once)
     capture = pytestconfig.pluginmanager.getplugin("capturemanager")
-    with capture.global_and_fixture_disabled(), tempfile.TemporaryDirectory() as folder:
+    # Ferrule's background processes may still write to the caches.
+    temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with capture.global_and_fixture_disabled(), temporary as folder:
         print(f"\n{found.description}", flush=True)
         done = jobs.run_all(wanted, found, Path(folder), at_once, limit)
     pytestconfig.stash[SUMMARY] = [

@@ -9,8 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-# A way is one of "split", "plain" and "torch" for a kernel, or "ferrule" and "own" for Triton.
-WARM = "headers", "split"
+# A kernel's ways. Triton's are "ferrule" and "own".
+FAST_WAYS = "first", "edit", "prelude"
+WAYS = *FAST_WAYS, "plain", "torch"
+WARM = "headers", "prelude"
+WARM_COMMAND = "ferrule", "warm", "--cflags=", "--dep", "cuda"
 TRITON = "triton"
 
 
@@ -23,13 +26,15 @@ class Outcome(NamedTuple):
     saved: dict
 
 
-def environment(machine, folder, way):
+def environment(machine, folder, name, way):
     # Ferrule's settings could name a remote cache, or change what is built.
     variables = {key: it for key, it in os.environ.items() if not key.startswith("FERRULE_")}
     import_path = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    # A kernel's edits follow its own first build.
+    cache = folder / "caches" / (name if way in ("first", "edit") else way)
     variables.update(
         PYTHONPATH=os.pathsep.join(filter(None, import_path)),
-        FERRULE_CACHE_DIR=str(folder / way / "cache"),
+        FERRULE_CACHE_DIR=str(cache),
         TORCH_EXTENSIONS_DIR=str(folder / way / "torch_extensions"),
         TRITON_CACHE_DIR=str(folder / way / "triton_cache"),
         TORCH_CUDA_ARCH_LIST=machine.arch,
@@ -48,7 +53,7 @@ def environment(machine, folder, way):
 
 def arguments(name, way, device):
     if (name, way) == WARM:
-        return ["ferrule", "warm", "--cflags=", "--dep", "cuda"]
+        return WARM_COMMAND
     if name == TRITON:
         return ["gpu.launch_triton", way, device]
     return ["gpu.launch_kernel", name, way, device]
@@ -81,10 +86,12 @@ def run_all(wanted, machine, folder, at_once, time_limit):
     deadline, futures = time.monotonic() + time_limit, {}
 
     def run(name, way):
-        if way == "split" and (name, way) != WARM:
+        if way == "edit":
+            futures[name, "first"].result()
+        if way == "prelude" and (name, way) != WARM:
             futures[WARM].result()
         command = [sys.executable, "-m", *arguments(name, way, machine.device)]
-        variables = environment(machine, folder, way)
+        variables = environment(machine, folder, name, way)
         outcome = execute(command, folder / way / name, variables, deadline)
         state = "FAILED" if outcome.failure else "done"
         times = f"{outcome.seconds:.0f} s ({outcome.cpu_seconds:.0f} s of CPU)"
@@ -93,8 +100,8 @@ def run_all(wanted, machine, folder, at_once, time_limit):
 
     pool = ThreadPoolExecutor(at_once)
     try:
-        # The split builds come last, since they wait for the headers.
-        for job in [WARM, *sorted(wanted, key=lambda job: job[1] == "split")]:
+        # The builds that wait for another come last.
+        for job in [WARM, *sorted(wanted, key=lambda job: job[1] in ("edit", "prelude"))]:
             futures[job] = pool.submit(run, *job)
         return {job: future.result() for job, future in futures.items()}
     finally:

@@ -1,4 +1,4 @@
-"""Builds one kernel in one way, and launches it. Usage: NAME split|plain|torch cuda|cpu
+"""Builds one kernel in one way, and launches it. Usage: NAME WAY cuda|cpu
 
 With `cpu`, a stand-in runtime takes the launches.
 """
@@ -10,11 +10,14 @@ import time
 from pathlib import Path
 
 import corpus
+from gpu.jobs import WARM_COMMAND
 from gpu.saving import save
 from gpu.sources import FOLDERS
-from reports import last_report
+from reports import applied, last_report
+from support import run
 
 CALLS = 50
+EDITS, SECONDS_BETWEEN_EDITS = 20, 5
 
 
 class StandIn(corpus.Runtime):
@@ -39,14 +42,25 @@ def link_options_for_torch():
     return {"extra_ldflags": [f"-L{Path.cwd()}"]}
 
 
-def build(name, way):
+def build(name, way, ending=""):
     source = corpus.with_bindings([name], Path.cwd())
+    source.write_text(source.read_text() + ending)
     is_torchs = way == "torch"
     options = link_options_for_torch() if is_torchs else {}
     start = time.perf_counter()
     loader = importlib.import_module("torch.utils.cpp_extension" if is_torchs else "ferrule.torch")
-    module = loader.load(name, [str(source)], **options)
+    flags = corpus.notes(name, "flags")
+    module = loader.load(name, [str(source)], extra_cuda_cflags=flags, **options)
     save(build_seconds=time.perf_counter() - start, report=None if is_torchs else last_report(name))
+    return module
+
+
+def edit_until_a_cut_header_serves(name):
+    for edit in range(EDITS):
+        module = build(name, "edit", f"int edit() {{ return {edit}; }}\n")
+        if "cut_header" in applied(last_report(name)).get("kernels.cu", ()):
+            break
+        time.sleep(SECONDS_BETWEEN_EDITS)
     return module
 
 
@@ -79,7 +93,9 @@ def main(name, way, device):
     # It comes after the stand-in, and is not part of the build's time.
     importlib.import_module("torch")
     corpus.FOLDER = FOLDERS[name]
-    module = build(name, way)
+    if way == "prelude" and (flags := corpus.notes(name, "flags")):
+        run(sys.executable, "-m", *WARM_COMMAND, f"--cuda-flags={' '.join(flags)}")
+    module = edit_until_a_cut_header_serves(name) if way == "edit" else build(name, way)
     if stand_in:
         stand_in.check(name, module)
     launch(name, module, device)

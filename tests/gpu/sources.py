@@ -11,3 +11,5 @@ FOLDERS = {
 }
 # These add floats atomically, so their last bits depend on the order of the threads.
 UNORDERED = {"column_sums"}
+# These launch a library's own kernels, and so get no cut header.
+WITHOUT_CUT_HEADER = {"sorted_sums"}

@@ -5,7 +5,7 @@ import pytest
 from gpu.compare import assert_close, assert_same_bits
 from gpu.jobs import TRITON
 from gpu.sources import UNORDERED
-from reports import applied, fast_path
+from reports import applied
 
 pytestmark = pytest.mark.gpu
 
@@ -38,17 +38,18 @@ def test_every_process_ends_well(outcomes):
         pytest.fail("\n\n".join(failed), pytrace=False)
 
 
-def test_a_kernel_is_split(name, saved):
-    status = fast_path(saved(name, "split", "report"), "cuda_split")
-    assert status.startswith("applied"), status
+def test_a_build_takes_its_fast_path(fast, saved):
+    path = {"first": "header_cut", "edit": "cut_header", "prelude": "cuda_split"}[fast[1]]
+    report = saved(*fast, "report")
+    assert path in applied(report).get("kernels.cu", ()), report["sources"][0]["fast_paths"]
 
 
-def test_an_unsplit_build_is_a_fair_rival(rival, saved):
+def test_a_build_is_a_fair_rival(rival, saved):
     name, way = rival
     if way == "plain":
         assert not applied(saved(*rival, "report"))
     # So it had the same inputs.
-    assert_same_bits(saved(*rival, "want"), saved(name, "split", "want"))
+    assert_same_bits(saved(*rival, "want"), saved(name, "first", "want"))
 
 
 def test_a_kernel_gives_torchs_result(build, saved, need_launches):
@@ -57,11 +58,11 @@ def test_a_kernel_gives_torchs_result(build, saved, need_launches):
     assert_close(got, want)
 
 
-def test_the_split_changes_no_result(rival, saved, need_launches):
+def test_every_way_gives_the_same_result(rival, saved, need_launches):
     name, _ = rival
-    split, unsplit = saved(name, "split", "got"), saved(*rival, "got")
+    first, other = saved(name, "first", "got"), saved(*rival, "got")
     need_launches()
-    (assert_close if name in UNORDERED else assert_same_bits)(split, unsplit)
+    (assert_close if name in UNORDERED else assert_same_bits)(first, other)
 
 
 def test_triton_builds_through_ferrule(saved):

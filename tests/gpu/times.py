@@ -1,8 +1,6 @@
 """The table of times that ends a run."""
 
-from gpu.jobs import TRITON, WARM
-
-WAYS = "split", "plain", "torch"
+from gpu.jobs import TRITON, WARM, WAYS
 
 
 def table(outcomes, names, has_launches):
@@ -18,11 +16,11 @@ def table(outcomes, names, has_launches):
     columns = {"build, seconds": ("build_seconds", 1)}
     if has_launches:
         columns["call, microseconds"] = "call_seconds", 1e6
-    yield row("", (f"{title:>24}" for title in columns))
+    yield row("", (f"{title:>{8 * len(WAYS)}}" for title in columns))
     yield row("", WAYS * len(columns))
     for name in names:
         yield row(name, (cell(name, way, *it) for it in columns.values() for way in WAYS))
-    yield f"Before the split builds, `ferrule warm` took {outcomes[WARM].seconds:.0f} s."
+    yield f"Before the builds with a prelude, `ferrule warm` took {outcomes[WARM].seconds:.0f} s."
     if (TRITON, "own") in outcomes:
         ours, own = (cell(TRITON, way, "build_seconds") for way in ("ferrule", "own"))
         yield f"Triton's kernel, in seconds: {ours} with Ferrule's C builder, {own} with its own."

@@ -47,8 +47,10 @@ def test_the_kit_is_small_and_has_every_kernel(kit):
     assert run(kit / "site/bin/tool") == "ran\n"
     listed = start(kit, "--collect-only")
     assert listed.returncode == 0, listed.stdout
-    for name in [*corpus.NAMES, "device_data", "large_shared", "two_streams"]:
-        assert f"test_the_split_changes_no_result[{name}-plain]" in listed.stdout
+    only_for_gpus = [it.stem for it in REPOSITORY.glob("tests/gpu/kernels/*.cu")]
+    assert only_for_gpus
+    for name in [*corpus.NAMES, *only_for_gpus]:
+        assert f"test_every_way_gives_the_same_result[{name}-plain]" in listed.stdout
 
 
 def test_the_kits_processes_need_nothing_from_the_checkout(kit):

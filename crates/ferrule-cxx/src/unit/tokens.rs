@@ -3,6 +3,9 @@
 pub mod unpaired;
 
 use std::ops::Range;
+use std::sync::OnceLock;
+
+use foldhash::HashSet;
 
 use crate::directives::{Directive, Item, Items, LineMarker};
 use crate::lexer::Kind;
@@ -12,6 +15,7 @@ pub struct Tokens<'a> {
     pub text: &'a [u8],
     spans: Vec<Span>,
     pub directives: Vec<Directive<'a>>,
+    alias_templates: OnceLock<HashSet<&'a [u8]>>,
 }
 
 #[derive(Clone, Copy)]
@@ -97,7 +101,7 @@ impl<'a> Tokens<'a> {
             }
         }
         let unpaired = unpaired.or(open.last().map(|&(at, _)| Unpaired::Opener(at as usize)));
-        Some((Self { text, spans, directives }, unpaired))
+        Some((Self { text, spans, directives, alias_templates: OnceLock::new() }, unpaired))
     }
 
     #[expect(clippy::len_without_is_empty)]
@@ -169,7 +173,7 @@ impl<'a> Tokens<'a> {
     /// The token after the `>` that closes the template arguments which open at `at`.
     ///
     /// Only a compiler can be sure that a `<` among them compares. This takes one with a space on
-    /// each side to do so.
+    /// each side to do so, unless it follows the name of an alias template.
     pub fn after_angles(&self, at: usize) -> Option<usize> {
         let (mut depth, mut at) = (1, at + 1);
         while depth > 0 {
@@ -183,6 +187,7 @@ impl<'a> Tokens<'a> {
                     depth += 1;
                 }
                 b"<" if self.text.get(self.start(at) + 1) == Some(&b'\n') => depth += 1,
+                b"<" if self.is_alias_template(at - 1) => depth += 1,
                 b">" if joins(b"=") && is_spaced() => {}
                 b">" => depth -= 1,
                 _ => {}
@@ -190,6 +195,15 @@ impl<'a> Tokens<'a> {
             at = self.after(at);
         }
         Some(at)
+    }
+
+    /// Whether the text declares an alias template of this name, in any scope.
+    fn is_alias_template(&self, at: usize) -> bool {
+        let all = || {
+            let is_start = |at: &usize| self.get(*at) == b"using" && self.before(*at) == b">";
+            (0..self.len()).filter(is_start).map(|at| self.get(at + 1)).collect()
+        };
+        self.is_identifier(at) && self.alias_templates.get_or_init(all).contains(self.get(at))
     }
 
     /// Splits a list of parameters or of template arguments at its commas.

@@ -32,7 +32,7 @@ use crate::skip::Skip;
 const FOR_COMPILER: &str = "head for a compiler";
 
 /// The output of `-E -dD`, and its run.
-pub(super) type Preprocessed = (Vec<u8>, Preprocessing);
+pub(super) type Preprocessed = (Arc<Vec<u8>>, Preprocessing);
 
 pub(super) struct Cutter<'a> {
     pub build: &'a dyn Build,
@@ -152,7 +152,7 @@ impl<'a> Cutter<'a> {
         let own = run.read.iter().filter(|it| !self.headers.is_installed(it));
         let own = HashMap::from_iter(own.map(|it| (names::quoted_path(it), self.headers.text(it))));
         let asks = |text: &Vec<u8>| columns::ASKING_WORDS.iter().any(|it| text.contains_str(it));
-        (!own.values().any(asks)).then(|| (columns::restored(&listing, &blank, &own), run))
+        (!own.values().any(asks)).then(|| (columns::restored(&listing, &blank, &own).into(), run))
     }
 
     /// For gcc.

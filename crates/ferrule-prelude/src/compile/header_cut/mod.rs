@@ -199,8 +199,10 @@ impl HeaderCut<'_> {
                 return Err(blame_preprocessor(outcome));
             }
             let read = depfile::parse(&fs_err::read(&list)?).ok_or(Stop::NotUnderstood)?;
-            let result =
-                (streaming_io::read(&whole)?, Preprocessing { printed: outcome.output, read });
+            let result: Preprocessed = (
+                streaming_io::read(&whole)?.into(),
+                Preprocessing { printed: outcome.output, read },
+            );
             kept.into_iter().for_each(|it| _ = it.set(result.clone()));
             Ok(result)
         };
@@ -282,7 +284,7 @@ impl HeaderCut<'_> {
                 Stop::Failed(outcome) => blame_preprocessor(outcome),
                 stop => stop.into(),
             })?;
-            Ok((streaming_io::read(input)?, run))
+            Ok((streaming_io::read(input)?.into(), run))
         };
         let ((text, pass), run) =
             self.cutter.pass(index, preprocess, |it| self.input_of(chain, it, may_cut_twice))?;

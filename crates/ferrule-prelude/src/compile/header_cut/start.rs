@@ -26,6 +26,7 @@ use ferrule_toolchain::{Compilation, CompilerRun, Preprocessing};
 use serde::{Deserialize, Serialize};
 
 use crate::build::Build;
+use crate::compile::header_cut::cutter::Preprocessed;
 use crate::compile::header_cut::headers::KnownHeaders;
 use crate::compile::header_cut::macro_state::{MacroState, Pragmas, UNKNOWN};
 use crate::compile::header_cut::rest::{Rest, RestWriter};
@@ -107,7 +108,7 @@ impl<'a> Starts<'a> {
         &self,
         index: usize,
         folder: &Path,
-        preprocess: impl FnOnce(&Rest) -> Option<(Vec<u8>, Preprocessing)>,
+        preprocess: impl FnOnce(&Rest) -> Option<Preprocessed>,
     ) -> Option<(Listing, Preprocessing)> {
         let (end, passes) = self.found.as_ref()?;
         let behind = self.listing_behind(*end, passes.get(index)?, folder, preprocess);
@@ -124,7 +125,7 @@ impl<'a> Starts<'a> {
         end: usize,
         start: &Start,
         folder: &Path,
-        preprocess: impl FnOnce(&Rest) -> Option<(Vec<u8>, Preprocessing)>,
+        preprocess: impl FnOnce(&Rest) -> Option<Preprocessed>,
     ) -> Option<(Listing, Preprocessing)> {
         let writer = RestWriter { headers: self.headers, files: &start.files, folder };
         let rest =

@@ -47,6 +47,15 @@ fn a_name_is_kept_whole_wherever_lookup_may_find_it() {
 }
 
 #[test]
+fn a_spaced_bracket_opens_arguments_only_after_an_alias_template() {
+    let alias = "template <bool, class T> using when = T;";
+    check(&[
+        (&format!("{alias} template <class T, when < a<T> && b, int > = 0> int f(GONE) {{}}"), ""),
+        (&format!("{alias} template <int N, when<N < 2, int> = 0> int f(GONE) {{}}"), ""),
+    ]);
+}
+
+#[test]
 fn a_name_with_no_qualifier_is_sought_only_in_the_namespaces_that_the_source_opens() {
     let headers =
         |mark| format!("namespace a {{ int f(); struct S {{ int g(); }}; int b[{mark}]; }}");

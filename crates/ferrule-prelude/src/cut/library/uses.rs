@@ -140,10 +140,10 @@ impl<'a> Context<'_, '_, 'a> {
             add(Fact::Word(word, Use::Call));
         }
         let mut seek = |at, scopes: &[Scope]| {
-            let (word, is_invoked) = (tokens.get(at), may_be_function(tokens, at));
+            let (word, may_be_function) = (tokens.get(at), may_be_function(tokens, at));
             for scope in scopes {
                 add(Fact::Sought(word, *scope));
-                if is_invoked {
+                if may_be_function {
                     add(Fact::Invoked(word, *scope));
                 }
             }

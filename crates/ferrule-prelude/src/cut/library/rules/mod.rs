@@ -177,8 +177,8 @@ impl<'t, 'a> Rules<'t, 'a> {
         };
         let names = it.names.iter().map(|name| tokens.get(name.last));
         let called = names.clone().filter(may_be_called).map(|name| Fact::Called(name, scope));
-        let registered =
-            may_be_registered(it, tokens).then_some(Fact::Word(OPERATOR, Use::Registered));
+        let registered = (self.effects.is_some() && may_be_registered(it, tokens))
+            .then_some(Fact::Word(OPERATOR, Use::Registered));
         names.map(|name| Fact::Sought(name, scope)).chain(called).chain(registered).collect()
     }
 
