@@ -183,6 +183,11 @@ CORRECT = [
     Kind("host operator", host="c10::Stream s; r += s << c10::Kind::Int;"),
     Kind("library's state", host="torch::calls += 2; r += torch::count(); r += torch::calls;"),
     Kind(
+        "class in a virtual function's parameter",
+        "struct L@ : torch::Listener { int hear(...) override { return $; } };",
+        host="r += «torch::Table().take(1)|sizeof(torch::Table)|std::is_abstract_v<L@>»;",
+    ),
+    Kind(
         "host override",
         "struct H@ : torch::Hook { int «run|other»() «override |»{ return $; } };",
         host="r += torch::run_hook(H@());",

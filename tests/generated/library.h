@@ -148,6 +148,17 @@ inline int scale(const Tensor &, ...) { return 51; }
 template <class F> int call(F f) { return f(1); }
 struct Hook { virtual ~Hook() = default; virtual int run() { return 52; } virtual int other() { return 53; } };
 struct Abstract { virtual ~Abstract(); virtual int pure() = 0; };
+struct Handle;
+struct Table {
+  virtual int take(const Handle &);
+  virtual int take(...) { return 80; }
+  virtual ~Table() = default;
+};
+struct Handle { Handle(int) {} };
+inline int Table::take(const Handle &) { return 81; }
+struct Entry;
+struct Listener { virtual int hear(const Entry &) = 0; virtual int hear(...) = 0; int a = 82; };
+struct Entry { Entry(int) {} };
 inline int run_hook(Hook &&hook) { return hook.run() + hook.other(); }
 struct Capsule { int a = 79; };
 inline int conduit(Capsule by) { return by.a; }

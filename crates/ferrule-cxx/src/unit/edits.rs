@@ -69,7 +69,7 @@ pub fn apply(
     edits.sort_by_key(|(it, _)| (it.start, !it.is_empty(), std::cmp::Reverse(it.end)));
     let (is_last, mut copied) = (bytes.end == text.len(), bytes.start);
     let count = edits.partition_point(|(it, _)| is_last || it.start < bytes.end);
-    let first_from = |offset| lasting.partition_point(|it| it.start < offset);
+    let mut lasting = lasting[lasting.partition_point(|it| it.start < copied)..].iter().peekable();
     for (range, replacement) in edits.drain(..count) {
         if range.start < copied {
             continue;
@@ -78,7 +78,8 @@ pub fn apply(
         result.extend_from_slice(&replacement);
         copied = range.start;
         let mut written = replacement.len();
-        for directive in &lasting[first_from(range.start)..first_from(range.end)] {
+        while lasting.next_if(|it| it.start < range.start).is_some() {}
+        while let Some(directive) = lasting.next_if(|it| it.start < range.end) {
             copy_newlines(&text[copied..directive.start], result);
             result.extend_from_slice(&text[directive.clone()]);
             copied = directive.end;
@@ -117,5 +118,5 @@ fn is_prefix(directive: &Directive) -> bool {
 }
 
 fn copy_newlines(text: &[u8], result: &mut Vec<u8>) {
-    result.extend(memchr::memchr_iter(b'\n', text).map(|_| b'\n'));
+    result.resize(result.len() + memchr::memchr_iter(b'\n', text).count(), b'\n');
 }

@@ -67,6 +67,11 @@ impl Declaration {
         matches!(self.kind, Kind::Open | Kind::Close)
     }
 
+    /// Whether it is just `class A;`.
+    pub fn is_bare_class(&self) -> bool {
+        self.kind == Kind::Class && self.tokens.len() == 3
+    }
+
     /// Whether it says that it is virtual. An overrider need not.
     pub fn is_marked_virtual(&self, tokens: &Tokens) -> bool {
         self.has(tokens, &["virtual", "override", "final"])

@@ -232,7 +232,11 @@ impl HeaderCut<'_> {
         let given =
             ForCompiler::of(cutter, &pass, &pass.listing.outline.tail).map_err(Halt::Declined)?;
         let (mut outcome, is_users_error) = schedule::yielding_if(yields, || {
-            self.while_drafting(1, || run.while_recording(read.clone(), || compile(given)))
+            self.while_drafting(1, || match yields {
+                // Recording beside it would take a second processor's share from nvcc's front ends.
+                true => compile(given),
+                false => run.while_recording(read.clone(), || compile(given)),
+            })
         })?;
         let may_be_false = MACRO_WARNINGS.iter().any(|it| outcome.output.contains_str(it));
         if outcome.status.success() && may_be_false && run.features().warns_of_expanded_macros {

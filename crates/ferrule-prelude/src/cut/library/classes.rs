@@ -83,6 +83,22 @@ impl<'t, 'a> Classes<'t, 'a> {
         (!class.facts.is_empty()).then_some(class)
     }
 
+    /// The index of an earlier `class A;` for the class with this `name` in the declaration `holder`. `None` if the name
+    /// may mean anything else, or is found through a using-declaration.
+    pub fn forward_declaration(&self, name: Name, holder: usize) -> Option<usize> {
+        let (tokens, scopes) = (self.tokens, &self.scopes);
+        let steps = scopes.steps(name.first, &scopes.searched_from(scopes.scope_of[holder]));
+        let (_, searched) = steps.last().filter(|it| it.0 == name.last)?;
+        let all = self.by_name.get(tokens.get(name.last))?.iter().copied();
+        let mut found = all.filter(|it| searched.contains(&scopes.scope_of[*it]));
+        let first = found.next().filter(|it| *it < holder)?;
+        let is_same = |it: usize| {
+            self.declarations[it].kind == Kind::Class
+                && scopes.scope_of[it] == scopes.scope_of[first]
+        };
+        (self.declarations[first].is_bare_class() && found.all(is_same)).then_some(first)
+    }
+
     /// What the template arguments after the identifier at `at` need.
     pub fn in_arguments(&self, at: usize, holder: usize) -> Vec<Need<'a>> {
         self.nested(at, holder, 0)

@@ -34,6 +34,8 @@ pub(super) enum Fact<'a> {
     Hiding(Scope),
     /// The using-declaration with this index has an operator to name.
     OperatorFor(usize),
+    /// Something needs the `class A;` with this index, though perhaps not the class's definition.
+    Forward(usize),
     /// The namespace's block that starts at this token is not empty.
     Occupied(usize),
 }

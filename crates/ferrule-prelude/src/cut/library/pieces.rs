@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::tokens::Tokens;
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use crate::cut::library::facts::{Fact, Numbers, OPERATOR, Use};
 use crate::cut::library::graph::{ALWAYS, Graph, Pieces};
@@ -49,6 +49,8 @@ struct Divider<'t, 'a> {
     list: Pieces,
     /// Each token's piece.
     owners: Vec<u32>,
+    /// The piece that seeks each of these classes, by the first token of its name, in place of that token's owner.
+    seekers: HashMap<(usize, &'a [u8]), u32>,
     declarations: &'t [Declaration],
     scopes: Scopes<'t, 'a>,
     reader: Reader<'t>,
@@ -60,13 +62,20 @@ impl<'t, 'a> Divider<'t, 'a> {
         let (list, owners) = (Pieces::new(), vec![ALWAYS; tokens.len()]);
         let (numbers, scopes) =
             (Numbers::for_declarations(declarations.len()), Scopes::of(tokens, &[]));
-        let mut this = Self { tokens, numbers, list, owners, declarations, scopes, reader };
+        let seekers = HashMap::default();
+        let mut this =
+            Self { tokens, numbers, list, owners, seekers, declarations, scopes, reader };
         let (rules, scopes) =
             (Rules::new(tokens, declarations, reader), Scopes::of(tokens, declarations));
         for (index, it) in declarations.iter().enumerate().filter(|(_, it)| !it.is_brace()) {
             let scope = scopes.scope_of[index];
             let piece = this.add(ALWAYS, &rules.for_declaration(index));
-            this.add_with_members(it, piece, (&rules, index));
+            let mut text = piece;
+            if it.is_bare_class() {
+                this.give(piece, Fact::Forward(index));
+                text = this.add(ALWAYS, &[[Fact::Forward(index)]]);
+            }
+            this.add_with_members(it, text, (&rules, index));
             for name in it.names.iter().filter(|name| it.declares_class(name, tokens)) {
                 this.give(piece, Fact::Declared(tokens.get(name.last), scope));
             }
@@ -106,6 +115,13 @@ impl<'t, 'a> Divider<'t, 'a> {
             let own = if needs.is_empty() { piece } else { self.add(piece, &needs) };
             for name in member.names.iter().filter(|_| !member.has(self.tokens, &["friend"])) {
                 self.give(own, Fact::Word(self.tokens.get(name.last), Use::MemberKept));
+            }
+            if let Some((classes, need)) = rules.for_incomplete_parameters(member, index) {
+                let seeker = self.add(own, &[need]);
+                for (name, forward) in classes {
+                    self.seekers.insert((name.first, self.tokens.get(name.last)), seeker);
+                    self.give(own, Fact::Forward(forward));
+                }
             }
             self.add_with_members(member, own, (rules, index));
         }
@@ -206,13 +222,17 @@ impl<'t, 'a> Divider<'t, 'a> {
     /// A fact that no piece needs has no number, and is not noted. Only the `needed` words are in any that has one.
     fn add_uses(&mut self, index: usize, needed: &HashSet<&[u8]>) {
         let (tokens, it) = (self.tokens, &self.declarations[index]);
-        if it.is_brace() || matches!(it.kind, Kind::UsingDirective | Kind::NamespaceAlias) {
+        let is_for_namespace = matches!(it.kind, Kind::UsingDirective | Kind::NamespaceAlias);
+        if it.is_brace() || is_for_namespace || it.is_bare_class() {
             return;
         }
-        let Self { numbers, list, owners, scopes, .. } = self;
+        let Self { numbers, list, owners, seekers, scopes, .. } = self;
         let (scope, is_own) = (scopes.scope_of[index], self.reader.is_own(index));
         let mut give = |at: usize, fact| {
-            numbers.0.get(&fact).into_iter().for_each(|it| list.give(owners[at], *it))
+            let Some(number) = numbers.0.get(&fact) else { return };
+            let seeker =
+                if let Fact::Sought(word, _) = fact { seekers.get(&(at, word)) } else { None };
+            list.give(*seeker.unwrap_or(&owners[at]), *number);
         };
         // The names in `void a::B::f() {}` are also sought from `a`.
         let defined = it.names.iter().filter(|_| it.kind != Kind::UsingDeclaration);

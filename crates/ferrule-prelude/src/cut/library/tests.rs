@@ -165,6 +165,36 @@ fn an_operator_stays_if_a_using_declaration_shows_it_or_if_it_hides_another() {
 }
 
 #[test]
+fn an_unnamed_virtual_function_needs_no_definition_of_a_class_that_it_refers_to() {
+    let case = |before: &str, member: &str, mark: &str, source: &str| {
+        let headers = format!(
+            "namespace a {{ {before} }} struct S {{ {member} }};
+             namespace a {{ struct P {{ P(int {mark}); }}; }}"
+        );
+        check(&[(&headers, source)]);
+        let text = library(&headers).unwrap().cut_for(source.as_bytes()).unwrap();
+        assert_eq!(text.contains_str("struct P;"), before.contains("struct P;"), "{member}");
+    };
+    let refers = "virtual int f(const a::P& p, a::P*);";
+    case("struct P;", refers, "GONE", "S s;");
+    case("struct P;", refers, "KEPT", "S().f(1, 0)");
+    case("struct P;", refers, "KEPT", "decltype(&S::f) p;");
+    case("struct P;", refers, "KEPT", "S s; a::P p(1);");
+    case("", refers, "KEPT", "S s;");
+    case("namespace b { struct P; } using b::P;", refers, "KEPT", "S s;");
+    for member in [
+        "virtual int f(a::P);",
+        "virtual int f(const a::P& = 1);",
+        "virtual a::P& f();",
+        "virtual int operator()(const a::P&);",
+        "DEVICE virtual int f(a::P& p) { return sizeof(p); }",
+        "virtual int f(const a::P&); DEVICE S() { f(1); }",
+    ] {
+        case("struct P;", member, "KEPT", "S s;");
+    }
+}
+
+#[test]
 fn a_declarator_uses_no_name_but_an_initialiser_does() {
     check(&[
         (

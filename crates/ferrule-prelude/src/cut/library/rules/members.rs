@@ -1,6 +1,8 @@
 //! The rules by which a member of a kept class may be dropped, each with its argument.
 
-use ferrule_cxx::unit::outline::{Declaration, Kind};
+use std::ops::Range;
+
+use ferrule_cxx::unit::outline::{Declaration, Kind, Name};
 
 use crate::cut::library::facts::{Fact, Need, OPERATOR, Use};
 use crate::cut::library::rules::Rules;
@@ -81,6 +83,31 @@ impl<'a> Rules<'_, 'a> {
         self.reader.is_own(outer)
             && !class.members.iter().any(|it| it.has_attribute(tokens, &["device"]))
             && (it.has(tokens, &["override"]) || class.members.iter().any(is_virtual_destructor))
+    }
+
+    /// Rule: a virtual function that nothing names needs only `class A;` for a parameter that points or refers to an `A`. It
+    /// stays for its class's table, and only a call or a body could tell that `A` is incomplete. Gives each such parameter's
+    /// class with the index of that declaration, and what the function needs before their definitions matter.
+    pub fn for_incomplete_parameters(
+        &self,
+        it: &Declaration,
+        outer: usize,
+    ) -> Option<(Vec<(Name, usize)>, Need<'a>)> {
+        let (tokens, word) = (self.tokens, it.name(self.tokens));
+        let is_fit = it.body.is_none() && word != OPERATOR && it.is_marked_virtual(tokens);
+        let open = it.parameters.filter(|_| is_fit)?;
+        let incomplete = |item: Range<usize>| {
+            let (name, after) = self.classes.name_in(item.clone())?;
+            let is_indirection = |at| matches!(tokens.get(at), b"&" | b"*");
+            let is_plain =
+                (after..item.end).all(|at| is_indirection(at) || tokens.is_identifier(at));
+            (is_indirection(after) && is_plain).then_some(())?;
+            Some((name, self.classes.forward_declaration(name, outer)?))
+        };
+        let items = tokens.items(open + 1..tokens.partner(open));
+        let classes = Vec::from_iter(items.into_iter().filter_map(incomplete));
+        (!classes.is_empty())
+            .then(|| (classes, vec![Fact::Word(word, Use::Member), Fact::Inside(word, outer)]))
     }
 
     /// Rule: a friend that is defined in its class goes unless it is called, since only a call finds
