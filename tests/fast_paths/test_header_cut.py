@@ -5,6 +5,7 @@ The torch here is a miniature, so that a compile takes a second.
 
 import ctypes
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -505,6 +506,16 @@ def test_thrust_may_run_an_algorithm_whose_constant_only_the_device_reaches(head
     thrust = "#include <thrust/execution_policy.h>\n#include <thrust/reduce.h>\n"
     code = "int sum(int *p) { return thrust::reduce(thrust::device, p, p + 9); }"
     assert build("1", FIRST + thrust + code, **CUDA) == (1, "applied")
+
+
+def test_the_cpp_library_of_nvccs_host_compiler_may_be_anywhere(header):
+    wheel_toolkit()
+    version = run("gcc", "-dumpversion").strip()
+    moved = Path("gcc/include/c++", version).absolute()
+    shutil.copytree(Path("/usr/include/c++", version), moved)
+    write(header, f"#include <string>\n{header.read_text()}")
+    options = {**CUDA, "cuda_flags": ["-isystem", str(moved)]}
+    assert build("1", "#include <random>\n" + FIRST, **options) == (1, "applied")
 
 
 def test_a_kernel_is_cut_behind_code_that_has_compiled_whole(header, monkeypatch):

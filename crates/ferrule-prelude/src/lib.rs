@@ -39,6 +39,7 @@ mod compile;
 pub mod cut;
 mod finder;
 mod header_library;
+mod installed;
 mod make;
 mod merge;
 mod part;

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::cut::library::in_place::origins::Headers;
 use crate::header_library::HeaderLibrary;
+use crate::installed::is_installed;
 use crate::recipe::opening::is_independent;
 
 pub(super) struct KnownHeaders<'a> {
@@ -59,7 +60,7 @@ impl Headers for KnownHeaders<'_> {
     }
 
     fn is_installed(&self, file: &Path) -> bool {
-        self.installed.iter().any(|it| file.starts_with(it))
+        is_installed(file, self.installed)
     }
 
     fn is_usual_macro(&self, name: &[u8]) -> bool {
