@@ -5,7 +5,6 @@ The torch here is a miniature, so that a compile takes a second.
 
 import ctypes
 import os
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,7 +12,7 @@ import pytest
 import ferrule
 import stand_in
 from reports import applied, fast_path, last_report
-from support import launcher, need_package, run, script, wheel_toolkit, write
+from support import launcher, need_package, need_tool, run, script, wheel_toolkit, write
 
 HEADER = """#pragma once
 #include <cstddef>
@@ -508,14 +507,18 @@ def test_thrust_may_run_an_algorithm_whose_constant_only_the_device_reaches(head
     assert build("1", FIRST + thrust + code, **CUDA) == (1, "applied")
 
 
-def test_the_cpp_library_of_nvccs_host_compiler_may_be_anywhere(header):
+def test_nvccs_host_compiler_may_be_anywhere(header, monkeypatch):
     wheel_toolkit()
-    version = run("gcc", "-dumpversion").strip()
-    moved = Path("gcc/include/c++", version).absolute()
-    shutil.copytree(Path("/usr/include/c++", version), moved)
+    monkeypatch.setenv("CC", str(need_tool("cuda/bin/x86_64-conda-linux-gnu-gcc")))
     write(header, f"#include <string>\n{header.read_text()}")
-    options = {**CUDA, "cuda_flags": ["-isystem", str(moved)]}
-    assert build("1", "#include <random>\n" + FIRST, **options) == (1, "applied")
+    first = "#include <random>\n#include <sys/time.h>\n"
+    assert build("1", first + FIRST, **CUDA) == (1, "applied")
+
+
+def test_an_own_header_is_judged_although_its_path_is_like_a_compilers(header):
+    own = write(Path("include/c++/torch/own.h").absolute(), "inline int bad() { return absent; }")
+    text = f"#include <torch/own.h>\n{FIRST}"
+    assert "absent" in refusal("1", text, include_dirs=[own.parents[1]])[0]
 
 
 def test_a_kernel_is_cut_behind_code_that_has_compiled_whole(header, monkeypatch):

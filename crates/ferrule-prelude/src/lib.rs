@@ -39,7 +39,6 @@ mod compile;
 pub mod cut;
 mod finder;
 mod header_library;
-mod installed;
 mod make;
 mod merge;
 mod part;

@@ -173,7 +173,7 @@ impl<'a> Tokens<'a> {
     /// The token after the `>` that closes the template arguments which open at `at`.
     ///
     /// Only a compiler can be sure that a `<` among them compares. This takes one with a space on
-    /// each side to do so, unless it follows the name of an alias template.
+    /// each side to do so, unless it follows an alias template such as `enable_if_t`.
     pub fn after_angles(&self, at: usize) -> Option<usize> {
         let (mut depth, mut at) = (1, at + 1);
         while depth > 0 {
@@ -197,13 +197,15 @@ impl<'a> Tokens<'a> {
         Some(at)
     }
 
-    /// Whether the text declares an alias template of this name, in any scope.
+    /// Whether the name ends in `_t`, and the text declares an alias template of it in any scope. Other aliases have
+    /// names such as `type` and `size`, which values have too.
     fn is_alias_template(&self, at: usize) -> bool {
         let all = || {
             let is_start = |at: &usize| self.get(*at) == b"using" && self.before(*at) == b">";
             (0..self.len()).filter(is_start).map(|at| self.get(at + 1)).collect()
         };
-        self.is_identifier(at) && self.alias_templates.get_or_init(all).contains(self.get(at))
+        self.get(at).ends_with(b"_t")
+            && self.alias_templates.get_or_init(all).contains(self.get(at))
     }
 
     /// Splits a list of parameters or of template arguments at its commas.

@@ -6,8 +6,6 @@ use std::path::Path;
 use bstr::ByteSlice;
 use ferrule_toolchain::Diagnostic;
 
-use crate::installed::is_installed;
-
 /// gcc's and clang's messages about mistakes that no cut can cause, since behind a prelude every declaration is
 /// still there.
 const HOST_MISTAKES: &[&str] = &[
@@ -99,7 +97,7 @@ fn first_error(
         Path::new(place.trim_end_matches(|it: char| it.is_ascii_digit() || it == ':' || it == ')'));
     let is_users = place.as_bytes().contains_str(before_line)
         && !place.starts_with('<')
-        && !is_installed(file, installed);
+        && !installed.iter().any(|folder| file.starts_with(folder));
     let message = message.replace(['‘', '’'], "'");
     is_users.then_some((diagnostic, message))
 }

@@ -8,23 +8,25 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
+use bstr::ByteSlice;
 use ferrule_cxx::names::path;
 use ferrule_cxx::unit::outline::{Declaration, Kind};
 use ferrule_cxx::unit::parser;
 use ferrule_cxx::unit::tokens::Tokens;
 use foldhash::HashSet;
 
-use crate::installed::is_installed;
-
 /// `source` is preprocessed. In doubt the answer is yes. A system header counts as the user's, unless
-/// it is in `installed` or comes with the compiler.
+/// it is in `installed` or in the standard library.
 pub fn may_reach_device_code(source: &[u8], installed: &[PathBuf]) -> bool {
     let Some(tokens) = &Tokens::of(source) else { return true };
     let mut declarations = parser::declarations(tokens);
     let is_on_device = |it: &&Declaration| it.is_kernel(tokens) || it.is_device_variable(tokens);
     let names = declarations.iter().filter(is_on_device).flat_map(|it| &it.names);
     let mut names = HashSet::from_iter(names.map(|it| tokens.get(it.last)));
-    let is_users = |at| tokens.is_users(at) || !is_installed(&path(tokens.file(at)), installed);
+    let is_installed = |file: &[u8]| {
+        file.contains_str("/include/c++/") || installed.iter().any(|it| path(file).starts_with(it))
+    };
+    let is_users = |at| tokens.is_users(at) || !is_installed(tokens.file(at));
     declarations.retain(|it| !it.is_kernel(tokens) && is_users(it.tokens.start));
     let reaches = |range: Range<usize>, names: &HashSet<&[u8]>| {
         let is_launch = |at| tokens.text[tokens.start(at)..].starts_with(b"<<<");

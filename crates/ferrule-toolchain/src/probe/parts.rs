@@ -31,6 +31,19 @@ pub struct Parts {
 }
 
 impl Parts {
+    /// The folders of the headers that come with gcc, which finds them from `PREFIX/libexec/gcc/TARGET/VERSION/cc1plus`.
+    pub fn folders_of_gccs_headers(&self) -> Vec<PathBuf> {
+        let folders = |program: &Path| {
+            let (target, prefix) = (program.ancestors().nth(2)?, program.ancestors().nth(5)?);
+            target.parent().filter(|it| it.ends_with("gcc"))?;
+            // conda keeps the C library's in the target's folder.
+            let target = target.file_name()?.to_str()?;
+            Some(["lib/gcc", "lib64/gcc", "include/c++", target].map(|it| prefix.join(it)))
+        };
+        let compilers = self.programs.iter().filter(|it| it.ends_with("cc1plus"));
+        compilers.filter_map(|it| folders(it)).flatten().collect()
+    }
+
     /// Reads the preamble that `-v` and `-###` print.
     pub fn described_in(output: &[u8]) -> Self {
         let values = |label: &'static str| {

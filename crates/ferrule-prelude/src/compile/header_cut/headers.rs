@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use crate::cut::library::in_place::origins::Headers;
 use crate::header_library::HeaderLibrary;
-use crate::installed::is_installed;
 use crate::recipe::opening::is_independent;
 
 pub(super) struct KnownHeaders<'a> {
@@ -60,7 +59,7 @@ impl Headers for KnownHeaders<'_> {
     }
 
     fn is_installed(&self, file: &Path) -> bool {
-        is_installed(file, self.installed)
+        self.installed.iter().any(|it| file.starts_with(it))
     }
 
     fn is_usual_macro(&self, name: &[u8]) -> bool {

@@ -112,8 +112,8 @@ pub(super) fn run(
     preprocessed: OnceLock<Preprocessed>,
 ) -> Result<(Compiled, Ending, Learnt), Error> {
     let (is_cuda, libraries) = (compilation.language() == Language::Cuda, build.libraries());
-    let (search_path, workdir, installed) =
-        (run.search_path()?, run.runner.workdir, with.installed);
+    let (search_path, workdir) = (run.search_path()?, run.runner.workdir);
+    let installed = &[with.installed, &run.folders_of_gccs_headers()?].concat();
     let headers = &KnownHeaders { libraries, installed, search_path, workdir, is_cuda };
     let pipeline = is_cuda.then(|| run.pipeline()).transpose()?;
     let plan = pipeline.iter().flatten().next().map(|it| &it.plan);

@@ -94,7 +94,7 @@ impl<'t, 'a> Classes<'t, 'a> {
         let first = found.next().filter(|it| *it < holder)?;
         let is_same = |it: usize| {
             self.declarations[it].kind == Kind::Class
-                && scopes.scope_of[it] == scopes.scope_of[first]
+                && scopes.spelling_of[it] == scopes.spelling_of[first]
         };
         (self.declarations[first].is_bare_class() && found.all(is_same)).then_some(first)
     }

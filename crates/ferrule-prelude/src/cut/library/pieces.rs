@@ -82,7 +82,7 @@ impl<'t, 'a> Divider<'t, 'a> {
             for fact in rules.given_by_operator(index) {
                 this.give(piece, fact);
             }
-            if it.kind == Kind::Class {
+            if matches!(it.kind, Kind::Class | Kind::Unknown) {
                 this.give(piece, Fact::Associated(scope));
             }
         }

@@ -25,6 +25,8 @@ pub(super) struct Scopes<'t, 'a> {
     pub namespaces: Vec<Namespace<'a>>,
     /// The namespace in which each declaration stands.
     pub scope_of: Vec<Scope>,
+    /// For each declaration, a number for how the blocks around it are spelled. It tells inline namespaces apart.
+    pub spelling_of: Vec<usize>,
 }
 
 /// An identifier in a qualified name, and the namespaces in which it is sought.
@@ -32,17 +34,20 @@ pub(super) type Step = (usize, Vec<Scope>);
 
 impl<'t, 'a> Scopes<'t, 'a> {
     pub fn of(tokens: &'t Tokens<'a>, declarations: &[Declaration]) -> Self {
-        let mut this =
-            Self { tokens, namespaces: vec![Namespace::default()], scope_of: Vec::new() };
-        let mut open = Vec::new();
+        let (namespaces, (scope_of, spelling_of)) =
+            (vec![Namespace::default()], Default::default());
+        let mut this = Self { tokens, namespaces, scope_of, spelling_of };
+        let (mut open, mut spellings) = (Vec::new(), HashMap::default());
         for it in declarations {
-            let scope = open.last().copied().unwrap_or(GLOBAL);
+            let (scope, spelling) = open.last().copied().unwrap_or((GLOBAL, 0));
             this.scope_of.push(scope);
+            this.spelling_of.push(spelling);
             match it.kind {
                 Kind::Open => {
-                    open.push(
-                        it.names.iter().fold(scope, |scope, name| this.open(scope, name.last)),
-                    );
+                    let inner = it.names.iter().fold(scope, |scope, it| this.open(scope, it.last));
+                    let (text, next) = (tokens.bytes(it.tokens.clone()), spellings.len() + 1);
+                    let spelling = spellings.entry((spelling, &tokens.text[text])).or_insert(next);
+                    open.push((inner, *spelling));
                 }
                 Kind::Close => drop(open.pop()),
                 Kind::UsingDirective | Kind::NamespaceAlias => this.add_statements(it, scope),

@@ -48,11 +48,21 @@ fn a_name_is_kept_whole_wherever_lookup_may_find_it() {
 
 #[test]
 fn a_spaced_bracket_opens_arguments_only_after_an_alias_template() {
-    let alias = "template <bool, class T> using when = T;";
-    check(&[
-        (&format!("{alias} template <class T, when < a<T> && b, int > = 0> int f(GONE) {{}}"), ""),
-        (&format!("{alias} template <int N, when<N < 2, int> = 0> int f(GONE) {{}}"), ""),
-    ]);
+    let aliases = "template <bool, class T> using when_t = T; template <class T> using size = T;";
+    for parameters in [
+        "class T, when_t < a<T> && b, int > = 0",
+        "int size, when_t<size < 2, int> = 0",
+        "int delta_t, when_t<delta_t < 2, int> = 0",
+    ] {
+        check(&[(&format!("{aliases} template <{parameters}> int f(GONE) {{}}"), "")]);
+    }
+}
+
+#[test]
+fn a_declaration_that_cannot_be_read_may_be_a_class_through_which_a_call_finds_a_function() {
+    let headers = "namespace a { template <int N, bool = N<2> struct C {}; template <class T> int f(T KEPT); }
+        using One = a::C<1>;";
+    check(&[(headers, "f(One())")]);
 }
 
 #[test]
@@ -181,11 +191,13 @@ fn an_unnamed_virtual_function_needs_no_definition_of_a_class_that_it_refers_to(
     case("struct P;", refers, "KEPT", "decltype(&S::f) p;");
     case("struct P;", refers, "KEPT", "S s; a::P p(1);");
     case("", refers, "KEPT", "S s;");
+    case("struct P; inline namespace v { struct P; }", refers, "KEPT", "S s;");
     case("namespace b { struct P; } using b::P;", refers, "KEPT", "S s;");
     for member in [
         "virtual int f(a::P);",
         "virtual int f(const a::P& = 1);",
         "virtual a::P& f();",
+        "virtual int f(a::P& p, int = sizeof(p));",
         "virtual int operator()(const a::P&);",
         "DEVICE virtual int f(a::P& p) { return sizeof(p); }",
         "virtual int f(const a::P&); DEVICE S() { f(1); }",

@@ -76,6 +76,11 @@ impl<'a> CompilerRun<'a> {
         Ok((self.probe)()?.map(|it| it.angle.clone()).unwrap_or_default())
     }
 
+    /// The folders of gcc's own headers, if it is the compiler or nvcc's host compiler.
+    pub fn folders_of_gccs_headers(&self) -> Result<Vec<PathBuf>, Error> {
+        Ok((self.probe)()?.map(|it| it.parts.folders_of_gccs_headers()).unwrap_or_default())
+    }
+
     /// A key for how the compile reads headers. It covers every path, except the source's name and an inline
     /// source's folder, and every macro but `left_out`. `None` if the paths are aliases, which no other run has.
     ///

@@ -86,7 +86,7 @@ impl<'a> Rules<'_, 'a> {
     }
 
     /// Rule: a virtual function that nothing names needs only `class A;` for a parameter that points or refers to an `A`. It
-    /// stays for its class's table, and only a call or a body could tell that `A` is incomplete. Gives each such parameter's
+    /// stays for its class's table, and only a call or a use of the parameter could tell that `A` is incomplete. Gives each such parameter's
     /// class with the index of that declaration, and what the function needs before their definitions matter.
     pub fn for_incomplete_parameters(
         &self,
@@ -99,8 +99,10 @@ impl<'a> Rules<'_, 'a> {
         let incomplete = |item: Range<usize>| {
             let (name, after) = self.classes.name_in(item.clone())?;
             let is_indirection = |at| matches!(tokens.get(at), b"&" | b"*");
-            let is_plain =
-                (after..item.end).all(|at| is_indirection(at) || tokens.is_identifier(at));
+            // Its name may be in a later `decltype` or `sizeof`.
+            let is_used = |at| (item.end..it.tokens.end).any(|it| tokens.get(it) == tokens.get(at));
+            let is_plain = (after..item.end)
+                .all(|at| is_indirection(at) || tokens.is_identifier(at) && !is_used(at));
             (is_indirection(after) && is_plain).then_some(())?;
             Some((name, self.classes.forward_declaration(name, outer)?))
         };
