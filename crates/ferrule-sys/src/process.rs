@@ -75,6 +75,14 @@ impl Runner<'_> {
         self.run_with(argv, &[])
     }
 
+    /// Has glibc's `malloc` ask for transparent huge pages, unless the user has tuned glibc. Page faults would take a
+    /// tenth of `cudafe++`'s time, and a twentieth of clang's.
+    pub fn run_with_huge_pages(&self, argv: &[OsString]) -> Result<Outcome, Error> {
+        const NAME: &str = "GLIBC_TUNABLES";
+        let tunables = self.variable(NAME).unwrap_or("glibc.malloc.hugetlb=1".as_ref());
+        self.run_with(argv, &[(NAME, tunables)])
+    }
+
     /// A variable as the tools will see it.
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
         let own = self.variables.iter().find(|(found, _)| found == name);

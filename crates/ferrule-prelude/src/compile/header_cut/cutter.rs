@@ -19,7 +19,7 @@ use foldhash::HashMap;
 use crate::build::Build;
 use crate::compile::header_cut::given::CutWith;
 use crate::compile::header_cut::headers::KnownHeaders;
-use crate::compile::header_cut::start::{Draft, Start, Starts};
+use crate::compile::header_cut::start::{Draft, Preprocessed, Start, Starts};
 use crate::compile::header_cut::stored;
 use crate::compile::outcome::Halt;
 use crate::cut::columns;
@@ -30,9 +30,6 @@ use crate::make::support::Support;
 use crate::skip::Skip;
 
 const FOR_COMPILER: &str = "head for a compiler";
-
-/// The output of `-E -dD`, and its run.
-pub(super) type Preprocessed = (Arc<Vec<u8>>, Preprocessing);
 
 pub(super) struct Cutter<'a> {
     pub build: &'a dyn Build,

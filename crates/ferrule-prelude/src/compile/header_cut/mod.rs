@@ -32,11 +32,11 @@ use ferrule_toolchain::{
 };
 
 use crate::build::Build;
-use crate::compile::header_cut::cutter::{Cutter, Preprocessed, Uncut};
+use crate::compile::header_cut::cutter::{Cutter, Uncut};
 use crate::compile::header_cut::given::CutWith;
 use crate::compile::header_cut::headers::KnownHeaders;
 use crate::compile::header_cut::precompiled::ForCompiler;
-use crate::compile::header_cut::start::Draft;
+use crate::compile::header_cut::start::{Draft, Preprocessed};
 use crate::compile::outcome::{CutHeader, CutOutcome, Ending, Halt};
 use crate::compile::{blame, host_code};
 use crate::cut::generated;

@@ -16,6 +16,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bstr::ByteSlice;
 use ferrule_cache::{Fact, Key, KeyBuilder, LARGEST_SOURCE, Roots, State, Store, read_at_most};
@@ -26,7 +27,6 @@ use ferrule_toolchain::{Compilation, CompilerRun, Preprocessing};
 use serde::{Deserialize, Serialize};
 
 use crate::build::Build;
-use crate::compile::header_cut::cutter::Preprocessed;
 use crate::compile::header_cut::headers::KnownHeaders;
 use crate::compile::header_cut::macro_state::{MacroState, Pragmas, UNKNOWN};
 use crate::compile::header_cut::rest::{Rest, RestWriter};
@@ -39,6 +39,9 @@ use crate::cut::library::in_place::origins::{ChangeKind, Headers};
 const REST: &str = "#pragma ferrule_rest";
 /// How many compiles have the same headers in their tails before those join the head.
 const TAILS_BEFORE_A_LONG_HEAD: u32 = 2;
+
+/// The output of `-E -dD`, and its run.
+pub(super) type Preprocessed = (Arc<Vec<u8>>, Preprocessing);
 
 /// What one preprocessor pass has made of a start.
 #[derive(Serialize, Deserialize)]

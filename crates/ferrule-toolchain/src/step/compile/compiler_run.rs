@@ -220,7 +220,7 @@ impl<'a> CompilerRun<'a> {
 
     /// The same, with the `first_flags` before the compile's own.
     pub fn between(&self, first_flags: &[OsString], ending: &[OsString]) -> Result<Outcome, Error> {
-        self.runner.run(&self.announced(first_flags, ending)?)
+        self.runner.run_with_huge_pages(&self.announced(first_flags, ending)?)
     }
 
     /// Like [`Self::with_ending`], but it is interrupted once it `gives_up`.
@@ -230,7 +230,9 @@ impl<'a> CompilerRun<'a> {
         gives_up: impl FnMut() -> bool + Send,
     ) -> Result<Outcome, Error> {
         let command = self.announced(&[], ending)?;
-        self.runner.cancel.unless(gives_up, |cancel| Runner { cancel, ..self.runner }.run(&command))
+        self.runner.cancel.unless(gives_up, |cancel| {
+            Runner { cancel, ..self.runner }.run_with_huge_pages(&command)
+        })
     }
 
     fn announced(

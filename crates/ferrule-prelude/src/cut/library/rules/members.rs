@@ -85,9 +85,10 @@ impl<'a> Rules<'_, 'a> {
             && (it.has(tokens, &["override"]) || class.members.iter().any(is_virtual_destructor))
     }
 
-    /// Rule: a virtual function that nothing names needs only `class A;` for a parameter that points or refers to an `A`. It
-    /// stays for its class's table, and only a call or a use of the parameter could tell that `A` is incomplete. Gives each such parameter's
-    /// class with the index of that declaration, and what the function needs before their definitions matter.
+    /// Rule: a virtual function that nothing names needs only `class A;` for a parameter that points or refers
+    /// to an `A`, since only a call or a use of the parameter could tell that `A` is incomplete.
+    ///
+    /// Gives each such class with the index of that declaration, and the need that calls for their definitions.
     pub fn for_incomplete_parameters(
         &self,
         it: &Declaration,

@@ -22,9 +22,6 @@ use crate::step::compile::shortcuts::Stages;
 use crate::step::ran::Compiled;
 use crate::step::toolbox::Toolbox;
 
-/// Makes glibc's `malloc` ask for transparent huge pages. `cudafe++` would spend a tenth of its time on page faults.
-const HUGE_PAGES: (&str, &str) = ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
-
 /// The steps of one compile, ready to run.
 pub struct Pipeline<'a> {
     pub plan: Plan,
@@ -237,10 +234,9 @@ impl Pipeline<'_> {
     fn start(&self, command: &[OsString]) -> Result<Vec<u8>, Stop> {
         let command = self.plan.steps.with_program(command).ok_or(Stop::NotUnderstood)?;
         self.toolbox.announce(&command);
-        let huge_pages = self.toolbox.env.get(HUGE_PAGES.0).is_none().then_some(HUGE_PAGES);
-        let huge_pages = huge_pages.map(|(name, value)| (name.into(), value.into()));
-        let variables = Vec::from_iter(self.plan.steps.variables().chain(huge_pages));
-        let outcome = Runner { variables: &variables, ..self.runner }.run(&command)?;
+        let variables = Vec::from_iter(self.plan.steps.variables());
+        let outcome =
+            Runner { variables: &variables, ..self.runner }.run_with_huge_pages(&command)?;
         if outcome.status.success() { Ok(outcome.output) } else { Err(Stop::Failed(outcome)) }
     }
 }
