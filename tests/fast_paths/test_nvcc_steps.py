@@ -314,3 +314,19 @@ def test_a_source_that_waits_comes_before_anothers_second_job(tmp_path, monkeypa
     last_start = max(it["ts"] for it in compiles)
     threads = {it["tid"] for it in events if it["name"] == "cicc" and it["ts"] < last_start}
     assert threads and threads <= {it["tid"] for it in compiles}
+
+
+def test_an_error_in_the_hosts_pass_ends_the_devices_stages(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("MAX_JOBS", "2")
+    slow = """template <int N> __forceinline__ __device__ void fill(volatile int *p) {
+      if constexpr (N) { fill<N - 1>(p); *p = N; fill<N - 1>(p); }
+    }
+    __global__ void kernel(int *p) { fill<17>(p); }
+    #ifndef __CUDA_ARCH__
+    int mistake = absent;
+    #endif
+    """
+    with pytest.raises(ferrule.BuildError, match="absent"):
+        ferrule.build("tiny", write(tmp_path / "slow.cu", slow), cuda_archs="9.0", verbose=True)
+    programs = programs_in(capsys.readouterr().err)
+    assert "cicc" in programs and "ptxas" not in programs

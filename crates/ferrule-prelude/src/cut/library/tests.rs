@@ -207,6 +207,13 @@ fn an_unnamed_virtual_function_needs_no_definition_of_a_class_that_it_refers_to(
 }
 
 #[test]
+fn a_members_definition_is_not_the_first_function_of_its_name_in_the_namespace() {
+    let headers =
+        "namespace a { struct S { void f(); }; void S::f() {} void f(S& KEPT); } using a::f;";
+    check(&[(headers, "f(1)")]);
+}
+
+#[test]
 fn a_declarator_uses_no_name_but_an_initialiser_does() {
     check(&[
         (

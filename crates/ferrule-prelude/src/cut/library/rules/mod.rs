@@ -72,7 +72,7 @@ impl<'t, 'a> Rules<'t, 'a> {
                 }
             }
         }
-        let firsts = functions.filter(|(index, it)| {
+        let firsts = functions.filter(|it| !it.1.is_qualified()).filter(|(index, it)| {
             let key = (it.operator_symbol(tokens), scopes.scope_of[*index]);
             let is_template = it.is_template && key.0.is_empty();
             seen.insert((it.name(tokens), key, is_template))

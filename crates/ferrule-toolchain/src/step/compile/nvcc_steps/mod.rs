@@ -96,5 +96,6 @@ pub(crate) fn pipeline<'a>(
         host: invocation.kind,
         printed: Mutex::default(),
         read: Mutex::default(),
+        has_host_failed: false.into(),
     }))
 }

@@ -7,6 +7,8 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
 use bstr::ByteSlice;
@@ -37,6 +39,8 @@ pub struct Pipeline<'a> {
     pub host: Kind,
     pub(super) printed: Mutex<Vec<u8>>,
     pub(super) read: Mutex<Vec<PathBuf>>,
+    /// Ends the devices' stages, which could run for minutes more. The host's error is the one that counts.
+    pub(super) has_host_failed: AtomicBool,
 }
 
 /// What a preprocessor printed, and the files that it read.
@@ -98,7 +102,8 @@ impl Pipeline<'_> {
             if !has_id.get_or_init(write_hosts_input) {
                 return lock(&failure).take().map_or(Ok(()), Err);
             }
-            self.front_end(chain)?;
+            self.front_end(chain)
+                .inspect_err(|_| _ = self.has_host_failed.fetch_or(chain.is_for_host(), Relaxed))?;
             Ok(chain.assemblers.iter().try_for_each(|command| {
                 let ptx = value(&chain.front_end, "-o").map(PathBuf::from);
                 self.cached(Side::Device, command, ptx.as_slice())
@@ -235,8 +240,12 @@ impl Pipeline<'_> {
         let command = self.plan.steps.with_program(command).ok_or(Stop::NotUnderstood)?;
         self.toolbox.announce(&command);
         let variables = Vec::from_iter(self.plan.steps.variables());
-        let outcome =
-            Runner { variables: &variables, ..self.runner }.run_with_huge_pages(&command)?;
+        let runner = Runner { variables: &variables, ..self.runner };
+        runner.cancel.check()?;
+        let outcome = runner.cancel.unless(
+            || self.has_host_failed.load(Relaxed),
+            |cancel| Runner { cancel, ..runner }.run_with_huge_pages(&command),
+        )?;
         if outcome.status.success() { Ok(outcome.output) } else { Err(Stop::Failed(outcome)) }
     }
 }
